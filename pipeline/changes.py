@@ -1,0 +1,55 @@
+"""Puts into words how a request differs from what a run has saved."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stackfold.config import Config
+from stackfold.data.dataset import Row
+from stackfold.data.splits import DEFAULT_FOLDS, DEFAULT_TEST_SIZE
+from stackfold.errors import count, some
+from stackfold.store.model import MemberRecord
+
+_ROW_FIELDS = {"digest": "content", "label": "label", "group": "group", "split": "split", "fold": "fold"}
+
+
+def in_data(saved: Sequence[Row], current: Sequence[Row]) -> list[str]:
+    old, new = ({row.id: row for row in rows} for rows in (saved, current))
+    kinds = {
+        "added": [name for name in new if name not in old],
+        "removed": [name for name in old if name not in new],
+    }
+    for field, noun in _ROW_FIELDS.items():
+        kinds[f"with a changed {noun}"] = [
+            name
+            for name, row in new.items()
+            if name in old and getattr(row, field) != getattr(old[name], field)
+        ]
+    return [f"{count(len(ids), 'image')} {kind} ({some(ids, 3)})" for kind, ids in kinds.items() if ids]
+
+
+def in_split(saved: Config, current: Config) -> list[str]:
+    def splitting(config: Config) -> dict[str, Any]:
+        test_size = DEFAULT_TEST_SIZE if config.test_size is None else config.test_size
+        return {"test_size": test_size, "folds": config.folds or DEFAULT_FOLDS, "seed": config.seed}
+
+    return _differences(splitting(saved), splitting(current))
+
+
+def in_member(saved: MemberRecord, current: MemberRecord) -> list[str]:
+    def training(record: MemberRecord) -> dict[str, Any]:
+        return {
+            **record.settings.effective(),
+            "weights": record.weights_id,
+            "seed": record.seed,
+            "the data's fingerprint": record.data_fingerprint,
+        }
+
+    return _differences(training(saved), training(current))
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{key} was {old[key]} and is now {new[key]}"
+        for key in old
+        if key in new and old[key] != new[key]
+    ]

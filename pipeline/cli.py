@@ -1,0 +1,82 @@
+"""The command line: its options, and how failures are shown. The work is in `commands`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stackfold import __version__
+from stackfold.errors import StackfoldError
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "run": {"metavar": "FOLDER", "type": Path, "help": "the run folder (default: under runs/)"},
+    "preset": {"help": "fast, balanced (default) or classic"},
+    "config": {"metavar": "FILE", "type": Path, "help": "a YAML file of settings"},
+    "overwrite": {"action": "store_true", "help": "replace saved work that no longer fits"},
+    "data": {"help": "class folders, a table or tfds:NAME (default: the run's, else the demo)"},
+    "images": {"metavar": "FOLDER", "help": "where a table's images are"},
+    "tfds-dir": {"metavar": "FOLDER", "help": "the data folder of TensorFlow Datasets"},
+    "test-size": {"metavar": "SHARE", "help": "the share held out (default 0.2); 0 trains on all"},
+    "folds": {"metavar": "N", "help": "the number of folds (default 5)"},
+    "seed": {"metavar": "N", "help": "fixes the split and the training (default 42)"},
+    "backbone": {"action": "append", "metavar": "NAME", "help": "a member to train; repeatable"},
+    "depth": {"help": "how much of each network trains: head, tail or full"},
+    "epochs": {"metavar": "N", "help": "passes over the data, at tail and full depth"},
+    "batch-size": {"metavar": "N", "help": "images per training step"},
+    "image-size": {"metavar": "SIZE", "help": "224 (default), or HxW"},
+    "weights": {"help": "pretrained (default), a folder of checkpoints, or none"},
+    "device": {"help": "auto (default), cpu or gpu"},
+    "learner": {"help": "the meta-learner: tied (default), logreg or xgboost"},
+    "out": {"metavar": "FILE", "type": Path, "help": "the CSV to write (default: standard output)"},
+}
+_RUN = ("run", "preset", "config", "overwrite")
+_DATA = ("data", "images", "tfds-dir", "test-size", "folds", "seed")
+_TRAINING = ("backbone", "depth", "epochs", "batch-size", "image-size", "weights", "device")
+_JOB = (*_RUN, *_DATA, *_TRAINING, "learner")
+_COMMANDS = {
+    "run": ("do every stage, skipping what is already done", _JOB),
+    "prepare": ("read and check the data, and fix the split and the folds", _JOB),
+    "train-oof": ("train members fold by fold, preparing first if needed", _JOB),
+    "train-meta": ("fit the meta-learner on the finished members", ("run", "config", "learner")),
+    "evaluate": ("score the stack on the held-out test set", ("run",)),
+    "predict": ("label new images", ("run", "out", "images", "device")),
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="stackfold", description="Train, score and use a stack of pretrained image networks."
+    )
+    parser.add_argument("--version", action="version", version=f"stackfold {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, options) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == "predict":
+            command.add_argument(
+                "paths", nargs="+", type=Path, metavar="PATH", help="image files, folders or a table"
+            )
+        for option in options:
+            command.add_argument(f"--{option}", **_OPTIONS[option])
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        # Imported late, so that --help answers at once.
+        from stackfold import commands
+
+        return getattr(commands, arguments.command.replace("-", "_"))(arguments) or 0
+    except StackfoldError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        return 1
+    except OSError as error:
+        place = f": {error.filename}" if error.filename else ""
+        print(f"Error: {error.strerror or error}{place}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nStopped. The same command carries on from here.", file=sys.stderr)
+        return 130

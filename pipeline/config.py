@@ -1,0 +1,114 @@
+"""Every setting, with its type and default."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+DEMO = "demo:elpv"
+TFDS_PREFIX = "tfds:"
+PRETRAINED = "pretrained"
+NO_WEIGHTS = "none"
+MAX_IMAGE_SIDE = 2048
+
+
+def _parse_size(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value
+    match = re.fullmatch(r"\s*(\d+)\s*(?:[xX\u00d7]\s*(\d+)\s*)?", str(value))
+    if not match:
+        raise ValueError("a size is one number, as in 224, or height x width, as in 192x256")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it takes a number")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_bool)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
+Side = Annotated[Whole, Field(ge=1, le=MAX_IMAGE_SIDE)]
+Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Training(_Settings):
+    """How Keras trains a tail or a whole network. None of it matters at `head` depth."""
+
+    epochs: Whole = Field(8, ge=1)
+    batch_size: Whole = Field(32, ge=1)
+    optimizer: Literal["adamw", "adam"] = "adamw"
+    learning_rate: Real = Field(3e-4, gt=0)
+    schedule: Literal["cosine", "plateau", "constant"] = "cosine"
+    early_stopping: bool = False
+    patience: Whole = Field(3, ge=1)
+    head_start: Literal["fitted", "random"] = "fitted"
+    batch_norm: Literal["frozen", "trained"] = "frozen"
+    augment: bool = True
+    flips: bool = True
+
+
+class Recipe(Training):
+    """All that can differ from one member to the next."""
+
+    depth: Literal["head", "tail", "full"] = "tail"
+    image_size: Size = (224, 224)
+    weights: str = Field(PRETRAINED, min_length=1)
+
+
+class Member(Recipe):
+    """One backbone with its recipe."""
+
+    backbone: str
+    name: str
+
+    @field_validator("name")
+    @classmethod
+    def _name_is_a_portable_folder(cls, name: str) -> str:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
+            raise ValueError("a name is made of lower-case letters, digits, - and _")
+        return name
+
+    def effective(self) -> dict[str, Any]:
+        """The settings that shape the result. Weights count by content, so not by location."""
+        idle = set(Training.model_fields) if self.depth == "head" else set()
+        return self.model_dump(mode="json", exclude={"weights", *idle})
+
+
+class DataSettings(_Settings):
+    """Where the labelled images are, and how to read them."""
+
+    data: str = Field(DEMO, min_length=1)
+    images: str | None = None
+    tfds_dir: str | None = None
+
+
+class SplitSettings(_Settings):
+    """What fixes the test set and the folds. `None` follows the data, where it has its own."""
+
+    test_size: Real | None = Field(None, ge=0, lt=1)
+    folds: Whole | None = Field(None, ge=2)
+    seed: Whole = Field(42, ge=0, lt=2**32)
+
+
+class Config(DataSettings, SplitSettings, Recipe):
+    """A run's settings. Its recipe is the default for members that are added later."""
+
+    preset: str = "balanced"
+    members: tuple[Member, ...] = Field(min_length=1)
+    learner: str = "tied"
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+
+    @field_validator("members")
+    @classmethod
+    def _names_are_distinct(cls, members: tuple[Member, ...]) -> tuple[Member, ...]:
+        names = [member.name for member in members]
+        for name in names:
+            if names.count(name) > 1:
+                raise ValueError(f"two members are called '{name}'; give each its own name")
+        return members

@@ -1,0 +1,102 @@
+"""The types that carry labelled images from a source to training."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+TRAIN = "train"
+TEST = "test"
+
+
+def fingerprint(value: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Row:
+    """An image as its source lists it. What the source does not give is empty."""
+
+    id: str
+    path: Path
+    label: str = ""
+    group: str = ""
+    split: str = ""
+    fold: str = ""
+    #: The hash of the file's content, once it has been read.
+    digest: str = ""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A readable, labelled image with its place in the split."""
+
+    id: str
+    label: str
+    group: str
+    split: str
+    fold: int | None
+    digest: str
+    #: Samples of one unit, such as a patient's scans or a picture's copies, are never parted.
+    unit: int
+
+
+@dataclass(frozen=True)
+class Split:
+    """The training or the test samples, as columns. Labels are indices into the classes."""
+
+    ids: tuple[str, ...]
+    digests: tuple[str, ...]
+    labels: np.ndarray
+    folds: np.ndarray
+    units: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: tuple[str, ...]
+    samples: tuple[Sample, ...]
+
+    @cached_property
+    def train(self) -> Split:
+        return self._columns(sample for sample in self.samples if sample.split == TRAIN)
+
+    @cached_property
+    def test(self) -> Split:
+        return self._columns(sample for sample in self.samples if sample.split == TEST)
+
+    @property
+    def n_folds(self) -> int:
+        return int(self.train.folds.max()) + 1
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers all that a member depends on. That leaves out the test labels."""
+        train = self.train
+        columns = [column.tolist() for column in (train.labels, train.folds, train.units)]
+        return fingerprint([self.classes, train.digests, columns, self.test.digests])
+
+    def _columns(self, chosen: Iterable[Sample]) -> Split:
+        samples = list(chosen)
+        index = {name: position for position, name in enumerate(self.classes)}
+        return Split(
+            ids=tuple(sample.id for sample in samples),
+            digests=tuple(sample.digest for sample in samples),
+            labels=np.array([index[sample.label] for sample in samples], dtype=np.int64),
+            folds=np.array([sample.fold or 0 for sample in samples], dtype=np.int64),
+            units=np.array([sample.unit for sample in samples], dtype=np.int64),
+        )

@@ -1,0 +1,80 @@
+"""Reads a TensorFlow Datasets set, by unpacking its images into files once."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from stackfold import environment, progress
+from stackfold.data.dataset import Row, fingerprint
+from stackfold.errors import StackfoldError
+
+
+def read_tfds(name: str, data_dir: str | None, unpack_to: Path) -> list[Row]:
+    """Rows with the set's own split names. A hidden label is empty."""
+    environment.set_defaults()
+    with progress.native_logs_hidden():
+        import tensorflow  # noqa: F401  (TFDS would import it later, noisily)
+        import tensorflow_datasets as tfds
+
+    # TFDS would otherwise ask Google's bucket about every set, even one that is already here.
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    try:
+        builder = tfds.builder(name, data_dir=data_dir)
+        if not builder.is_prepared():
+            with redirect_stdout(sys.stderr):
+                builder.download_and_prepare()
+    except Exception as error:  # Each set's own builder decides what it raises.
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise StackfoldError(
+            f"TensorFlow Datasets could not provide '{name}'. Check the name, the connection and "
+            f"--tfds-dir.\n({cause})"
+        ) from error
+
+    info = builder.info
+    keys = info.supervised_keys or ("image", "label")
+    features = [dict(info.features.items()).get(str(key)) for key in keys]
+    if not (
+        len(features) == 2
+        and isinstance(features[0], tfds.features.Image)
+        and isinstance(features[1], tfds.features.ClassLabel)
+    ):
+        raise StackfoldError(f"'{name}' does not pair each image with one class label.")
+
+    shards = [path for split in info.splits.values() for path in split.filepaths]
+    folder = unpack_to / fingerprint([(str(path), path.stat().mtime) for path in shards])
+    rows = []
+    for split in sorted(info.splits):
+        for position, label in enumerate(_unpack(builder, split, keys, folder / split)):
+            text = features[1].int2str(label) if label >= 0 else ""
+            path = folder / split / f"{position:07}"
+            rows.append(Row(f"{split}/{path.name}", path, text, split=split))
+    return rows
+
+
+def _unpack(builder: Any, split: str, keys: tuple[str, str], folder: Path) -> list[int]:
+    """Write a split's images as they are encoded, so that Pillow decodes them like any other."""
+    import tensorflow_datasets as tfds
+
+    image_key, label_key = keys
+    index = folder / "labels.json"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        if not index.exists():
+            with progress.native_logs_hidden():
+                examples = builder.as_dataset(
+                    split=split, decoders={image_key: tfds.decode.SkipDecoding()}
+                )
+            labels: list[int] = []
+            with progress.bar(f"Unpacking {split}", len(examples), "images") as bar:
+                for example in examples:
+                    (folder / f"{len(labels):07}").write_bytes(example[image_key].numpy())
+                    labels.append(int(example[label_key]))
+                    bar.update()
+            draft = folder / "labels.part"
+            draft.write_text(json.dumps(labels), encoding="utf-8")
+            draft.replace(index)
+    return json.loads(index.read_text(encoding="utf-8"))

@@ -1,0 +1,23 @@
+"""The registry of learners. Each module here lists its own in `LEARNERS`."""
+
+import importlib
+import pkgutil
+from functools import cache
+
+from stackfold.errors import StackfoldError, unknown_name
+from stackfold.learners.base import Learner
+
+
+@cache
+def registry() -> dict[str, Learner]:
+    return {
+        learner.name: learner
+        for module in pkgutil.iter_modules(__path__)
+        for learner in getattr(importlib.import_module(f"{__name__}.{module.name}"), "LEARNERS", ())
+    }
+
+
+def get(name: str) -> Learner:
+    if name not in registry():
+        raise StackfoldError(unknown_name("learner", name, registry()))
+    return registry()[name]

@@ -1,0 +1,88 @@
+"""Logistic regression on standardised features: the members' head, and the learner `logreg`."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+from stackfold.learners.base import Fitted, Learner, Problem
+from stackfold.metrics import log_loss
+
+_STRENGTHS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+_ABSENT_CLASS_LOGIT = -12.0
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """softmax(features @ kernel + bias). The scaling is folded in, so it is also a Dense layer."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def predict_proba(self, features: np.ndarray) -> np.ndarray:
+        return softmax(features.astype(np.float64) @ self.kernel + self.bias, axis=1)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"kernel": self.kernel, "bias": self.bias}
+
+    @classmethod
+    def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls(arrays["kernel"], arrays["bias"])
+
+
+def _path(problem: Problem, strengths: Sequence[float]) -> Iterator[LinearModel]:
+    """A model for each C, each fit starting where the one before it ended."""
+    features = problem.features.astype(np.float32)
+    mean, spread = features.mean(axis=0), features.std(axis=0)
+    # Without a floor, a feature that is nearly always zero would dominate the one row it is not.
+    scale = np.maximum(spread, max(0.25 * float(spread.mean()), 1e-6))
+    features -= mean
+    features /= scale
+    # The solution lies in the span of the rows, so with few rows a smaller problem gives it.
+    basis = np.linalg.qr(features.T)[0] if len(features) < features.shape[1] else None
+    if basis is not None:
+        features = features @ basis
+
+    present = np.unique(problem.labels)
+    solver = LogisticRegression(warm_start=True, max_iter=300)
+    for strength in strengths:
+        kernel = np.zeros((features.shape[1], problem.n_classes))
+        bias = np.full(problem.n_classes, _ABSENT_CLASS_LOGIT)
+        bias[present] = 0
+        if len(present) > 1:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)
+                warnings.filterwarnings("ignore", "The number of unique classes")
+                solver.set_params(C=strength).fit(features, problem.labels)
+            # With two classes, scikit-learn gives the logit of the second alone.
+            columns = present[-len(solver.intercept_) :]
+            coefficients = solver.coef_ if basis is None else solver.coef_ @ basis.T
+            kernel[:, columns] = (coefficients / scale).T
+            bias[columns] = solver.intercept_ - mean @ kernel[:, columns]
+        yield LinearModel(kernel, bias)
+
+
+def fit_logistic(problem: Problem) -> Fitted:
+    # SciPy's and NumPy's thread pools fight over the cores, which makes one thread faster.
+    with threadpool_limits(1):
+        losses = np.zeros(len(_STRENGTHS))
+        n_tried = len(_STRENGTHS)
+        for fit, held in problem.validation_splits(3):
+            curve: list[float] = []
+            for model in _path(fit, _STRENGTHS[:n_tried]):
+                curve.append(log_loss(held.labels, model.predict_proba(held.features)))
+                if curve[-1] > 1.3 * min(curve):  # Far past the best C, where fits are slowest.
+                    break
+            n_tried = len(curve)
+            losses = losses[:n_tried] + curve
+        strength = _STRENGTHS[int(losses.argmin())] if losses.any() else 1.0
+        return Fitted(next(_path(problem, [strength])), {"C": strength})
+
+
+LEARNERS = (Learner("logreg", fit_logistic, LinearModel.restore),)

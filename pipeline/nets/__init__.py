@@ -1,0 +1,1 @@
+"""Everything that runs Keras. Call `device.start` before importing the other modules."""

@@ -1,0 +1,48 @@
+"""A trained member: one trunk, and a tail and a head for each fold."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from stackfold.learners.logistic import LinearModel
+from stackfold.nets.device import Device
+from stackfold.nets.network import Network
+from stackfold.store.model import MemberModelFiles, MemberRecord
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    tail: dict[str, np.ndarray]
+    head: LinearModel
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        parts = {"tail": self.tail, "head": self.head.arrays()}
+        return {f"{part}/{name}": value for part in parts for name, value in parts[part].items()}
+
+    @classmethod
+    def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        parts: dict[str, dict[str, np.ndarray]] = {"tail": {}, "head": {}}
+        for key, value in arrays.items():
+            part, name = key.split("/", 1)
+            parts[part][name] = value
+        return cls(parts["tail"], LinearModel.restore(parts["head"]))
+
+
+class TrainedMember:
+    def __init__(
+        self, files: MemberModelFiles, record: MemberRecord, device: Device, max_batch: int | None
+    ) -> None:
+        self.network = Network(record.settings, device, max_batch)
+        self.network.assign(files.read_network())
+        self.folds = [FoldModel.restore(files.read_fold(fold)) for fold in range(record.n_folds)]
+
+    def predict_proba(self, pixels: np.ndarray) -> np.ndarray:
+        """The mean over the fold models, which share one trunk pass."""
+        activations = self.network.run_trunk(pixels)
+        by_fold = []
+        for fold in self.folds:
+            self.network.assign(fold.tail)
+            by_fold.append(fold.head.predict_proba(self.network.run_tail(activations)))
+        return np.mean(by_fold, axis=0).astype(np.float32)

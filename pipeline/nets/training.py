@@ -1,0 +1,130 @@
+"""Trains a member fold by fold."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import cached_property
+
+import numpy as np
+
+from stackfold import backbones, progress
+from stackfold.backbones import weights
+from stackfold.learners.base import Problem
+from stackfold.learners.logistic import LinearModel, fit_logistic
+from stackfold.metrics import log_loss
+from stackfold.nets import device
+from stackfold.nets.folds import FoldModel
+from stackfold.nets.job import MemberJob
+from stackfold.nets.network import Network
+from stackfold.nets.trunk import CHUNK_IMAGES, TrunkCache
+from stackfold.nets.tuning import FoldData, Tuner
+from stackfold.partition import hold_out
+from stackfold.store.features import Predictions
+
+_WATCHED_SHARE = 0.1
+
+
+class MemberTrainer:
+    """Builds the network once, and trains any of its folds, in any order, with equal results."""
+
+    def __init__(self, job: MemberJob) -> None:
+        self._job = job
+        self._member = member = job.record.settings
+        self._files = job.run.model.member(member.name)
+        self.network = Network(member, device.start(job.device))
+        if self._files.has_network():
+            self.network.assign(self._files.read_network())
+        else:
+            checkpoint = weights.locate(backbones.get(member.backbone), member.weights)
+            self.network.initialise(checkpoint, job.record.seed)
+            self._files.write_network(self.network.weights())
+        self._fresh_tail = self.network.tail_weights()
+        self.cache = TrunkCache(job, self.network)
+
+    @cached_property
+    def tuner(self) -> Tuner:
+        return Tuner(self.network, self._member, len(self._job.dataset.classes))
+
+    def fill_cache(self, digests: Sequence[str]) -> None:
+        self.network.assign(self._fresh_tail)
+        self.cache.fill(digests)
+
+    def train_fold(self, fold: int, advance: Callable[[float], object] = lambda share: None) -> None:
+        """Train on the other folds' rows, then save the weights and the predictions."""
+        started = time.monotonic()
+        train, test = self._job.dataset.train, self._job.dataset.test
+        rows = np.flatnonzero(train.folds != fold)
+        rng = np.random.default_rng([self._job.record.seed, fold])
+        self.network.assign(self._fresh_tail)
+        if self.network.tail is None:
+            head, history = self._fit_head(rows), {}
+            advance(1)
+        else:
+            head, history = self._tune(rows, rng, advance)
+
+        predictions = Predictions(
+            oof=self._predict(head, self._digests(np.flatnonzero(train.folds == fold))),
+            test=self._predict(head, test.digests),
+        )
+        log = {"seconds": time.monotonic() - started, "device": str(self.network.device), **history}
+        self._files.write_fold(fold, FoldModel(self.network.tail_weights(), head).arrays())
+        self._job.run.features(self._member.name).write_fold(fold, predictions, log)
+
+    def _fit_head(self, rows: np.ndarray) -> LinearModel:
+        dataset = self._job.dataset
+        problem = Problem(
+            features=self.cache.pooled.read(self._digests(rows)),
+            labels=dataset.train.labels[rows],
+            units=dataset.train.units[rows],
+            n_classes=len(dataset.classes),
+            seed=self._job.record.seed,
+        )
+        return LinearModel.restore(fit_logistic(problem).model.arrays())
+
+    def _tune(
+        self, rows: np.ndarray, rng: np.random.Generator, advance: Callable[[float], object]
+    ) -> tuple[LinearModel, dict[str, list[float]]]:
+        member, train = self._member, self._job.dataset.train
+        watched = rows[:0]
+        if member.early_stopping or member.schedule == "plateau":
+            # A slice of the training rows: watching the rows to predict would flatter them.
+            seed = self._job.record.seed
+            held = hold_out(train.labels[rows], train.units[rows], _WATCHED_SHARE, seed)
+            rows, watched = rows[~held], rows[held]
+
+        def watch(head: LinearModel) -> float:
+            return log_loss(train.labels[watched], self._predict(head, self._digests(watched)))
+
+        data = FoldData(
+            labels=train.labels[rows],
+            read=lambda batch: self.cache.cut.read(self._digests(rows[batch])),
+            watch=watch if len(watched) else None,
+        )
+        fitted = member.head_start == "fitted"
+        start = self._fit_head(rows) if fitted else self.tuner.random_head(rng)
+        head, history = self.tuner.train(data, start, rng, advance)
+        return head, asdict(history)
+
+    def _predict(self, head: LinearModel, digests: Sequence[str]) -> np.ndarray:
+        probabilities = np.empty((len(digests), len(self._job.dataset.classes)), dtype=np.float32)
+        for start in range(0, len(digests), CHUNK_IMAGES):
+            block = slice(start, start + CHUNK_IMAGES)
+            pooled = self.network.run_tail(self.cache.cut.read(digests[block]))
+            probabilities[block] = head.predict_proba(pooled)
+        return probabilities
+
+    def _digests(self, rows: np.ndarray) -> list[str]:
+        return [self._job.dataset.train.digests[row] for row in rows]
+
+
+def run_job(job: MemberJob) -> None:
+    name = job.record.settings.name
+    trainer = MemberTrainer(job)
+    chunks = trainer.cache.missing_chunks()
+    with progress.bar(f"{name}, trunk pass", sum(map(len, chunks)), "images") as bar:
+        for chunk in chunks:
+            trainer.fill_cache(chunk)
+            bar.update(len(chunk))
+    with progress.bar(f"{name}, training", len(job.folds), "folds") as bar:
+        for fold in job.folds:
+            trainer.train_fold(fold, lambda share: bar.update(min(share, bar.total - bar.n)))

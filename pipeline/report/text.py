@@ -1,0 +1,86 @@
+"""Results as plain-text tables."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stackfold.data.dataset import TEST, TRAIN, Dataset
+from stackfold.errors import count
+
+_MAX_CLASSES_LISTED = 30
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Align the first column to the left and the others to the right."""
+    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for first, *rest in cells:
+        padded = (" " * (w - _width(cell)) + cell for cell, w in zip(rest, widths[1:], strict=True))
+        lines.append("  ".join([first + " " * (widths[0] - _width(first)), *padded]).rstrip())
+    return "\n".join(lines)
+
+
+def _printable(text: str) -> str:
+    """A control character in a class name must not steer the terminal."""
+    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def data_summary(dataset: Dataset) -> str:
+    counts = Counter((sample.label, sample.split) for sample in dataset.samples)
+    rows: list[Sequence[object]] = [
+        (name, f"{counts[name, TRAIN]:,}", f"{counts[name, TEST]:,}") for name in dataset.classes
+    ]
+    if len(rows) > _MAX_CLASSES_LISTED:
+        rows.sort(key=lambda row: -counts[str(row[0]), TRAIN])
+        rows[5:-5] = [(f"({len(rows) - 10:,} more)", "", "")]
+    total = ("all", f"{len(dataset.train):,}", f"{len(dataset.test):,}")
+    heading = (
+        f"{count(len(dataset.samples), 'image')}, {len(dataset.classes):,} classes, "
+        f"{dataset.n_folds} folds"
+    )
+    return f"{heading}\n{table([('class', TRAIN, TEST), *rows, total])}"
+
+
+def scores(metrics: Mapping[str, Any]) -> str:
+    images = count(metrics["n_images"], "image")
+    heading = (
+        f"Scores on the held-out test set of {images}"
+        if metrics["scored_on"] == "test"
+        else f"Scores by cross-validation on {images} (the run has no test set)"
+    )
+    models = {
+        "always the largest class": metrics["largest_class"],
+        **metrics["members"],
+        "mean of the members": metrics["mean"],
+        f"stack ({metrics['learner']})": metrics["stack"],
+    }
+    by_model = [
+        (
+            name,
+            *(percent(score[key]) for key in ("accuracy", "balanced_accuracy", "macro_f1")),
+            "-" if score["auc"] is None else f"{score['auc']:.3f}",
+            f"{score['log_loss']:.3f}",
+        )
+        for name, score in models.items()
+    ]
+    by_class = [
+        (name, percent(score["precision"]), percent(score["recall"]), f"{score['support']:,}")
+        for name, score in metrics["per_class"].items()
+    ]
+    return "\n\n".join(
+        [
+            heading,
+            table([("", "accuracy", "balanced", "macro F1", "AUC", "log-loss"), *by_model]),
+            table([("class", "precision", "recall", "images"), *by_class]),
+        ]
+    )

@@ -1,0 +1,87 @@
+"""The fitted model: members and a meta-learner, from image files to probabilities."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from stackfold import learners, progress
+from stackfold.data.dataset import Row
+from stackfold.data.decode import UnreadableImage, in_threads, load_pixels
+from stackfold.errors import StackfoldError
+from stackfold.learners.base import Model
+from stackfold.nets import device
+from stackfold.store.model import MemberRecord, MetaRecord, ModelFiles
+
+_BLOCK_IMAGES = 128
+
+
+@dataclass(frozen=True)
+class Stack:
+    files: ModelFiles
+    record: MetaRecord
+    members: dict[str, MemberRecord]
+    meta: Model
+
+    @classmethod
+    def load(cls, files: ModelFiles) -> Self:
+        record = files.meta_record()
+        if record is None:
+            raise StackfoldError("The run has no meta-learner yet. Run 'stackfold train-meta'.")
+        started = files.member_records()
+        members = {name: started[name] for name in record.members}
+        meta = learners.get(record.learner).restore(files.read_meta_arrays())
+        return cls(files, record, members, meta)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.record.classes
+
+    def predict(
+        self,
+        rows: Sequence[Row],
+        requested_device: str,
+        on_unreadable: Callable[[Row, UnreadableImage], object],
+    ) -> Iterator[tuple[Row, np.ndarray]]:
+        """Each readable row with its probabilities, in order, a block at a time."""
+        chosen = device.start(requested_device)
+        from stackfold.nets.folds import TrainedMember
+
+        trained = [
+            (record.settings.image_size, TrainedMember(self.files.member(name), record, chosen, len(rows)))
+            for name, record in self.members.items()
+        ]
+        sizes = {size for size, _ in trained}
+
+        def decode(row: Row) -> dict[tuple[int, int], np.ndarray] | UnreadableImage:
+            try:
+                return {size: load_pixels(row.path, size) for size in sizes}
+            except UnreadableImage as error:
+                return error
+
+        with progress.bar("Predicting", len(rows), "images") as bar:
+            for start in range(0, len(rows), _BLOCK_IMAGES):
+                block = rows[start : start + _BLOCK_IMAGES]
+                readable, pictures = [], []
+                for row, decoded in zip(block, in_threads(decode, block), strict=True):
+                    if isinstance(decoded, UnreadableImage):
+                        on_unreadable(row, decoded)
+                    else:
+                        readable.append(row)
+                        pictures.append(decoded)
+                if readable:
+                    features = [
+                        member.predict_proba(np.stack([picture[size] for picture in pictures]))
+                        for size, member in trained
+                    ]
+                    yield from zip(readable, self.meta.predict_proba(np.hstack(features)), strict=True)
+                bar.update(len(block))
+
+    def header(self) -> list[str]:
+        return ["image", "label", "confidence", *(f"p_{name}" for name in self.classes)]
+
+    def table_row(self, image: str, probabilities: np.ndarray) -> list[object]:
+        best = int(probabilities.argmax())
+        rounded = [float(f"{probability:.6g}") for probability in probabilities]
+        return [image, self.classes[best], rounded[best], *rounded]

@@ -1,0 +1,1 @@
+"""The run folder and the caches. No other code knows a path inside them."""

@@ -1,0 +1,99 @@
+"""A run's `model/` folder: all that prediction needs, and nothing of the training images."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from stackfold.config import Member
+from stackfold.store.files import read_arrays, read_json, write_arrays, write_json
+
+
+class MemberRecord(BaseModel):
+    """What a member was trained with, and on."""
+
+    model_config = ConfigDict(frozen=True)
+
+    settings: Member
+    weights_id: str
+    data_fingerprint: str
+    n_folds: int
+    seed: int
+
+
+class MetaRecord(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    learner: str
+    parameters: dict[str, Any]
+    classes: tuple[str, ...]
+    #: In the order of the meta-features: each member's name, and the hash of its saved features.
+    members: dict[str, str]
+
+
+@dataclass(frozen=True)
+class MemberModelFiles:
+    folder: Path
+
+    def record(self) -> MemberRecord | None:
+        path = self.folder / "member.json"
+        return MemberRecord.model_validate(read_json(path)) if path.exists() else None
+
+    def write_record(self, record: MemberRecord) -> None:
+        write_json(self.folder / "member.json", record.model_dump(mode="json"))
+
+    def has_network(self) -> bool:
+        return self._network.exists()
+
+    def read_network(self) -> dict[str, np.ndarray]:
+        """The weights that every fold starts from."""
+        return read_arrays(self._network)
+
+    def write_network(self, weights: Mapping[str, np.ndarray]) -> None:
+        write_arrays(self._network, weights)
+
+    def read_fold(self, fold: int) -> dict[str, np.ndarray]:
+        """The weights that one fold trained."""
+        return read_arrays(self._fold(fold))
+
+    def write_fold(self, fold: int, weights: Mapping[str, np.ndarray]) -> None:
+        write_arrays(self._fold(fold), weights)
+
+    @property
+    def _network(self) -> Path:
+        return self.folder / "network.safetensors"
+
+    def _fold(self, fold: int) -> Path:
+        return self.folder / f"fold{fold}.safetensors"
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    folder: Path
+
+    def member(self, name: str) -> MemberModelFiles:
+        return MemberModelFiles(self.folder / "members" / name)
+
+    def member_records(self) -> dict[str, MemberRecord]:
+        """Every member that has been started, by name."""
+        names = sorted(path.name for path in self.folder.glob("members/*") if path.is_dir())
+        return {name: record for name in names if (record := self.member(name).record())}
+
+    def meta_record(self) -> MetaRecord | None:
+        return MetaRecord.model_validate(read_json(self._meta)) if self._meta.exists() else None
+
+    def read_meta_arrays(self) -> dict[str, np.ndarray]:
+        return read_arrays(self._meta.with_suffix(".safetensors"))
+
+    def write_meta(self, record: MetaRecord, arrays: Mapping[str, np.ndarray]) -> None:
+        # The record goes first and comes back last, so it never describes other arrays.
+        self._meta.unlink(missing_ok=True)
+        write_arrays(self._meta.with_suffix(".safetensors"), arrays)
+        write_json(self._meta, record.model_dump(mode="json"))
+
+    @property
+    def _meta(self) -> Path:
+        return self.folder / "meta.json"

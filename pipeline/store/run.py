@@ -1,0 +1,201 @@
+"""The run folder."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from stackfold.config import Config
+from stackfold.data.dataset import Dataset, Row, Sample
+from stackfold.errors import StackfoldError
+from stackfold.store.features import FeatureFiles
+from stackfold.store.files import read_csv, read_json, write_csv, write_json
+from stackfold.store.model import ModelFiles
+
+FORMAT_VERSION = 1
+RUNS = Path("runs")
+
+_LOCKS = ".stackfold"
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_RESULTS = ("metrics.json", "test_predictions.csv")
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @classmethod
+    def all(cls) -> list[Self]:
+        return [cls(file.parent) for file in sorted(RUNS.glob("*/run.json"))]
+
+    @classmethod
+    def find(cls, path: Path | None) -> Self:
+        """The run at `path`, or the only one under `runs/`."""
+        runs = cls.all() if path is None else [cls(path)]
+        if len(runs) > 1:
+            listing = "".join(f"\n  --run {run.path}" for run in runs)
+            raise StackfoldError(f"There are several runs. Choose one:{listing}")
+        if not runs or not runs[0].exists():
+            raise StackfoldError(
+                f"There is no run in {path or RUNS}. Start one with 'stackfold run --data FOLDER', "
+                "or pass --run with the folder of one."
+            )
+        return runs[0]
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    @property
+    def model(self) -> ModelFiles:
+        return ModelFiles(self.path / "model")
+
+    def features(self, member: str) -> FeatureFiles:
+        return FeatureFiles(self.path / "features" / member)
+
+    def finished_members(self) -> list[str]:
+        """Their names, in the order of the run's settings."""
+        order = [member.name for member in self.config().members]
+        names = dict.fromkeys([*order, *self.model.member_records()])
+        return [name for name in names if self.features(name).is_finished()]
+
+    # Locks
+
+    def refuse_foreign_folder(self) -> None:
+        if not self.path.exists():
+            return
+        names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {""}
+        if names - _LITTER and _LOCKS not in names:
+            if "run.json" in names:
+                self._manifest()
+                return
+            raise StackfoldError(
+                f"{self.path} exists and is not a stackfold run, so it is left alone. "
+                "Pass --run with a new or empty folder."
+            )
+
+    def lock(self, name: str = "run") -> FileLock:
+        """Waits its turn. The system frees a lock when its process dies, so none goes stale."""
+        self.refuse_foreign_folder()
+        (self.path / _LOCKS).mkdir(parents=True, exist_ok=True)
+        return FileLock(self.path / _LOCKS / f"{name}.lock")
+
+    @contextmanager
+    def member_lock(self, member: str) -> Iterator[None]:
+        try:
+            held = self.lock(f"member-{member}").acquire(blocking=False)
+        except Timeout:
+            raise StackfoldError(
+                f"Another process is already training {member} in {self.path}. "
+                "Wait for it, or train another member."
+            ) from None
+        with held:
+            yield
+
+    # Settings and data
+
+    def config(self) -> Config:
+        return Config.model_validate(self._manifest()["settings"])
+
+    def write_config(self, config: Config) -> None:
+        manifest = {**self._manifest(), "settings": config.model_dump(mode="json")}
+        write_json(self.path / "run.json", manifest)
+
+    def dataset(self) -> Dataset:
+        manifest = self._manifest()
+        inventory = self._inventory()
+        try:
+            samples = tuple(
+                Sample(
+                    *(row[column] for column in ("id", "label", "group", "split")),
+                    fold=int(row["fold"]) if row["fold"] else None,
+                    digest=inventory["digests"][row["id"]],
+                    unit=inventory["units"][row["id"]],
+                )
+                for row in read_csv(self.path / "samples.csv")
+            )
+            dataset = Dataset(tuple(manifest["classes"]), samples)
+            if dataset.fingerprint == manifest["data_fingerprint"]:
+                return dataset
+        except (KeyError, ValueError):
+            pass
+        raise StackfoldError(
+            f"{self.path / 'samples.csv'} has been edited, so it no longer matches the run. "
+            "Restore it. To change labels or folds, edit the data itself and start a new --run."
+        )
+
+    def listed_rows(self) -> list[Row]:
+        """The source's rows as they were when the run was prepared."""
+        return [Row(**{**row, "path": Path(row["path"])}) for row in self._inventory()["rows"]]
+
+    def write_data(
+        self, config: Config, rows: Sequence[Row], dataset: Dataset, excluded: Iterable[Sequence[str]]
+    ) -> None:
+        samples = dataset.samples
+        inventory = {
+            "rows": [{**vars(row), "path": str(row.path)} for row in rows],
+            "digests": {sample.id: sample.digest for sample in samples},
+            "units": {sample.id: sample.unit for sample in samples},
+        }
+        table = [(s.id, s.label, s.group, s.split, s.fold) for s in samples]
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "classes": dataset.classes,
+            "data_fingerprint": dataset.fingerprint,
+            "settings": config.model_dump(mode="json"),
+        }
+        write_json(self.path / "inventory.json", inventory)
+        write_csv(self.path / "samples.csv", [("id", "label", "group", "split", "fold"), *table])
+        write_csv(self.path / "excluded.csv", [("id", "reason"), *excluded])
+        # Last, because this file is what makes the folder a run.
+        write_json(self.path / "run.json", manifest)
+
+    def _inventory(self) -> dict[str, Any]:
+        return read_json(self.path / "inventory.json")
+
+    def _manifest(self) -> dict[str, Any]:
+        manifest = read_json(self.path / "run.json")
+        if not isinstance(manifest, dict) or not {"format_version", "classes"} <= manifest.keys():
+            raise StackfoldError(f"{self.path} is not a stackfold run. Pass another --run.")
+        if manifest["format_version"] != FORMAT_VERSION:
+            raise StackfoldError(
+                f"{self.path} has format version {manifest['format_version']}, and this stackfold "
+                f"reads version {FORMAT_VERSION}. Upgrade stackfold."
+            )
+        return manifest
+
+    # Results
+
+    def write_results(
+        self, metrics: Mapping[str, Any], test_predictions: Iterable[Sequence[object]]
+    ) -> None:
+        write_csv(self.path / "test_predictions.csv", test_predictions)
+        write_json(self.path / "metrics.json", metrics)
+
+    # Removal
+
+    def remove_results(self) -> None:
+        for name in _RESULTS:
+            (self.path / name).unlink(missing_ok=True)
+
+    def remove_member(self, name: str) -> None:
+        # Predictions go first: weights without them are only an unfinished member.
+        self._remove_folder(self.features(name).folder)
+        self._remove_folder(self.model.member(name).folder)
+
+    def remove_training(self) -> None:
+        """Remove all that was computed from the data. The user's own files in the folder stay."""
+        self.remove_results()
+        self._remove_folder(self.path / "features")
+        self._remove_folder(self.model.folder)
+        (self.path / "run.json").unlink(missing_ok=True)
+
+    def _remove_folder(self, folder: Path) -> None:
+        if folder.exists():
+            # Renaming first means that a crash cannot leave half a member looking whole.
+            doomed = self.path / _LOCKS / f"removing-{folder.parent.name}-{folder.name}"
+            shutil.rmtree(doomed, ignore_errors=True)
+            shutil.rmtree(folder.rename(doomed))
