@@ -53,6 +53,6 @@ def _download(spec: BackboneSpec) -> Path:
     except Exception as error:  # The hub client passes on the errors of several libraries.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise StackfoldError(
-            f"The weights for {spec.name} could not be downloaded from huggingface.co/{repository}. "
+            f"The weights could not be downloaded from huggingface.co/{repository}. "
             f"Check the connection, or pass --weights with a folder that holds them.\n({cause})"
         ) from error

@@ -9,7 +9,13 @@ from stackfold.data.splits import DEFAULT_FOLDS, DEFAULT_TEST_SIZE
 from stackfold.errors import count, some
 from stackfold.store.model import MemberRecord
 
-_ROW_FIELDS = {"digest": "content", "label": "label", "group": "group", "split": "split", "fold": "fold"}
+_ROW_FIELDS = {
+    "digest": "content",
+    "label": "label",
+    "group": "group",
+    "split": "split",
+    "fold": "fold",
+}
 
 
 def in_data(saved: Sequence[Row], current: Sequence[Row]) -> list[str]:
@@ -24,7 +30,9 @@ def in_data(saved: Sequence[Row], current: Sequence[Row]) -> list[str]:
             for name, row in new.items()
             if name in old and getattr(row, field) != getattr(old[name], field)
         ]
-    return [f"{count(len(ids), 'image')} {kind} ({some(ids, 3)})" for kind, ids in kinds.items() if ids]
+    return [
+        f"{count(len(ids), 'image')} {kind} ({some(ids, 3)})" for kind, ids in kinds.items() if ids
+    ]
 
 
 def in_split(saved: Config, current: Config) -> list[str]:

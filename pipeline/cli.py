@@ -54,7 +54,11 @@ def build_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == "predict":
             command.add_argument(
-                "paths", nargs="+", type=Path, metavar="PATH", help="image files, folders or a table"
+                "paths",
+                nargs="+",
+                type=Path,
+                metavar="PATH",
+                help="image files, folders or a table",
             )
         for option in options:
             command.add_argument(f"--{option}", **_OPTIONS[option])

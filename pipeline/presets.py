@@ -96,7 +96,9 @@ def _anchored(settings: Mapping[str, Any], folder: Path) -> Layer:
 def _entries(members: Any) -> list[Layer]:
     """Members as mappings with a name. A bare word stands for a backbone."""
     if not isinstance(members, list | tuple):
-        raise StackfoldError("The setting 'members' takes a list, as in [mobilenetv2, densenet121].")
+        raise StackfoldError(
+            "The setting 'members' takes a list, as in [mobilenetv2, densenet121]."
+        )
     entries = [{"backbone": entry} if isinstance(entry, str) else entry for entry in members]
     for entry in entries:
         if not isinstance(entry, dict):

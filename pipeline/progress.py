@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
-_BAR = "{desc}: {percentage:3.0f}% |{bar:20}| {n:,.0f}/{total:,} {unit}, {remaining} left"
+_BAR = "{desc}: |{bar:20}| {percentage:.0f}% of {total:,} {unit}, {remaining} left"
 
 
 def say(message: str) -> None:

@@ -49,7 +49,10 @@ class Stack:
         from stackfold.nets.folds import TrainedMember
 
         trained = [
-            (record.settings.image_size, TrainedMember(self.files.member(name), record, chosen, len(rows)))
+            (
+                record.settings.image_size,
+                TrainedMember(self.files.member(name), record, chosen, len(rows)),
+            )
             for name, record in self.members.items()
         ]
         sizes = {size for size, _ in trained}
@@ -75,7 +78,9 @@ class Stack:
                         member.predict_proba(np.stack([picture[size] for picture in pictures]))
                         for size, member in trained
                     ]
-                    yield from zip(readable, self.meta.predict_proba(np.hstack(features)), strict=True)
+                    yield from zip(
+                        readable, self.meta.predict_proba(np.hstack(features)), strict=True
+                    )
                 bar.update(len(block))
 
     def header(self) -> list[str]:

@@ -37,7 +37,9 @@ def prepare(run: Run, config: Config, overwrite: bool = False) -> Prepared:
     files = {row.digest: row.path for row in rows}
     with run.lock():
         if run.exists():
-            changed = changes.in_data(run.listed_rows(), rows) + changes.in_split(run.config(), config)
+            changed = changes.in_data(run.listed_rows(), rows) + changes.in_split(
+                run.config(), config
+            )
             if not changed:
                 return Prepared(run.dataset(), files)
             if not overwrite:
@@ -72,7 +74,9 @@ def train_oof(
                 from stackfold.nets.training import run_job
 
                 files.write_record(record)
-                run_job(MemberJob(run, record, dataset, data.files, folds, cache_root(), config.device))
+                run_job(
+                    MemberJob(run, record, dataset, data.files, folds, cache_root(), config.device)
+                )
             if folds or not features.is_finished():
                 features.assemble(dataset)
         oof, labels = features.read(dataset).oof, dataset.train.labels
@@ -115,7 +119,9 @@ def evaluate(run: Run) -> Evaluation:
 
 def meta_is_current(run: Run, config: Config) -> bool:
     record = run.model.meta_record()
-    return bool(record and (record.learner, record.members) == (config.learner, _feature_hashes(run)))
+    return bool(
+        record and (record.learner, record.members) == (config.learner, _feature_hashes(run))
+    )
 
 
 def load_stack(run: Run) -> Stack:
@@ -135,7 +141,9 @@ def _feature_hashes(run: Run) -> dict[str, str]:
     return {name: run.features(name).content_hash() for name in names}
 
 
-def _plan_member(run: Run, member: Member, dataset: Dataset, seed: int, overwrite: bool) -> MemberRecord:
+def _plan_member(
+    run: Run, member: Member, dataset: Dataset, seed: int, overwrite: bool
+) -> MemberRecord:
     record = MemberRecord(
         settings=member,
         weights_id=weights.identify(backbones.get(member.backbone), member.weights, seed),

@@ -38,7 +38,9 @@ def reference_features(spec: BackboneSpec, pixels: np.ndarray) -> np.ndarray:
 
 def main() -> None:
     pixels = picture()
-    features = {name: reference_features(spec, pixels) for name, spec in backbones.registry().items()}
+    features = {
+        name: reference_features(spec, pixels) for name, spec in backbones.registry().items()
+    }
     np.savez_compressed(FIXTURE, pixels=pixels, **features)
 
 

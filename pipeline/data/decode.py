@@ -15,7 +15,7 @@ from stackfold.errors import StackfoldError
 #: Part of every cache key. Raise it whenever a file would decode to other pixels.
 DECODER_VERSION = 1
 IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pbm .pgm .png .ppm .tif .tiff .webp".split()
+    [".avif", ".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
 )
 
 Item = TypeVar("Item")

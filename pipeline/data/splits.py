@@ -21,7 +21,9 @@ def split_rows(rows: list[Row], settings: SplitSettings) -> Dataset:
         labels[~in_test], units[~in_test], settings.folds or DEFAULT_FOLDS, settings.seed
     )
     samples = tuple(
-        Sample(r.id, r.label, r.group, TEST if t else TRAIN, None if t else int(f), r.digest, int(u))
+        Sample(
+            r.id, r.label, r.group, TEST if t else TRAIN, None if t else int(f), r.digest, int(u)
+        )
         for r, t, f, u in zip(rows, in_test, folds, units, strict=True)
     )
     return Dataset(tuple(sorted({s.label for s in samples if s.split == TRAIN})), samples)

@@ -16,13 +16,22 @@ def read_table(table: Path, settings: DataSettings, labelled: bool = True) -> li
     for column in ("image", "label") if labelled else ("image",):
         if not records or column not in records[0]:
             raise StackfoldError(f"{table} has no '{column}' column.")
-    folders = [Path(settings.images)] if settings.images else [table.parent, table.parent / "images"]
+    folders = (
+        [Path(settings.images)] if settings.images else [table.parent, table.parent / "images"]
+    )
 
     def find(name: str) -> Path:
         paths = [folder / (name + suffix) for folder in folders for suffix in ("", ".jpg", ".png")]
         return next((path for path in paths if path.is_file()), paths[0])
 
     return [
-        Row(r["image"], find(r["image"]), r.get("label", ""), "", r.get("split", ""), r.get("fold", ""))
+        Row(
+            r["image"],
+            find(r["image"]),
+            r.get("label", ""),
+            "",
+            r.get("split", ""),
+            r.get("fold", ""),
+        )
         for r in records
     ]

@@ -52,7 +52,7 @@ def _path(problem: Problem, strengths: Sequence[float]) -> Iterator[LinearModel]
     present = np.unique(problem.labels)
     solver = LogisticRegression(warm_start=True, max_iter=300)
     for strength in strengths:
-        kernel = np.zeros((features.shape[1], problem.n_classes))
+        kernel = np.zeros((len(mean), problem.n_classes))
         bias = np.full(problem.n_classes, _ABSENT_CLASS_LOGIT)
         bias[present] = 0
         if len(present) > 1:

@@ -49,7 +49,9 @@ class MemberTrainer:
         self.network.assign(self._fresh_tail)
         self.cache.fill(digests)
 
-    def train_fold(self, fold: int, advance: Callable[[float], object] = lambda share: None) -> None:
+    def train_fold(
+        self, fold: int, advance: Callable[[float], object] = lambda share: None
+    ) -> None:
         """Train on the other folds' rows, then save the weights and the predictions."""
         started = time.monotonic()
         train, test = self._job.dataset.train, self._job.dataset.test

@@ -25,7 +25,9 @@ class TrunkCache:
             **pixels,
             "backbone": member.backbone,
             "weights": job.record.weights_id,
-            "cut": backbones.get(member.backbone).tail_cut if member.depth == "tail" else member.depth,
+            "cut": backbones.get(member.backbone).tail_cut
+            if member.depth == "tail"
+            else member.depth,
             "backend": network.device.backend,
             "precision": network.device.precision,
         }

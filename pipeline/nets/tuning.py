@@ -77,7 +77,9 @@ class Tuner:
         """Train the network's tail in place, from `head` and a new optimiser."""
         member = self._member
         self._dense.set_weights([head.kernel, head.bias])
-        for variable, value in zip(self.model.optimizer.variables, self._new_optimizer, strict=True):
+        for variable, value in zip(
+            self.model.optimizer.variables, self._new_optimizer, strict=True
+        ):
             variable.assign(value)
 
         history = History()

@@ -15,7 +15,9 @@ from stackfold.store.files import read_array, read_json, write_array, write_json
 
 def cache_root() -> Path:
     chosen = os.environ.get("STACKFOLD_CACHE")
-    return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("stackfold")
+    return (
+        Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("stackfold")
+    )
 
 
 def unpacked_images_folder() -> Path:

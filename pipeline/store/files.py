@@ -49,7 +49,9 @@ def _reading(path: Path) -> Iterator[None]:
 
 def write_json(path: Path, value: Any) -> None:
     with atomic(path) as file:
-        file.write(json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace"))
+        file.write(
+            json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
+        )
         file.write(b"\n")
 
 

@@ -132,7 +132,11 @@ class Run:
         return [Row(**{**row, "path": Path(row["path"])}) for row in self._inventory()["rows"]]
 
     def write_data(
-        self, config: Config, rows: Sequence[Row], dataset: Dataset, excluded: Iterable[Sequence[str]]
+        self,
+        config: Config,
+        rows: Sequence[Row],
+        dataset: Dataset,
+        excluded: Iterable[Sequence[str]],
     ) -> None:
         samples = dataset.samples
         inventory = {

@@ -1,0 +1,38 @@
+"""Install stackfold into .venv, then run the demo or the tests. Needs only Python and pip.
+
+    python scripts/bootstrap.py demo
+    python scripts/bootstrap.py test
+
+Further arguments go to `stackfold run` or to pytest.
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+TASKS = {
+    "demo": ("demo", ["stackfold", "run", "--depth", "head"]),
+    "test": ("test", ["pytest"]),
+}
+
+
+def main() -> int | str | None:
+    if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
+        return __doc__
+    extra, command = TASKS[sys.argv[1]]
+    if not PYTHON.exists():
+        venv.create(ENVIRONMENT, with_pip=True)
+    print(f"Installing into {ENVIRONMENT}. The first time takes a few minutes.", file=sys.stderr)
+    for step in (["pip", "install", "--quiet", "-e", f".[{extra}]"], [*command, *sys.argv[2:]]):
+        if status := subprocess.call([PYTHON, "-m", *step], cwd=ROOT):
+            return status
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

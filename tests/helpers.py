@@ -1,0 +1,97 @@
+"""Small synthetic image sets, and readers for what a run writes."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+REPOSITORY = Path(__file__).parents[1]
+SHARED = REPOSITORY.parent / "shared"
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="needs the real sample files in a folder 'shared' beside this one"
+)
+
+TINY_CLI = [sys.executable, str(Path(__file__).with_name("tiny.py"))]
+TINY = ["--backbone", "tiny", "--weights", "none", "--image-size", "16", "--device", "cpu"]
+HEAD = [*TINY, "--depth", "head"]
+CLASSES = ("red", "green", "blue")
+
+
+def picture(seed, channel=None, size=(32, 32), tint=70):
+    """Smooth random colours. The class shows as a tint in one channel."""
+    coarse = np.random.default_rng(seed).integers(0, 180, (5, 5, 3), dtype=np.uint8)
+    if channel is not None:
+        coarse[..., channel] += tint
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+    return path
+
+
+def make_folders(root, per_class=10, classes=CLASSES, seed=0):
+    for channel, name in enumerate(classes):
+        for index in range(per_class):
+            save(picture([seed, channel, index], channel % 3), root / name / f"{index:02}.png")
+    return root
+
+
+def make_rows(folder, n_images=60, n_classes=3, tint=70):
+    """Images in `folder`, and their rows: three folds, with the last fifth as the test set."""
+    rows = []
+    for index in range(n_images):
+        channel, in_test = index % n_classes, index >= 0.8 * n_images
+        save(picture(index, channel, tint=tint), folder / f"{index:03}.png")
+        rows.append(
+            {
+                "image": f"{index:03}.png",
+                "label": CLASSES[channel],
+                "split": "test" if in_test else "train",
+                "fold": "" if in_test else index // n_classes % 3,
+            }
+        )
+    return rows
+
+
+def write_table(path, rows, columns=None):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, columns or list(rows[0]), extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def read_table(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def probabilities(path):
+    rows = read_table(path)
+    return np.array([[float(row[key]) for key in row if key.startswith("p_")] for row in rows])
+
+
+def features(run, member="tiny", part="oof"):
+    return np.load(Path(run) / "features" / member / f"{part}.npy")
+
+
+def metrics(run):
+    return json.loads((Path(run) / "metrics.json").read_text(encoding="utf-8"))
+
+
+def in_new_process(*arguments, command=TINY_CLI, **environment):
+    return subprocess.run(
+        [*command, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **environment},
+        check=False,
+    )

@@ -1,0 +1,161 @@
+"""The main job, as a user types it."""
+
+import json
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    HEAD,
+    REPOSITORY,
+    features,
+    in_new_process,
+    make_folders,
+    make_rows,
+    metrics,
+    read_table,
+    write_table,
+)
+
+RUN = Path("runs/photos")
+
+
+def run_script(path, *arguments):
+    """Run a script in a new process. Returns the result, and the modules that it imported."""
+    launcher = (
+        "import atexit, pathlib, runpy, sys;"
+        "atexit.register(lambda: pathlib.Path('imported').write_text(' '.join(sys.modules)));"
+        "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    )
+    result = in_new_process(REPOSITORY / path, *arguments, command=[sys.executable, "-c", launcher])
+    assert result.returncode == 0, result.stderr
+    return result, set(Path("imported").read_text().split())
+
+
+def test_the_three_scripts_and_what_they_import(photos):
+    options = [*HEAD[2:], "--backbone", "mobilenetv2", "--image-size", 32]
+    result, imported = run_script("scripts/train_oof.py", "--data", photos, *options)
+    assert "keras" in imported
+    assert "mobilenetv2: out-of-fold accuracy" in result.stderr
+    assert not [noise for noise in ("oneDNN", "absl", "WARNING", ".cc:") if noise in result.stderr]
+
+    for name, arguments in (("train_meta", ["--learner", "xgboost"]), ("evaluate", [])):
+        result, imported = run_script(f"scripts/{name}.py", *arguments)
+        assert not imported & {"tensorflow", "keras"}
+    assert "stack (xgboost)" in result.stdout
+
+
+def test_help_starts_without_the_heavy_libraries():
+    result, imported = run_script("pipeline/__main__.py", "--help")
+    assert "train-oof" in result.stdout
+    assert not imported & {"tensorflow", "keras", "sklearn"}
+
+
+@pytest.mark.parametrize("classes", [("green", "red"), ("blue", "green", "red")])
+def test_run_writes_the_documented_files(stackfold, classes):
+    printed = stackfold("run", "--data", make_folders(Path("photos"), 20, classes), *HEAD)
+    n = len(classes)
+    assert json.loads((RUN / "run.json").read_text())["classes"] == list(classes)
+    samples = read_table(RUN / "samples.csv")
+    assert list(samples[0]) == ["id", "label", "group", "split", "fold"]
+    assert Counter(row["label"] for row in samples if row["split"] == "test") == dict.fromkeys(
+        classes, 4
+    )
+    assert {row["fold"] for row in samples if row["split"] == "train"} == set("01234")
+
+    oof, test = features(RUN), features(RUN, part="test")
+    assert (oof.shape, test.shape, oof.dtype) == ((16 * n, n), (4 * n, n), np.float32)
+    labels = [classes.index(row["label"]) for row in samples if row["split"] == "train"]
+    assert (oof.argmax(axis=1) == labels).mean() > 0.9
+
+    scores, predicted = metrics(RUN), read_table(RUN / "test_predictions.csv")
+    assert scores["largest_class"]["accuracy"] == pytest.approx(1 / n)
+    right = sum(row["label"] == row["true_label"] for row in predicted)
+    assert (
+        right == np.trace(scores["confusion_matrix"]) == round(scores["stack"]["accuracy"] * 4 * n)
+    )
+    for line in ("always the largest class", "tiny", "mean of", "stack (tied)", "precision", "red"):
+        assert line in printed.out
+
+
+def test_the_stack_takes_whichever_members_are_finished(stackfold, refused, photos):
+    Path("two.yaml").write_text("members: [tiny, {backbone: tiny, name: large, image_size: 24}]")
+    stackfold(
+        "prepare", "--data", photos, "--config", "two.yaml", "--weights", "none", "--depth", "head"
+    )
+    assert "train-oof" in refused("train-meta")
+    stackfold("train-oof", "--run", RUN, "--backbone", "large")
+    assert "train-meta" in refused("evaluate")
+    assert "on large\n" in stackfold("train-meta", "--learner", "logreg").out
+    stackfold("train-oof", "--run", RUN, "--backbone", "tiny", "--image-size", 16)
+    assert "out of date" in refused("evaluate")
+    assert "stack (logreg)" in stackfold("run", "--run", RUN).out
+    assert list(metrics(RUN)["members"]) == ["tiny", "large"]
+
+
+def test_without_a_test_set_the_stack_is_cross_validated(stackfold, photos):
+    assert "cross-validation" in stackfold("run", "--data", photos, *HEAD, "--test-size", 0).out
+    assert (metrics(RUN)["scored_on"], metrics(RUN)["n_images"]) == ("cross-validation", 30)
+    assert (features(RUN).shape, features(RUN, part="test").shape) == ((30, 3), (0, 3))
+
+
+def test_predict_labels_folders_files_and_tables(stackfold, refused):
+    rows = make_rows(Path("photos"))
+    stackfold("run", "--data", write_table(Path("photos/set.csv"), rows), *HEAD)
+    new = make_folders(Path("new"), 2, seed=5)
+    shutil.move("runs/set", "runs/moved")
+
+    stackfold("predict", new, new / "red" / "00.png", "--out", "out/labels.csv")
+    labelled = read_table("out/labels.csv")
+    assert list(labelled[0]) == ["image", "label", "confidence", "p_blue", "p_green", "p_red"]
+    assert len(labelled) == 7
+    for row in labelled:
+        assert row["label"] == Path(row["image"]).parent.name
+        assert row["confidence"] == row[f"p_{row['label']}"]
+
+    asked = write_table(Path("asked.csv"), [rows[5], rows[0], rows[5]], ["image"])
+    lines = stackfold("predict", asked, "--images", "photos").out.splitlines()
+    assert [line.split(",")[:2] for line in lines[1:]] == [
+        ["005.png", "blue"],
+        ["000.png", "red"],
+        ["005.png", "blue"],
+    ]
+    assert "one of the inputs" in refused("predict", asked, "--images", "photos", "--out", asked)
+
+
+def test_names_stay_text_in_every_table(stackfold):
+    classes = ("=1+1", "007", "-5")
+    stackfold("run", "--data", make_folders(Path("photos"), classes=classes), *HEAD)
+    for table in ("samples.csv", "test_predictions.csv"):
+        assert {row["label"] for row in read_table(RUN / table)} == {"'=1+1", "007", "-5"}
+    assert metrics(RUN)["classes"] == sorted(classes)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "--data", "nowhere"], "does not exist"),
+        (["run", "--data", "photos", "--backbone", "densenet"], "Did you mean 'densenet121'"),
+        (["run", "--data", "photos", "--learner", "xgb"], "Did you mean 'xgboost'"),
+        (
+            ["run", "--data", "photos", "--image-size", 64],
+            "inceptionresnetv2 needs images of at least 75",
+        ),
+        (["run", "--data", "photos", "--config", "nowhere.yaml"], "nowhere.yaml"),
+        (["run", "--data", "photos", "--run", "photos"], "not a stackfold run"),
+        (["evaluate"], "There is no run"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(refused, photos, arguments, message):
+    before = set(Path().rglob("*"))
+    assert message in refused(*arguments)
+    assert set(Path().rglob("*")) == before
+
+
+def test_several_runs_are_listed(stackfold, refused, photos):
+    for name in ("a", "b"):
+        stackfold("prepare", "--data", photos, "--run", f"runs/{name}")
+    assert str(Path("runs/b")) in refused("evaluate")

@@ -1,0 +1,174 @@
+"""The promises of docs/architecture.md, by number."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    CLASSES,
+    HEAD,
+    TINY,
+    features,
+    in_new_process,
+    make_rows,
+    metrics,
+    picture,
+    probabilities,
+    read_table,
+    write_table,
+)
+
+# Between them, these use every way in which a fold could learn from the wrong rows.
+RECIPES = {
+    "head": "depth: head",
+    "tail": "{depth: tail, epochs: 3, batch_size: 8, learning_rate: 0.01, early_stopping: true}",
+    "full": "{depth: full, epochs: 3, batch_size: 8, learning_rate: 0.01, schedule: plateau, "
+    "head_start: random, batch_norm: trained}",
+}
+
+
+@pytest.fixture(params=RECIPES)
+def recipe(request):
+    Path("recipe.yaml").write_text(RECIPES[request.param])
+    return [*TINY, "--config", "recipe.yaml"]
+
+
+@pytest.fixture
+def rows():
+    return make_rows(Path(), tint=25)
+
+
+def relabelled(rows, chosen):
+    rng = np.random.default_rng(0)
+    return [
+        {**row, "label": rng.choice([name for name in CLASSES if name != row["label"]])}
+        if chosen(row)
+        else row
+        for row in rows
+    ]
+
+
+def test_1_a_folds_labels_do_not_reach_its_own_predictions(stackfold, recipe, rows):
+    for name, table in (("a", rows), ("b", relabelled(rows, lambda row: row["fold"] == 1))):
+        stackfold("train-oof", "--data", write_table(Path(f"{name}.csv"), table), *recipe)
+    in_fold = np.array([row["fold"] == 1 for row in rows if row["split"] == "train"])
+    before, after = features("runs/a"), features("runs/b")
+    np.testing.assert_array_equal(before[in_fold], after[in_fold])
+    assert np.abs(before[~in_fold] - after[~in_fold]).max() > 0.01
+
+
+def test_2_a_fold_is_the_same_alone_and_in_any_order(stackfold, recipe, rows, monkeypatch, cpu):
+    from stackfold.nets import training
+
+    table = write_table(Path("set.csv"), rows)
+    stackfold("train-oof", "--data", table, "--run", "usual", *recipe)
+    run_job = training.run_job
+
+    def backwards_and_alone(job):
+        run_job(replace(job, folds=(2, 0)))
+        run_job(replace(job, folds=(1,)))
+
+    monkeypatch.setattr(training, "run_job", backwards_and_alone)
+    stackfold("train-oof", "--data", table, "--run", "reordered", *recipe)
+    for part in ("oof", "test"):
+        np.testing.assert_array_equal(
+            features("usual", part=part), features("reordered", part=part)
+        )
+
+
+@pytest.mark.parametrize("learner", ["tied", "logreg", "xgboost"])
+def test_3_test_labels_change_no_prediction_and_no_choice(stackfold, rows, learner):
+    for name, table in (("a", rows), ("b", relabelled(rows, lambda row: row["split"] == "test"))):
+        path = write_table(Path(f"{name}.csv"), table, ["image", "label", "split"])
+        stackfold("run", "--data", path, "--run", name, "--learner", learner, *HEAD)
+    np.testing.assert_array_equal(*(probabilities(f"{n}/test_predictions.csv") for n in "ab"))
+    assert Path("a/model/meta.json").read_text() == Path("b/model/meta.json").read_text()
+    assert metrics("a")["stack"]["accuracy"] > metrics("b")["stack"]["accuracy"]
+
+
+@pytest.mark.parametrize("test_size", ["0.4", "0"])
+def test_4_shuffled_labels_score_at_chance(stackfold, test_size):
+    rows = make_rows(Path(), n_images=200, n_classes=2)
+    labels = np.random.default_rng(0).permutation([row["label"] for row in rows])
+    rows = [
+        {"image": row["image"], "label": label} for row, label in zip(rows, labels, strict=True)
+    ]
+    # A real backbone has enough features to memorise any labels that leak.
+    options = [*HEAD[2:], "--backbone", "mobilenetv2", "--image-size", 32, "--test-size", test_size]
+    stackfold("run", "--data", write_table(Path("set.csv"), rows), *options)
+    scores = metrics("runs/set")
+    for score in (scores["stack"], scores["members"]["mobilenetv2"]):
+        assert abs(score["accuracy"] - 0.5) < 3 * 0.5 / np.sqrt(scores["n_images"])
+        assert score["log_loss"] > 0.66
+
+
+def test_6_predict_gives_what_evaluate_scored(stackfold, recipe, rows):
+    stackfold("run", "--data", write_table(Path("set.csv"), rows), *recipe)
+    scored = read_table("runs/set/test_predictions.csv")
+    stackfold("predict", *(row["image"] for row in scored), "--out", "again.csv")
+    np.testing.assert_allclose(
+        probabilities("again.csv"), probabilities("runs/set/test_predictions.csv"), atol=1e-5
+    )
+
+
+class Test7NothingForeignIsReused:
+    @pytest.fixture(autouse=True)
+    def finished_run(self, stackfold, rows):
+        stackfold("run", "--data", write_table(Path("set.csv"), rows), *HEAD)
+
+    @pytest.mark.parametrize(
+        ("options", "named"),
+        [
+            (["--image-size", 20], "image_size"),
+            (["--depth", "tail"], "depth was head and is now tail"),
+            (["--seed", 1], "seed was 42 and is now 1"),
+            (["--test-size", 0], "test_size"),
+        ],
+    )
+    def test_other_settings(self, refused, options, named):
+        before = features("runs/set")
+        assert named in refused("run", "--run", "runs/set", *options)
+        np.testing.assert_array_equal(features("runs/set"), before)
+
+    @pytest.mark.parametrize(("column", "value"), [("label", "blue"), ("fold", 2)])
+    def test_other_labels_or_folds(self, refused, rows, column, value):
+        write_table(Path("set.csv"), [{**rows[0], column: value}, *rows[1:]])
+        assert f"changed {column} (000.png)" in refused("run", "--run", "runs/set")
+
+    def test_another_picture_under_the_same_name(self, stackfold, refused):
+        before = features("runs/set")
+        picture(999, channel=2).save("000.png")
+        assert "changed content (000.png)" in refused("run", "--run", "runs/set")
+        stackfold("run", "--run", "runs/set", "--overwrite")
+        assert features("runs/set")[0, 0] > before[0, 0] + 0.3
+
+    def test_features_copied_from_another_run(self, stackfold, refused):
+        stackfold("train-oof", "--data", "set.csv", "--run", "other", *HEAD, "--seed", 7)
+        shutil.copy("other/features/tiny/oof.npy", "runs/set/features/tiny")
+        assert "not made from this run's data" in refused("train-meta")
+
+    def test_edited_samples(self, refused):
+        samples = Path("runs/set/samples.csv")
+        samples.write_text(samples.read_text().replace("000.png,red", "000.png,blue"))
+        assert "has been edited" in refused("train-meta")
+
+    @pytest.mark.parametrize("options", [["--image-size", 20], ["--seed", 7], ["--depth", "tail"]])
+    def test_the_shared_cache(self, stackfold, monkeypatch, options):
+        command = ["train-oof", "--data", "set.csv", *HEAD, "--epochs", 1, *options]
+        stackfold(*command, "--run", "warm")
+        monkeypatch.setenv("STACKFOLD_CACHE", "empty")
+        stackfold(*command, "--run", "cold")
+        np.testing.assert_array_equal(features("warm"), features("cold"))
+
+
+def test_8_the_same_seed_gives_the_same_result_in_another_process(stackfold, photos):
+    command = ["run", "--data", photos, *TINY, "--depth", "full", "--epochs", 2, "--folds", 2]
+    stackfold(*command, "--run", "first")
+    stackfold(*command, "--run", "reseeded", "--seed", 1)
+    assert in_new_process(*command, "--run", "second", STACKFOLD_CACHE="empty").returncode == 0
+    first, second, reseeded = (
+        Path(run, "test_predictions.csv").read_text() for run in ("first", "second", "reseeded")
+    )
+    assert first == second != reseeded
