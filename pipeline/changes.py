@@ -1,5 +1,6 @@
 """Puts into words how a request differs from what a run has saved."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ _ROW_FIELDS = {
 
 
 def in_data(saved: Sequence[Row], current: Sequence[Row]) -> list[str]:
-    old, new = ({row.id: row for row in rows} for rows in (saved, current))
+    old, new = _by_id(saved), _by_id(current)
     kinds = {
         "added": [name for name in new if name not in old],
         "removed": [name for name in old if name not in new],
@@ -35,10 +36,25 @@ def in_data(saved: Sequence[Row], current: Sequence[Row]) -> list[str]:
     ]
 
 
+def _by_id(rows: Sequence[Row]) -> dict[str, Row]:
+    listings: Counter[str] = Counter()
+    by_id = {}
+    for row in rows:
+        if not row.skipped:
+            listings[row.id] += 1
+            by_id[row.id if listings[row.id] == 1 else f"{row.id} #{listings[row.id]}"] = row
+    return by_id
+
+
 def in_split(saved: Config, current: Config) -> list[str]:
     def splitting(config: Config) -> dict[str, Any]:
         test_size = DEFAULT_TEST_SIZE if config.test_size is None else config.test_size
-        return {"test_size": test_size, "folds": config.folds or DEFAULT_FOLDS, "seed": config.seed}
+        return {
+            "test_size": test_size,
+            "folds": config.folds or DEFAULT_FOLDS,
+            "seed": config.seed,
+            "duplicates": config.duplicates,
+        }
 
     return _differences(splitting(saved), splitting(current))
 

@@ -17,6 +17,16 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "data": {"help": "class folders, a table or tfds:NAME (default: the run's, else the demo)"},
     "images": {"metavar": "FOLDER", "help": "where a table's images are"},
     "tfds-dir": {"metavar": "FOLDER", "help": "the data folder of TensorFlow Datasets"},
+    "include": {"action": "append", "metavar": "PATTERN", "help": "use only files that match"},
+    "exclude": {"action": "append", "metavar": "PATTERN", "help": "leave out files that match"},
+    "image-column": {"metavar": "NAME", "help": "the table's column of images"},
+    "label-column": {"metavar": "NAME", "help": "the table's column of labels"},
+    "encoding": {"metavar": "NAME", "help": "the table's encoding, unless Unicode or Western"},
+    "label-case": {"metavar": "HOW", "help": "merge or keep labels that differ only in case"},
+    "group": {"metavar": "COLUMN", "help": "what ties rows together, such as a patient"},
+    "group-pattern": {"metavar": "REGEX", "help": "finds the group in each file's name"},
+    "duplicates": {"metavar": "KIND", "help": "the copies to look for: near (default) or exact"},
+    "white-level": {"metavar": "N", "help": "white in images of over 8 bits (default: inferred)"},
     "test-size": {"metavar": "SHARE", "help": "the share held out (default 0.2); 0 trains on all"},
     "folds": {"metavar": "N", "help": "the number of folds (default 5)"},
     "seed": {"metavar": "N", "help": "fixes the split and the training (default 42)"},
@@ -31,16 +41,18 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "out": {"metavar": "FILE", "type": Path, "help": "the CSV to write (default: standard output)"},
 }
 _RUN = ("run", "preset", "config", "overwrite")
-_DATA = ("data", "images", "tfds-dir", "test-size", "folds", "seed")
+_FILES = ("images", "image-column", "encoding", "include", "exclude")
+_DATA = ("data", *_FILES, "label-column", "label-case", "tfds-dir", "white-level")
+_SPLIT = ("group", "group-pattern", "duplicates", "test-size", "folds", "seed")
 _TRAINING = ("backbone", "depth", "epochs", "batch-size", "image-size", "weights", "device")
-_JOB = (*_RUN, *_DATA, *_TRAINING, "learner")
+_JOB = (*_RUN, *_DATA, *_SPLIT, *_TRAINING, "learner")
 _COMMANDS = {
     "run": ("do every stage, skipping what is already done", _JOB),
     "prepare": ("read and check the data, and fix the split and the folds", _JOB),
     "train-oof": ("train members fold by fold, preparing first if needed", _JOB),
     "train-meta": ("fit the meta-learner on the finished members", ("run", "config", "learner")),
     "evaluate": ("score the stack on the held-out test set", ("run",)),
-    "predict": ("label new images", ("run", "out", "images", "device")),
+    "predict": ("label new images", ("run", "out", *_FILES, "device")),
 }
 
 

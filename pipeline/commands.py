@@ -2,10 +2,11 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from itertools import chain
 
 from stackfold import presets, request, stages
-from stackfold.config import Config, DataSettings
+from stackfold.config import Config, Member
 from stackfold.data.sources import list_unlabelled
 from stackfold.errors import StackfoldError, count
 from stackfold.progress import say, warn
@@ -16,29 +17,25 @@ from stackfold.store.run import Run
 
 
 def run(arguments: Namespace) -> None:
-    folder, config = request.open_run(arguments.run, _layers(arguments))
-    config = config.model_copy(update={"members": request.members_of(config, arguments.backbone)})
-    data = stages.prepare(folder, config, arguments.overwrite)
-    say(text.data_summary(data.dataset))
-    stages.train_oof(folder, config, data, config.members, arguments.overwrite)
+    folder, config = _open_with_members(arguments)
+    _train(folder, config, config.members, arguments.overwrite)
     if not stages.meta_is_current(folder, config):
         say(_describe(stages.train_meta(folder, config)))
     _evaluate(folder)
 
 
 def prepare(arguments: Namespace) -> None:
-    folder, config = request.open_run(arguments.run, _layers(arguments))
-    config = config.model_copy(update={"members": request.members_of(config, arguments.backbone)})
-    print(text.data_summary(stages.prepare(folder, config, arguments.overwrite).dataset))
+    folder, config = _open_with_members(arguments)
+    data = stages.prepare(folder, config, arguments.overwrite)
+    print(text.data_summary(data.dataset, folder.excluded()))
     say(f"Saved in {folder.path}")
 
 
 def train_oof(arguments: Namespace) -> None:
+    # Here --backbone says what to train now. The run keeps its other members.
     folder, config = request.open_run(arguments.run, _layers(arguments))
     members = request.members_of(config, arguments.backbone)
-    data = stages.prepare(folder, config, arguments.overwrite)
-    say(text.data_summary(data.dataset))
-    stages.train_oof(folder, config, data, members, arguments.overwrite)
+    _train(folder, config, members, arguments.overwrite)
     for member in members:
         print(f"Saved oof.npy and test.npy in {folder.features(member.name).folder}")
 
@@ -54,9 +51,9 @@ def evaluate(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> int:
     stack = stages.load_stack(Run.find(arguments.run))
-    # Where the training images were, and on what they were trained, says nothing about these.
+    # Where the training images were, and on which device, says nothing about these.
     config = presets.resolve(_layers(arguments))
-    rows = list_unlabelled(arguments.paths, DataSettings(images=config.images))
+    rows = list_unlabelled(arguments.paths, config)
     out = arguments.out
     if out and out.exists():
         inputs = chain(arguments.paths, (row.path for row in rows))
@@ -85,6 +82,18 @@ def _layers(arguments: Namespace) -> list[presets.Layer]:
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     flags = {key: value for key, value in given.items() if key in Config.model_fields}
     return presets.requested(flags, given.get("config"))
+
+
+def _open_with_members(arguments: Namespace) -> tuple[Run, Config]:
+    folder, config = request.open_run(arguments.run, _layers(arguments))
+    members = request.members_of(config, arguments.backbone)
+    return folder, config.model_copy(update={"members": members})
+
+
+def _train(folder: Run, config: Config, members: Sequence[Member], overwrite: bool) -> None:
+    data = stages.prepare(folder, config, overwrite)
+    say(text.data_summary(data.dataset, folder.excluded()))
+    stages.train_oof(folder, config, data, members, overwrite)
 
 
 def _describe(record: MetaRecord) -> str:

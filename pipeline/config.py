@@ -31,6 +31,10 @@ Whole = Annotated[int, BeforeValidator(_refuse_bool)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
 Side = Annotated[Whole, Field(ge=1, le=MAX_IMAGE_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+Patterns = Annotated[
+    tuple[Text, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
 
 
 class _Settings(BaseModel):
@@ -58,6 +62,7 @@ class Recipe(Training):
 
     depth: Literal["head", "tail", "full"] = "tail"
     image_size: Size = (224, 224)
+    white_level: Real | None = Field(None, gt=0)
     weights: str = Field(PRETRAINED, min_length=1)
 
 
@@ -74,6 +79,11 @@ class Member(Recipe):
             raise ValueError("a name is made of lower-case letters, digits, - and _")
         return name
 
+    @property
+    def decoding(self) -> tuple[tuple[int, int], float | None]:
+        """The arguments of `load_pixels` after the path."""
+        return self.image_size, self.white_level
+
     def effective(self) -> dict[str, Any]:
         """The settings that shape the result. Weights count by content, so not by location."""
         idle = set(Training.model_fields) if self.depth == "head" else set()
@@ -86,6 +96,23 @@ class DataSettings(_Settings):
     data: str = Field(DEMO, min_length=1)
     images: str | None = None
     tfds_dir: str | None = None
+    include: Patterns = ()
+    exclude: Patterns = ()
+    image_column: Text | None = None
+    label_column: Text | None = None
+    encoding: Text | None = None
+    label_case: Literal["refuse", "merge", "keep"] = "refuse"
+    group: Text | None = None
+    group_pattern: str | None = None
+
+    @field_validator("group_pattern")
+    @classmethod
+    def _pattern_compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression ({error})") from error
+        return pattern
 
 
 class SplitSettings(_Settings):
@@ -94,6 +121,7 @@ class SplitSettings(_Settings):
     test_size: Real | None = Field(None, ge=0, lt=1)
     folds: Whole | None = Field(None, ge=2)
     seed: Whole = Field(42, ge=0, lt=2**32)
+    duplicates: Literal["near", "exact"] = "near"
 
 
 class Config(DataSettings, SplitSettings, Recipe):

@@ -50,16 +50,16 @@ class Stack:
 
         trained = [
             (
-                record.settings.image_size,
+                record.settings.decoding,
                 TrainedMember(self.files.member(name), record, chosen, len(rows)),
             )
             for name, record in self.members.items()
         ]
-        sizes = {size for size, _ in trained}
+        decodings = {decoding for decoding, _ in trained}
 
-        def decode(row: Row) -> dict[tuple[int, int], np.ndarray] | UnreadableImage:
+        def decode(row: Row) -> dict[object, np.ndarray] | UnreadableImage:
             try:
-                return {size: load_pixels(row.path, size) for size in sizes}
+                return {decoding: load_pixels(row.path, *decoding) for decoding in decodings}
             except UnreadableImage as error:
                 return error
 
@@ -75,8 +75,8 @@ class Stack:
                         pictures.append(decoded)
                 if readable:
                     features = [
-                        member.predict_proba(np.stack([picture[size] for picture in pictures]))
-                        for size, member in trained
+                        member.predict_proba(np.stack([picture[decoding] for picture in pictures]))
+                        for decoding, member in trained
                     ]
                     yield from zip(
                         readable, self.meta.predict_proba(np.hstack(features)), strict=True

@@ -9,9 +9,9 @@ from pathlib import Path
 from stackfold import backbones, changes, learners, metrics
 from stackfold.backbones import weights
 from stackfold.config import Config, Member
+from stackfold.data.checks import check_and_split
 from stackfold.data.dataset import Dataset
 from stackfold.data.sources import list_labelled
-from stackfold.data.splits import split_rows
 from stackfold.errors import StackfoldError
 from stackfold.meta.features import MetaFeatures
 from stackfold.meta.scoring import Evaluation, score_stack
@@ -41,16 +41,17 @@ def prepare(run: Run, config: Config, overwrite: bool = False) -> Prepared:
                 run.config(), config
             )
             if not changed:
+                run.write_source(config, rows)
                 return Prepared(run.dataset(), files)
             if not overwrite:
                 raise _conflict(f"The data or its split is not what {run.path} holds", changed)
 
-        dataset = split_rows(rows, config)
+        dataset, excluded = check_and_split(rows, config)
         with ExitStack() as locks:
             for name in run.model.member_records():
                 locks.enter_context(run.member_lock(name))
             run.remove_training()
-        run.write_data(config, rows, dataset, [])
+        run.write_data(config, rows, dataset, excluded)
     return Prepared(dataset, files)
 
 

@@ -1,14 +1,22 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tiny
-from helpers import make_folders
-from hypothesis import settings
+from helpers import make_folders, read_table
+from hypothesis import HealthCheck, settings
 
 from stackfold import backbones, cli
 from stackfold.nets import device
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 
@@ -48,3 +56,18 @@ def refused(stackfold):
 @pytest.fixture
 def photos():
     return make_folders(Path("photos"))
+
+
+@pytest.fixture
+def prepared(stackfold):
+    """Prepare some data, and return the samples, what was left out, and the warnings."""
+
+    def prepare(data, *options):
+        said = stackfold("prepare", "--data", data, *options).err
+        run = Path(said.rpartition("Saved in ")[2].strip())
+        excluded = {row["id"]: row["reason"] for row in read_table(run / "excluded.csv")}
+        return SimpleNamespace(
+            samples=read_table(run / "samples.csv"), excluded=excluded, said=said
+        )
+
+    return prepare

@@ -73,3 +73,12 @@ def test_a_tfds_set_is_read_offline_from_its_data_folder(tfds_dir):
 
 def test_an_unknown_tfds_name_is_refused(refused, tfds_dir):
     assert "could not provide" in refused("prepare", "--data", "tfds:tnits", "--tfds-dir", tfds_dir)
+
+
+def test_hidden_test_labels_lead_to_a_held_out_test_set(prepared, tfds_dir):
+    result = prepared("tfds:tints/hidden", "--tfds-dir", tfds_dir)
+    assert Counter((row["id"][:5], row["split"]) for row in result.samples) == {
+        ("train", "train"): 24,
+        ("train", "test"): 6,
+    }
+    assert "unlabelled" in result.said

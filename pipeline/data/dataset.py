@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 TRAIN = "train"
+VALIDATION = "validation"
 TEST = "test"
 
 
@@ -36,6 +37,13 @@ class Row:
     fold: str = ""
     #: The hash of the file's content, once it has been read.
     digest: str = ""
+    #: Why the user's patterns leave it out.
+    skipped: str = ""
+
+
+class Exclusion(NamedTuple):
+    id: str
+    reason: str
 
 
 @dataclass(frozen=True)

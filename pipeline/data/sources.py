@@ -10,9 +10,13 @@ from stackfold.data.dataset import Row, file_digest
 from stackfold.data.decode import in_threads
 from stackfold.data.demo import read_demo
 from stackfold.data.folders import image_files, read_folder
-from stackfold.data.tables import TABLE_SUFFIXES, read_table
+from stackfold.data.grids import TABLE_SUFFIXES
+from stackfold.data.labels import refuse_multi_label, unify_labels
+from stackfold.data.names import filtered_out, tidy
+from stackfold.data.tables import read_images, read_table
 from stackfold.data.tfds import read_tfds
-from stackfold.errors import StackfoldError
+from stackfold.errors import StackfoldError, count, some
+from stackfold.progress import warn
 
 
 def data_name(data: str) -> str:
@@ -26,29 +30,76 @@ def data_name(data: str) -> str:
 
 
 def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
+    """Every row of the source, with its class, its group and the hash of its file."""
     path = Path(settings.data)
-    if settings.data == DEMO:
-        rows = read_demo()
-    elif settings.data.startswith(TFDS_PREFIX):
-        rows = read_tfds(settings.data.removeprefix(TFDS_PREFIX), settings.tfds_dir, unpack_to)
-    elif path.is_dir():
-        rows = read_folder(path)
-    elif path.is_file():
-        rows = read_table(path, settings)
-    else:
+    is_named = settings.data == DEMO or settings.data.startswith(TFDS_PREFIX)
+    if not (is_named or path.exists()):
         raise StackfoldError(f"{path} does not exist. --data takes a folder, a table or tfds:NAME.")
-    return list(in_threads(lambda row: replace(row, digest=file_digest(row.path)), rows))
+    is_table = not is_named and path.is_file()
+    if settings.group and not is_table:
+        raise StackfoldError(
+            "--group names a column, and the data is not a table. To take groups from file names, "
+            "use --group-pattern."
+        )
+
+    if is_named:
+        name = settings.data.removeprefix(TFDS_PREFIX)
+        rows = (
+            read_demo() if settings.data == DEMO else read_tfds(name, settings.tfds_dir, unpack_to)
+        )
+        rows = [replace(row, skipped=filtered_out(settings, row.id)) for row in rows]
+    else:
+        rows = read_table(path, settings) if is_table else read_folder(path, settings)
+    rows = unify_labels(rows, settings.label_case)
+    if is_table:
+        refuse_multi_label(rows)
+    return list(in_threads(_with_digest, _with_groups(rows, settings)))
 
 
 def list_unlabelled(paths: Sequence[Path], settings: DataSettings) -> list[Row]:
     rows = []
     for path in paths:
         if path.is_dir():
-            rows += [Row(str(file), file) for file in image_files(path)]
-        elif path.suffix.lower() in TABLE_SUFFIXES:
-            rows += read_table(path, settings, labelled=False)
+            rows += [
+                Row(str(file), file)
+                for file in image_files(path)
+                if not filtered_out(settings, file.relative_to(path).as_posix())
+            ]
+        elif path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
+            rows += [row for row in read_images(path, settings) if not row.skipped]
         else:
             rows.append(Row(str(path), path))
     if not rows:
-        raise StackfoldError(f"There are no images in {', '.join(map(str, paths))}.")
+        raise StackfoldError(f"There are no images in {some(paths)}.")
     return rows
+
+
+def _with_digest(row: Row) -> Row:
+    try:
+        return row if row.skipped else replace(row, digest=file_digest(row.path))
+    except (OSError, ValueError):
+        return row  # Decoding fails too, and gives the reason.
+
+
+def _with_groups(rows: list[Row], settings: DataSettings) -> list[Row]:
+    if settings.group and settings.group_pattern:
+        raise StackfoldError("Pass either --group or --group-pattern, not both.")
+    if settings.group_pattern:
+        pattern = re.compile(tidy(settings.group_pattern))
+        rows = [replace(row, group=_group_in_name(pattern, row)) for row in rows]
+    loose = [row.id for row in rows if row.label and not row.skipped and not row.group]
+    if loose and settings.group_pattern:
+        raise StackfoldError(
+            f"--group-pattern finds no group in the names of {count(len(loose), 'image')}: "
+            f"{some(loose)}. It is a regular expression, such as '^([^_]+)_' for p17_left.jpg."
+        )
+    if loose and settings.group:
+        warn(
+            f"No group for {count(len(loose), 'row')}, so each stands alone: {some(loose)}."
+        )
+    return rows
+
+
+def _group_in_name(pattern: re.Pattern[str], row: Row) -> str:
+    match = pattern.search(tidy(row.path.name)) or pattern.search(tidy(row.id).replace("\\", "/"))
+    return "/".join(match.groups("") or [match[0]]) if match else ""

@@ -1,37 +1,109 @@
-"""Reads a table of images and labels."""
+"""Reads a table of images, with their labels, groups, splits and folds."""
 
-import csv
 from pathlib import Path
 
 from stackfold.config import DataSettings
+from stackfold.data.columns import Table, header_score
 from stackfold.data.dataset import Row
-from stackfold.errors import StackfoldError
+from stackfold.data.grids import read_grid
+from stackfold.data.locate import ImageFinder
+from stackfold.data.names import filtered_out, split_named
+from stackfold.errors import StackfoldError, some
+from stackfold.progress import say, warn
 
-TABLE_SUFFIXES = frozenset({".csv"})
+
+def read_images(path: Path, settings: DataSettings) -> list[Row]:
+    """Only the image column, for prediction."""
+    table, image = _open(path, settings, labelled=False)
+    return _image_rows(table, image, settings)
 
 
-def read_table(table: Path, settings: DataSettings, labelled: bool = True) -> list[Row]:
-    with table.open(encoding="utf-8-sig", newline="") as file:
-        records = list(csv.DictReader(file))
-    for column in ("image", "label") if labelled else ("image",):
-        if not records or column not in records[0]:
-            raise StackfoldError(f"{table} has no '{column}' column.")
-    folders = (
-        [Path(settings.images)] if settings.images else [table.parent, table.parent / "images"]
-    )
+def read_table(path: Path, settings: DataSettings) -> list[Row]:
+    table, image = _open(path, settings, labelled=True)
+    label = table.find("label", settings.label_column)
+    split, fold = table.find("split"), table.find("fold")
+    group = table.named(settings.group) if settings.group else None
+    used = [image, label, split, fold, group]
+    _refuse_swallowed_lines(table, used)
 
-    def find(name: str) -> Path:
-        paths = [folder / (name + suffix) for folder in folders for suffix in ("", ".jpg", ".png")]
-        return next((path for path in paths if path.is_file()), paths[0])
+    if label is not None:
+        labels = table.values(label)
+    elif flags := table.one_hot_columns(used):
+        say(f"Reading the labels from one-hot columns: {some(table.header[c] for c in flags)}")
+        labels = table.one_hot_labels(flags)
+    else:
+        raise table.missing("label")
 
-    return [
-        Row(
-            r["image"],
-            find(r["image"]),
-            r.get("label", ""),
-            "",
-            r.get("split", ""),
-            r.get("fold", ""),
+    if not (settings.group or settings.group_pattern) and (hints := table.group_like(used)):
+        warn(
+            f"The column '{hints[0]}' looks like a group, and is not used. If its images belong "
+            f"together, pass --group with that name, or the score may be too high."
         )
-        for r in records
+    columns = (labels, table.values(group), _splits(table, split), table.values(fold))
+    return [
+        Row(row.id, row.path, *given, skipped=row.skipped)
+        for row, *given in zip(_image_rows(table, image, settings), *columns, strict=True)
     ]
+
+
+def _open(path: Path, settings: DataSettings, labelled: bool) -> tuple[Table, int]:
+    (_, header), *body = read_grid(
+        path, settings.encoding, lambda cells: header_score(cells, settings, labelled)
+    )
+    # A header that repeats is where two files were joined.
+    body = [(line, cells) for line, cells in body if cells != header]
+    rows = [(cells + [""] * len(header))[: len(header)] for _, cells in body]
+    table = Table(path, header, [line for line, _ in body], rows)
+    image = table.find("image", settings.image_column)
+    if image is None:
+        raise table.missing("image")
+    if not body:
+        raise StackfoldError(f"{path} has a header but no rows.")
+    for line, cells in body:
+        if any(cells[len(header) :]) and path.suffix.lower() not in (".xlsx", ".xlsm"):
+            raise StackfoldError(
+                f"{path}, line {line}, has more cells than the header: {some(cells, 8)}. "
+                "Put quotes around a value that holds the separator, and give each image one label."
+            )
+    _refuse_swallowed_lines(table, [image])
+    return table, image
+
+
+def _refuse_swallowed_lines(table: Table, used: list[int | None]) -> None:
+    for column in used:
+        for line, value in zip(table.lines, table.values(column), strict=True):
+            if "\n" in value or "\r" in value:
+                raise StackfoldError(
+                    f"{table.path}, line {line}: the cell {value[:40]!r} runs over several lines. "
+                    "Look for a quote that is never closed."
+                )
+
+
+def _image_rows(table: Table, column: int, settings: DataSettings) -> list[Row]:
+    beside = [table.path.parent, table.path.parent / "images"]
+    if settings.images and not Path(settings.images).is_dir():
+        raise StackfoldError(f"--images {settings.images} is not a folder.")
+    finder = ImageFinder([Path(settings.images), *beside] if settings.images else beside)
+    rows = []
+    for line, name in zip(table.lines, table.values(column), strict=True):
+        path = finder.find(name or f"(line {line})")
+        skipped = filtered_out(settings, name, path.name)
+        rows.append(Row(name or path.name, path, skipped=skipped))
+    if not any(row.path.exists() for row in rows):
+        raise StackfoldError(
+            f"None of the images in the column '{table.header[column]}' of {table.path}, such as "
+            f"'{rows[0].id}', is in {some(finder.folders)}. Pass --images with their folder."
+        )
+    return rows
+
+
+def _splits(table: Table, column: int | None) -> list[str]:
+    values = table.values(column)
+    named = {value: split_named(value) or "" for value in set(values)}
+    for line, value in zip(table.lines, values, strict=True):
+        if value and not named[value]:
+            raise StackfoldError(
+                f"{table.path}, line {line}: the split '{value}' is none of train, validation "
+                "and test."
+            )
+    return [named[value] for value in values]

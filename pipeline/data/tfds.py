@@ -10,11 +10,12 @@ from filelock import FileLock
 
 from stackfold import environment, progress
 from stackfold.data.dataset import Row, fingerprint
+from stackfold.data.names import split_named
 from stackfold.errors import StackfoldError
 
 
 def read_tfds(name: str, data_dir: str | None, unpack_to: Path) -> list[Row]:
-    """Rows with the set's own split names. A hidden label is empty."""
+    """Hidden labels are empty. A labelled split with an unusual name joins training."""
     environment.set_defaults()
     with progress.native_logs_hidden():
         import tensorflow  # noqa: F401  (TFDS would import it later, noisily)
@@ -48,10 +49,13 @@ def read_tfds(name: str, data_dir: str | None, unpack_to: Path) -> list[Row]:
     folder = unpack_to / fingerprint([(str(path), path.stat().mtime) for path in shards])
     rows = []
     for split in sorted(info.splits):
-        for position, label in enumerate(_unpack(builder, split, keys, folder / split)):
+        labels = _unpack(builder, split, keys, folder / split)
+        if not split_named(split) and max(labels, default=-1) < 0:
+            continue
+        for position, label in enumerate(labels):
             text = features[1].int2str(label) if label >= 0 else ""
             path = folder / split / f"{position:07}"
-            rows.append(Row(f"{split}/{path.name}", path, text, split=split))
+            rows.append(Row(f"{split}/{path.name}", path, text, split=split_named(split) or ""))
     return rows
 
 

@@ -20,7 +20,7 @@ class TrunkCache:
         self._job = job
         self._network = network
         member = job.record.settings
-        pixels = {"decoder": DECODER_VERSION, "size": member.image_size}
+        pixels = {"decoder": DECODER_VERSION, "decoding": member.decoding}
         computed = {
             **pixels,
             "backbone": member.backbone,
@@ -44,9 +44,9 @@ class TrunkCache:
 
     def fill(self, digests: Sequence[str]) -> None:
         """Compute one chunk. The tail must hold its starting weights."""
-        size = self._job.record.settings.image_size
+        decoding = self._job.record.settings.decoding
         if new := [digest for digest in digests if digest not in self.cut]:
-            pixels = in_threads(lambda digest: load_pixels(self._job.files[digest], size), new)
+            pixels = in_threads(lambda digest: load_pixels(self._job.files[digest], *decoding), new)
             self.cut.add(new, self._network.run_trunk(np.stack(list(pixels))))
         if new := [digest for digest in digests if digest not in self.pooled]:
             self.pooled.add(new, self._network.run_tail(self.cut.read(new)))

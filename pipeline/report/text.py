@@ -1,11 +1,12 @@
 """Results as plain-text tables."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stackfold.data.dataset import TEST, TRAIN, Dataset
+from stackfold.data.dataset import TEST, TRAIN, Dataset, Exclusion
 from stackfold.errors import count
 
 _MAX_CLASSES_LISTED = 30
@@ -35,7 +36,7 @@ def percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
-def data_summary(dataset: Dataset) -> str:
+def data_summary(dataset: Dataset, excluded: Sequence[Exclusion]) -> str:
     counts = Counter((sample.label, sample.split) for sample in dataset.samples)
     rows: list[Sequence[object]] = [
         (name, f"{counts[name, TRAIN]:,}", f"{counts[name, TEST]:,}") for name in dataset.classes
@@ -48,7 +49,15 @@ def data_summary(dataset: Dataset) -> str:
         f"{count(len(dataset.samples), 'image')}, {len(dataset.classes):,} classes, "
         f"{dataset.n_folds} folds"
     )
-    return f"{heading}\n{table([('class', TRAIN, TEST), *rows, total])}"
+    if groups := {sample.group.casefold() for sample in dataset.samples} - {""}:
+        heading += f", {count(len(groups), 'group')}"
+    lines = [heading, table([("class", TRAIN, TEST), *rows, total])]
+    if excluded:
+        # A reason's details follow a colon or a bracket.
+        reasons = Counter(re.split(r": | \(", item.reason)[0] for item in excluded)
+        lines.append("Left out, and listed in excluded.csv:")
+        lines += [f"{number:7,}  {reason}" for reason, number in reasons.most_common()]
+    return "\n".join(lines)
 
 
 def scores(metrics: Mapping[str, Any]) -> str:

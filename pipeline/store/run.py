@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from stackfold.config import Config
-from stackfold.data.dataset import Dataset, Row, Sample
+from stackfold.config import Config, DataSettings
+from stackfold.data.dataset import Dataset, Exclusion, Row, Sample
 from stackfold.errors import StackfoldError
 from stackfold.store.features import FeatureFiles
 from stackfold.store.files import read_csv, read_json, write_csv, write_json
@@ -100,9 +100,17 @@ class Run:
     def config(self) -> Config:
         return Config.model_validate(self._manifest()["settings"])
 
-    def write_config(self, config: Config) -> None:
-        manifest = {**self._manifest(), "settings": config.model_dump(mode="json")}
-        write_json(self.path / "run.json", manifest)
+    def write_source(self, config: Config, rows: Sequence[Row]) -> None:
+        """Remember where the run's unchanged data is now, if it has moved."""
+        saved = self.config()
+        moved = saved.model_copy(update=config.model_dump(include=set(DataSettings.model_fields)))
+        if moved != saved:
+            write_json(self.path / "inventory.json", {**self._inventory(), "rows": _plain(rows)})
+            manifest = {**self._manifest(), "settings": moved.model_dump(mode="json")}
+            write_json(self.path / "run.json", manifest)
+
+    def excluded(self) -> list[Exclusion]:
+        return [Exclusion(**row) for row in read_csv(self.path / "excluded.csv")]
 
     def dataset(self) -> Dataset:
         manifest = self._manifest()
@@ -136,11 +144,11 @@ class Run:
         config: Config,
         rows: Sequence[Row],
         dataset: Dataset,
-        excluded: Iterable[Sequence[str]],
+        excluded: Iterable[Exclusion],
     ) -> None:
         samples = dataset.samples
         inventory = {
-            "rows": [{**vars(row), "path": str(row.path)} for row in rows],
+            "rows": _plain(rows),
             "digests": {sample.id: sample.digest for sample in samples},
             "units": {sample.id: sample.unit for sample in samples},
         }
@@ -203,3 +211,7 @@ class Run:
             doomed = self.path / _LOCKS / f"removing-{folder.parent.name}-{folder.name}"
             shutil.rmtree(doomed, ignore_errors=True)
             shutil.rmtree(folder.rename(doomed))
+
+
+def _plain(rows: Sequence[Row]) -> list[dict[str, str]]:
+    return [{**vars(row), "path": str(row.path)} for row in rows]

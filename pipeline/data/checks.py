@@ -1,0 +1,142 @@
+"""Reads every image once, and turns a source's rows into a `Dataset` and a list of leftovers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from stackfold import progress
+from stackfold.config import Config
+from stackfold.data.dataset import TEST, TRAIN, VALIDATION, Dataset, Exclusion, Row
+from stackfold.data.decode import RefusedImage, UnreadableImage, in_threads
+from stackfold.data.duplicates import Look, find_copies
+from stackfold.data.masks import refuse_masks
+from stackfold.data.splits import Pictures, leaks_into_test, settle_given_splits, split_rows
+from stackfold.errors import StackfoldError, count, some
+from stackfold.progress import say, warn
+
+_MOST_UNUSABLE = 0.1
+_SHRINK_WORTH_A_WARNING = 4
+
+
+def check_and_split(listed: Sequence[Row], config: Config) -> tuple[Dataset, list[Exclusion]]:
+    excluded = [Exclusion(row.id, row.skipped) for row in listed if row.skipped]
+    rows = _without_unlabelled_splits([row for row in listed if not row.skipped], excluded)
+    refuse_masks(rows)
+    rows, looks = _usable(rows, config, excluded)
+    rows = _listed_once(settle_given_splits(rows, config), excluded)
+    _warn_of_lost_detail([looks[row.id] for row in rows], config)
+
+    numbers = find_copies([looks[row.id] for row in rows], config.duplicates == "exact")
+    pictures = {row.id: int(number) for row, number in zip(rows, numbers, strict=True)}
+    _report_copies(rows, pictures)
+    if leaks := leaks_into_test(rows, pictures):
+        warn(
+            f"Left out {count(len(leaks), 'training image')} that would give the test set away, "
+            "as copies or through their group."
+        )
+        excluded += [Exclusion(*leak) for leak in leaks.items()]
+
+    dataset = split_rows([row for row in rows if row.id not in leaks], pictures, config)
+    sizes = Counter(sample.label for sample in dataset.samples if sample.split == TRAIN)
+    if rare := [f"{name} ({size})" for name, size in sizes.items() if size < dataset.n_folds]:
+        warn(f"Classes with fewer training images than folds will be learnt poorly: {some(rare)}.")
+    return dataset, excluded
+
+
+def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
+    """A test set without labels, as in competitions, is no fault of the data."""
+    labelled = {row.split for row in rows if row.label}
+    hidden = {row.split for row in rows} & {TEST, VALIDATION} - labelled
+    if hidden:
+        instead = (
+            "" if labelled & {TEST, VALIDATION} else " Test images are held out from training."
+        )
+        say(f"The {' and '.join(sorted(hidden))} set is unlabelled, so it is not used.{instead}")
+        excluded += [
+            Exclusion(r.id, f"in the unlabelled {r.split} set") for r in rows if r.split in hidden
+        ]
+    return [row for row in rows if row.split not in hidden]
+
+
+def _usable(
+    rows: list[Row], config: Config, excluded: list[Exclusion]
+) -> tuple[list[Row], dict[str, Look]]:
+    def look_at(row: Row) -> Look | Exclusion:
+        if not row.label:
+            return Exclusion(row.id, "no label")
+        try:
+            return Look.at(row.path, row.digest, config.white_level)
+        except RefusedImage:
+            raise
+        except UnreadableImage as error:
+            return Exclusion(row.id, error.reason)
+
+    usable, looks, unusable = [], {}, []
+    with progress.bar("Checking", len(rows), "images") as bar:
+        for row, result in zip(rows, in_threads(look_at, rows), strict=True):
+            if isinstance(result, Exclusion):
+                unusable.append(result)
+            else:
+                usable.append(row)
+                looks[row.id] = result
+            bar.update()
+
+    examples = "".join(f"\n  - {item.id}: {item.reason}" for item in unusable[:5])
+    if len(unusable) > _MOST_UNUSABLE * len(rows) or not usable:
+        raise StackfoldError(
+            f"{len(unusable):,} of {count(len(rows), 'image')} are missing, unreadable or "
+            f"unlabelled, which is over a tenth:{examples}\nFix them, check --images, or leave "
+            "them out with --exclude."
+        )
+    if unusable:
+        warn(f"Left out {count(len(unusable), 'unusable image')}; see excluded.csv:{examples}")
+    excluded += unusable
+    return usable, looks
+
+
+def _listed_once(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
+    """An id that is listed twice keeps its first row, or its test row if it has one."""
+    kept: dict[str, Row] = {}
+    for row in sorted(rows, key=lambda row: row.split != TEST):
+        first = kept.setdefault(row.id, row)
+        if first.group != row.group:
+            raise StackfoldError(
+                f"{row.id} is listed in two groups: {first.group} and {row.group}."
+            )
+        if first is not row:
+            excluded.append(Exclusion(row.id, "listed more than once: one row is kept"))
+    return [row for row in rows if kept[row.id] is row]
+
+
+def _warn_of_lost_detail(looks: Sequence[Look], config: Config) -> None:
+    height, width = np.median([look.size for look in looks], axis=0)
+    target = max(member.image_size for member in config.members)
+    shrink = max(height / target[0], width / target[1])
+    if shrink > _SHRINK_WORTH_A_WARNING:
+        warn(
+            f"A typical image ({height:.0f}x{width:.0f}) is shrunk {shrink:.0f} times, so small "
+            "details are lost. If they decide the class, crop the images or raise --image-size."
+        )
+    levels = sorted({look.white_level for look in looks if look.white_level})
+    if len(levels) > 1:
+        warn(
+            "The images with more than 8 bits seem to use different ranges, so each is scaled by "
+            f"its own (white is {some(f'{level:g}' for level in levels)}). If they share one "
+            "range, pass --white-level with it, so that dark images stay dark."
+        )
+
+
+def _report_copies(rows: Sequence[Row], pictures: Pictures) -> None:
+    by_picture = defaultdict(list)
+    for row in rows:
+        by_picture[pictures[row.id]].append(row)
+    copied = [copies for copies in by_picture.values() if len(copies) > 1]
+    if copied:
+        say(f"Found copies of {count(len(copied), 'picture')}. Copies are never split apart.")
+    if conflicts := [copies for copies in copied if len({row.label for row in copies}) > 1]:
+        listing = "".join(
+            f"\n  - {some(f'{row.id} ({row.label})' for row in copies)}"
+            for copies in conflicts[:20]
+        )
+        warn(f"Copies of {count(len(conflicts), 'picture')} have conflicting labels:{listing}")
