@@ -1,6 +1,7 @@
 """The command line: its options, and how failures are shown. The work is in `commands`."""
 
 import argparse
+import errno
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,10 +34,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "backbone": {"action": "append", "metavar": "NAME", "help": "a member to train; repeatable"},
     "depth": {"help": "how much of each network trains: head, tail or full"},
     "epochs": {"metavar": "N", "help": "passes over the data, at tail and full depth"},
-    "batch-size": {"metavar": "N", "help": "images per training step"},
+    "batch-size": {"metavar": "N", "help": "images at a time: lower it if memory runs out"},
     "image-size": {"metavar": "SIZE", "help": "224 (default), or HxW"},
     "weights": {"help": "pretrained (default), a folder of checkpoints, or none"},
     "device": {"help": "auto (default), cpu or gpu"},
+    "executor": {"help": "where folds train: local (default) or ray"},
+    "ray-address": {"metavar": "HOST:PORT", "help": "a Ray cluster to join (default: start one)"},
+    "workers": {"metavar": "N", "help": "Ray workers (default: one per GPU, else per machine)"},
     "learner": {"help": "the meta-learner: tied (default), logreg or xgboost"},
     "out": {"metavar": "FILE", "type": Path, "help": "the CSV to write (default: standard output)"},
 }
@@ -45,14 +49,16 @@ _FILES = ("images", "image-column", "encoding", "include", "exclude")
 _DATA = ("data", *_FILES, "label-column", "label-case", "tfds-dir", "white-level")
 _SPLIT = ("group", "group-pattern", "duplicates", "test-size", "folds", "seed")
 _TRAINING = ("backbone", "depth", "epochs", "batch-size", "image-size", "weights", "device")
-_JOB = (*_RUN, *_DATA, *_SPLIT, *_TRAINING, "learner")
+_JOB = (*_RUN, *_DATA, *_SPLIT, *_TRAINING, "learner", "executor", "ray-address", "workers")
 _COMMANDS = {
     "run": ("do every stage, skipping what is already done", _JOB),
     "prepare": ("read and check the data, and fix the split and the folds", _JOB),
     "train-oof": ("train members fold by fold, preparing first if needed", _JOB),
     "train-meta": ("fit the meta-learner on the finished members", ("run", "config", "learner")),
     "evaluate": ("score the stack on the held-out test set", ("run",)),
-    "predict": ("label new images", ("run", "out", *_FILES, "device")),
+    "predict": ("label new images", ("run", "out", *_FILES, "device", "batch-size")),
+    "status": ("show a run's members, finished folds and scores", ("run",)),
+    "cache": ("show the trunk cache's place and size, or clear it", ()),
 }
 
 
@@ -72,6 +78,8 @@ def build_parser() -> argparse.ArgumentParser:
                 metavar="PATH",
                 help="image files, folders or a table",
             )
+        if name == "cache":
+            command.add_argument("action", nargs="?", choices=["clear"])
         for option in options:
             command.add_argument(f"--{option}", **_OPTIONS[option])
     return parser
@@ -91,6 +99,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except OSError as error:
         place = f": {error.filename}" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)):
+            place += "\nFinished work is kept. Free some disk space, and run the command again."
         print(f"Error: {error.strerror or error}{place}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

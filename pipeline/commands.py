@@ -11,6 +11,8 @@ from stackfold.data.sources import list_unlabelled
 from stackfold.errors import StackfoldError, count
 from stackfold.progress import say, warn
 from stackfold.report import text
+from stackfold.report.status import describe
+from stackfold.store import cache as trunk_cache
 from stackfold.store.files import write_csv, write_rows
 from stackfold.store.model import MetaRecord
 from stackfold.store.run import Run
@@ -50,7 +52,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> int:
-    stack = stages.load_stack(Run.find(arguments.run))
+    stack = stages.load_stack(Run.find(arguments.run), must_be_current=False)
     # Where the training images were, and on which device, says nothing about these.
     config = presets.resolve(_layers(arguments))
     rows = list_unlabelled(arguments.paths, config)
@@ -66,7 +68,7 @@ def predict(arguments: Namespace) -> int:
         unreadable.append(row)
         warn(str(error))
 
-    labelled = (stack.table_row(row.id, p) for row, p in stack.predict(rows, config.device, skip))
+    labelled = (stack.table_row(row.id, p) for row, p in stack.predict(rows, config, skip))
     table = chain([stack.header()], labelled)
     if out:
         write_csv(out, table)
@@ -76,6 +78,22 @@ def predict(arguments: Namespace) -> int:
     if unreadable:
         say(f"Error: {count(len(unreadable), 'file')} could not be read, as listed above.")
     return 2 if unreadable else 0
+
+
+def status(arguments: Namespace) -> None:
+    print(describe(Run.find(arguments.run)))
+
+
+def cache(arguments: Namespace) -> None:
+    root = trunk_cache.cache_root()
+    size = trunk_cache.readable_size(trunk_cache.size(root))
+    if arguments.action == "clear":
+        trunk_cache.clear(root)
+        print(f"Removed {size} from {root}")
+    else:
+        print(
+            f"{size} in {root}\n'stackfold cache clear' empties it, and STACKFOLD_CACHE moves it."
+        )
 
 
 def _layers(arguments: Namespace) -> list[presets.Layer]:

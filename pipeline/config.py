@@ -131,6 +131,9 @@ class Config(DataSettings, SplitSettings, Recipe):
     members: tuple[Member, ...] = Field(min_length=1)
     learner: str = "tied"
     device: Literal["auto", "cpu", "gpu"] = "auto"
+    executor: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+    workers: Whole | None = Field(None, ge=1)
 
     @field_validator("members")
     @classmethod

@@ -6,6 +6,7 @@ from stackfold import backbones, learners, presets
 from stackfold.config import DEMO, Config, Member
 from stackfold.data.sources import data_name
 from stackfold.errors import StackfoldError
+from stackfold.progress import say
 from stackfold.store.run import RUNS, Run
 
 
@@ -14,6 +15,8 @@ def open_run(path: Path | None, layers: list[presets.Layer]) -> tuple[Run, Confi
     data = str(presets.last_value(layers, "data") or DEMO)
     run = Run(path or RUNS / data_name(data))
     run.refuse_foreign_folder()
+    if presets.last_value(layers, "data") is None and not (path and run.exists()):
+        say("No --data was given, so this is the demo: solar cells from the ELPV data set.")
     return run, settings_for(run, layers)
 
 

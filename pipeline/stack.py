@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from stackfold import learners, progress
+from stackfold.config import Config
 from stackfold.data.dataset import Row
 from stackfold.data.decode import UnreadableImage, in_threads, load_pixels
 from stackfold.errors import StackfoldError
@@ -41,21 +42,19 @@ class Stack:
     def predict(
         self,
         rows: Sequence[Row],
-        requested_device: str,
+        config: Config,
         on_unreadable: Callable[[Row, UnreadableImage], object],
     ) -> Iterator[tuple[Row, np.ndarray]]:
         """Each readable row with its probabilities, in order, a block at a time."""
-        chosen = device.start(requested_device)
+        chosen = device.start(config.device)
         from stackfold.nets.folds import TrainedMember
 
-        trained = [
-            (
-                record.settings.decoding,
-                TrainedMember(self.files.member(name), record, chosen, len(rows)),
-            )
+        batch_size = min(len(rows), config.batch_size)
+        members = [
+            TrainedMember(self.files.member(name), record, chosen, batch_size)
             for name, record in self.members.items()
         ]
-        decodings = {decoding for decoding, _ in trained}
+        decodings = {member.settings.decoding for member in members}
 
         def decode(row: Row) -> dict[object, np.ndarray] | UnreadableImage:
             try:
@@ -75,8 +74,10 @@ class Stack:
                         pictures.append(decoded)
                 if readable:
                     features = [
-                        member.predict_proba(np.stack([picture[decoding] for picture in pictures]))
-                        for decoding, member in trained
+                        member.predict_proba(
+                            np.stack([p[member.settings.decoding] for p in pictures])
+                        )
+                        for member in members
                     ]
                     yield from zip(
                         readable, self.meta.predict_proba(np.hstack(features)), strict=True

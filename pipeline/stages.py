@@ -15,9 +15,9 @@ from stackfold.data.sources import list_labelled
 from stackfold.errors import StackfoldError
 from stackfold.meta.features import MetaFeatures
 from stackfold.meta.scoring import Evaluation, score_stack
-from stackfold.nets import device
+from stackfold.nets.executors import run_job
 from stackfold.nets.job import MemberJob
-from stackfold.progress import say
+from stackfold.progress import say, warn
 from stackfold.stack import Stack
 from stackfold.store.cache import cache_root, unpacked_images_folder
 from stackfold.store.model import MemberRecord, MetaRecord
@@ -34,9 +34,9 @@ class Prepared:
 def prepare(run: Run, config: Config, overwrite: bool = False) -> Prepared:
     """Read the data and fix the split, or confirm that the run's saved split still fits it."""
     rows = list_labelled(config, unpacked_images_folder())
-    files = {row.digest: row.path for row in rows}
+    files = {row.digest: row.path.absolute() for row in rows if row.digest}
     with run.lock():
-        if run.exists():
+        if run.is_prepared():
             changed = changes.in_data(run.listed_rows(), rows) + changes.in_split(
                 run.config(), config
             )
@@ -50,8 +50,7 @@ def prepare(run: Run, config: Config, overwrite: bool = False) -> Prepared:
         with ExitStack() as locks:
             for name in run.model.member_records():
                 locks.enter_context(run.member_lock(name))
-            run.remove_training()
-        run.write_data(config, rows, dataset, excluded)
+            run.write_data(config, rows, dataset, excluded)
     return Prepared(dataset, files)
 
 
@@ -71,13 +70,18 @@ def train_oof(
                 run.remove_member(name)
             folds = tuple(sorted(set(range(dataset.n_folds)) - set(features.finished_folds())))
             if folds:
-                device.start(config.device)
-                from stackfold.nets.training import run_job
-
                 files.write_record(record)
-                run_job(
-                    MemberJob(run, record, dataset, data.files, folds, cache_root(), config.device)
+                job = MemberJob(
+                    run=Run(run.path.absolute()),
+                    record=record,
+                    backbone=backbones.get(record.settings.backbone),
+                    dataset=dataset,
+                    files=data.files,
+                    folds=folds,
+                    cache_root=cache_root(),
+                    device=config.device,
                 )
+                run_job(job, config)
             if folds or not features.is_finished():
                 features.assemble(dataset)
         oof, labels = features.read(dataset).oof, dataset.train.labels
@@ -125,21 +129,25 @@ def meta_is_current(run: Run, config: Config) -> bool:
     )
 
 
-def load_stack(run: Run) -> Stack:
+def load_stack(run: Run, must_be_current: bool = True) -> Stack:
+    """A stack that only lacks a newer member is still whole, and can go on predicting."""
     members, record = _feature_hashes(run), run.model.meta_record()
     if record and record.members != members:
         differing = {name for name, _ in members.items() ^ record.members.items()}
-        raise StackfoldError(
+        message = (
             f"The meta-learner is out of date: {', '.join(sorted(differing))} changed or finished "
             "after it was fitted. Run 'stackfold train-meta'."
         )
+        if must_be_current or differing & record.members.keys():
+            raise StackfoldError(message)
+        warn(message)
     return Stack.load(run.model)
 
 
 def _feature_hashes(run: Run) -> dict[str, str]:
-    if not (names := run.finished_members()):
+    if not (hashes := run.feature_hashes()):
         raise StackfoldError(f"No member of {run.path} is finished. Run 'stackfold train-oof'.")
-    return {name: run.features(name).content_hash() for name in names}
+    return hashes
 
 
 def _plan_member(

@@ -1,6 +1,7 @@
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import tiny
 from helpers import make_folders, read_table
@@ -41,7 +42,7 @@ def stackfold(capsys):
         capsys.readouterr()
         returned = cli.main([str(argument) for argument in arguments])
         printed = capsys.readouterr()
-        assert returned == status, printed.err
+        assert returned in np.ravel(status), printed.err
         return printed
 
     return run

@@ -32,7 +32,7 @@ def test_converted_network_matches_timm(name, cpu):
     keras.layers.Conv2D(1, 1)  # Shifts Keras's automatic layer names.
     pixels = PARITY["pixels"]
     member = Member(name=name, backbone=name, depth="tail", image_size=pixels.shape[:2])
-    network = Network(member, cpu)
+    network = Network(backbones.get(name), member, cpu)
     network.initialise(checkpoint(name), seed=0)
     pooled = keras.ops.convert_to_numpy(network.tail(network.trunk(pixels[None].astype("float32"))))
     assert np.linalg.norm(pooled[0] - PARITY[name]) < 1e-4 * np.linalg.norm(PARITY[name])

@@ -20,6 +20,8 @@ from helpers import (
     write_table,
 )
 
+from stackfold import stages
+
 # Between them, these use every way in which a fold could learn from the wrong rows.
 RECIPES = {
     "head": "depth: head",
@@ -59,18 +61,16 @@ def test_1_a_folds_labels_do_not_reach_its_own_predictions(stackfold, recipe, ro
     assert np.abs(before[~in_fold] - after[~in_fold]).max() > 0.01
 
 
-def test_2_a_fold_is_the_same_alone_and_in_any_order(stackfold, recipe, rows, monkeypatch, cpu):
-    from stackfold.nets import training
-
+def test_2_a_fold_is_the_same_alone_and_in_any_order(stackfold, recipe, rows, monkeypatch):
     table = write_table(Path("set.csv"), rows)
     stackfold("train-oof", "--data", table, "--run", "usual", *recipe)
-    run_job = training.run_job
+    run_job = stages.run_job
 
-    def backwards_and_alone(job):
-        run_job(replace(job, folds=(2, 0)))
-        run_job(replace(job, folds=(1,)))
+    def backwards_and_alone(job, config):
+        run_job(replace(job, folds=(2, 0)), config)
+        run_job(replace(job, folds=(1,)), config)
 
-    monkeypatch.setattr(training, "run_job", backwards_and_alone)
+    monkeypatch.setattr(stages, "run_job", backwards_and_alone)
     stackfold("train-oof", "--data", table, "--run", "reordered", *recipe)
     for part in ("oof", "test"):
         np.testing.assert_array_equal(

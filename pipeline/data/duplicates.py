@@ -135,7 +135,7 @@ def _excess(first: np.ndarray, second: np.ndarray) -> float:
     residual = np.abs(ndimage.uniform_filter(first.astype(np.float32) - second, 3))
     # They err most near edges that both pictures have. A scratch is an edge in only one.
     contrast = np.minimum(*(ndimage.morphological_gradient(p, 9) for p in (first, second)))
-    return float((residual / (7 + 0.15 * contrast)).max())
+    return float((residual / (6 + 0.13 * contrast)).max())
 
 
 def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:

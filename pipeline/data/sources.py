@@ -94,9 +94,7 @@ def _with_groups(rows: list[Row], settings: DataSettings) -> list[Row]:
             f"{some(loose)}. It is a regular expression, such as '^([^_]+)_' for p17_left.jpg."
         )
     if loose and settings.group:
-        warn(
-            f"No group for {count(len(loose), 'row')}, so each stands alone: {some(loose)}."
-        )
+        warn(f"No group for {count(len(loose), 'row')}, so each stands alone: {some(loose)}.")
     return rows
 
 

@@ -141,7 +141,7 @@ def _given_folds(rows: Sequence[Row], units: np.ndarray, settings: SplitSettings
             parted[unit].append(row)
     if parted:
         examples = "".join(
-            f"\n  - {some(f'{row.id} (fold {row.fold})' for row in _one_per_fold_first(tied))}"
+            "\n  - " + some(f"{row.id} (fold {row.fold})" for row in _folds_first(tied))
             for tied in list(parted.values())[:5]
         )
         raise StackfoldError(
@@ -152,6 +152,7 @@ def _given_folds(rows: Sequence[Row], units: np.ndarray, settings: SplitSettings
     return [order.index(name) for name in names]
 
 
-def _one_per_fold_first(rows: list[Row]) -> list[Row]:
+def _folds_first(rows: list[Row]) -> list[Row]:
+    """One row of each fold, then the rest."""
     firsts = {row.fold: row for row in reversed(rows)}
     return sorted(rows, key=lambda row: firsts[row.fold] is not row)

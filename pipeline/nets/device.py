@@ -1,12 +1,16 @@
 """Starts Keras, and chooses between the GPU and the CPU."""
 
+import gc
 import os
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
 from stackfold import environment, progress
+from stackfold.config import Member
 from stackfold.errors import StackfoldError, install_hint
 
 
@@ -56,3 +60,29 @@ def start(requested: str) -> Device:
     device = choose(requested, gpus, keras.config.backend())
     progress.say(f"Computing on the {device}")
     return device
+
+
+def release_memory() -> None:
+    """Drop a finished member's graphs, which Keras and TensorFlow would otherwise keep."""
+    import keras
+
+    policy = keras.config.dtype_policy()
+    keras.utils.clear_session(free_memory=False)
+    keras.config.set_dtype_policy(policy)
+    gc.collect()
+
+
+@contextmanager
+def out_of_memory_explained(member: Member, batch_size: int | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # Each backend has its own type for this, and only the running one can be imported.
+        signs = "ResourceExhausted|RESOURCE_EXHAUSTED|OutOfMemory|MemoryError|out of memory"
+        if isinstance(error, StackfoldError) or not re.search(signs, f"{type(error)} {error}"):
+            raise
+        size = batch_size or member.batch_size
+        raise StackfoldError(
+            f"{member.name} ran out of memory at a batch size of {size}. Lower it, as with "
+            f"--batch-size {max(1, size // 2)}, or lower --image-size."
+        ) from error

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from stackfold import backbones
 from stackfold.learners.logistic import LinearModel
-from stackfold.nets.device import Device
+from stackfold.nets.device import Device, out_of_memory_explained
 from stackfold.nets.network import Network
 from stackfold.store.model import MemberModelFiles, MemberRecord
 
@@ -34,15 +35,19 @@ class TrainedMember:
     def __init__(
         self, files: MemberModelFiles, record: MemberRecord, device: Device, max_batch: int | None
     ) -> None:
-        self.network = Network(record.settings, device, max_batch)
+        self.settings = record.settings
+        self.network = Network(
+            backbones.get(record.settings.backbone), record.settings, device, max_batch
+        )
         self.network.assign(files.read_network())
         self.folds = [FoldModel.restore(files.read_fold(fold)) for fold in range(record.n_folds)]
 
     def predict_proba(self, pixels: np.ndarray) -> np.ndarray:
         """The mean over the fold models, which share one trunk pass."""
-        activations = self.network.run_trunk(pixels)
         by_fold = []
-        for fold in self.folds:
-            self.network.assign(fold.tail)
-            by_fold.append(fold.head.predict_proba(self.network.run_tail(activations)))
+        with out_of_memory_explained(self.settings, self.network.batch_size):
+            activations = self.network.run_trunk(pixels)
+            for fold in self.folds:
+                self.network.assign(fold.tail)
+                by_fold.append(fold.head.predict_proba(self.network.run_tail(activations)))
         return np.mean(by_fold, axis=0).astype(np.float32)

@@ -1,5 +1,6 @@
 """A backbone, cut once into a frozen trunk and a trainable tail."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,8 +9,8 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from stackfold import backbones
 from stackfold.backbones import convert
+from stackfold.backbones.spec import BackboneSpec
 from stackfold.config import Member
 from stackfold.nets.device import Device
 
@@ -24,8 +25,9 @@ class Network:
     At `head` depth the tail is empty, and at `full` depth the trunk is.
     """
 
-    def __init__(self, member: Member, device: Device, max_batch: int | None = None) -> None:
-        spec = backbones.get(member.backbone)
+    def __init__(
+        self, spec: BackboneSpec, member: Member, device: Device, max_batch: int | None = None
+    ) -> None:
         self.device = device
         self.batch_size = member.batch_size if device.kind == "gpu" else _CPU_BATCH
         self.batch_size = min(self.batch_size, max_batch or self.batch_size)
@@ -35,6 +37,7 @@ class Network:
         with self.building():
             body = spec.build(member.image_size)
             self.layers = spec.name_layers(body)
+            self._n_features = body.output_shape[-1]
             # Normalisation belongs to the checkpoint, so it lives inside the model.
             mean, std = np.array(spec.checkpoint.mean), np.array(spec.checkpoint.std)
             normalise = keras.layers.Rescaling((1 / (255 * std)).tolist(), (-mean / std).tolist())
@@ -43,6 +46,7 @@ class Network:
                 body, self.tail = keras.Model(body.input, cut), keras.Model(cut, body.output)
             pixels = keras.Input((*member.image_size, 3))
             from_pixels = keras.Model(pixels, body(normalise(pixels)))
+        self._input_shape = pixels.shape[1:]
         if member.depth == "full":
             self.tail = from_pixels
         else:
@@ -55,6 +59,17 @@ class Network:
         }
         in_tail = {id(variable) for variable in self.tail.weights} if self.tail else set()
         self._tail_names = [name for name, v in self.variables.items() if id(v) in in_tail]
+
+    @property
+    def cut_bytes(self) -> int:
+        """What one image's activations take in the cache."""
+        if self.trunk is None:
+            return math.prod(self._input_shape)
+        return 2 * math.prod(self.trunk.output_shape[1:])
+
+    @property
+    def pooled_bytes(self) -> int:
+        return 4 * self._n_features
 
     @contextmanager
     def building(self) -> Iterator[None]:

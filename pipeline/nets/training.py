@@ -7,14 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from stackfold import backbones, progress
 from stackfold.backbones import weights
 from stackfold.learners.base import Problem
 from stackfold.learners.logistic import LinearModel, fit_logistic
 from stackfold.metrics import log_loss
 from stackfold.nets import device
 from stackfold.nets.folds import FoldModel
-from stackfold.nets.job import MemberJob
+from stackfold.nets.job import MemberJob, TrunkPlan
 from stackfold.nets.network import Network
 from stackfold.nets.trunk import CHUNK_IMAGES, TrunkCache
 from stackfold.nets.tuning import FoldData, Tuner
@@ -31,11 +30,11 @@ class MemberTrainer:
         self._job = job
         self._member = member = job.record.settings
         self._files = job.run.model.member(member.name)
-        self.network = Network(member, device.start(job.device))
+        self.network = Network(job.backbone, member, device.start(job.device))
         if self._files.has_network():
             self.network.assign(self._files.read_network())
         else:
-            checkpoint = weights.locate(backbones.get(member.backbone), member.weights)
+            checkpoint = weights.locate(job.backbone, member.weights)
             self.network.initialise(checkpoint, job.record.seed)
             self._files.write_network(self.network.weights())
         self._fresh_tail = self.network.tail_weights()
@@ -44,6 +43,9 @@ class MemberTrainer:
     @cached_property
     def tuner(self) -> Tuner:
         return Tuner(self.network, self._member, len(self._job.dataset.classes))
+
+    def plan_trunk_pass(self) -> TrunkPlan:
+        return self.cache.plan()
 
     def fill_cache(self, digests: Sequence[str]) -> None:
         self.network.assign(self._fresh_tail)
@@ -117,16 +119,3 @@ class MemberTrainer:
 
     def _digests(self, rows: np.ndarray) -> list[str]:
         return [self._job.dataset.train.digests[row] for row in rows]
-
-
-def run_job(job: MemberJob) -> None:
-    name = job.record.settings.name
-    trainer = MemberTrainer(job)
-    chunks = trainer.cache.missing_chunks()
-    with progress.bar(f"{name}, trunk pass", sum(map(len, chunks)), "images") as bar:
-        for chunk in chunks:
-            trainer.fill_cache(chunk)
-            bar.update(len(chunk))
-    with progress.bar(f"{name}, training", len(job.folds), "folds") as bar:
-        for fold in job.folds:
-            trainer.train_fold(fold, lambda share: bar.update(min(share, bar.total - bar.n)))

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stackfold import backbones
+from stackfold.data.dataset import file_digest
 from stackfold.data.decode import DECODER_VERSION, in_threads, load_pixels
-from stackfold.nets.job import MemberJob
+from stackfold.errors import StackfoldError
+from stackfold.nets.job import MemberJob, TrunkPlan
 from stackfold.nets.network import Network
 from stackfold.store.cache import ActivationCache
 
@@ -25,9 +26,7 @@ class TrunkCache:
             **pixels,
             "backbone": member.backbone,
             "weights": job.record.weights_id,
-            "cut": backbones.get(member.backbone).tail_cut
-            if member.depth == "tail"
-            else member.depth,
+            "cut": job.backbone.tail_cut if member.depth == "tail" else member.depth,
             "backend": network.device.backend,
             "precision": network.device.precision,
         }
@@ -37,16 +36,31 @@ class TrunkCache:
         if member.depth != "head" and member.head_start == "fitted":
             self.pooled = ActivationCache(job.cache_root, {**computed, "pooled": True})
 
-    def missing_chunks(self) -> list[list[str]]:
+    def plan(self) -> TrunkPlan:
         digests = [sample.digest for sample in self._job.dataset.samples]
-        missing = list(dict.fromkeys(self.cut.missing(digests) + self.pooled.missing(digests)))
-        return [missing[i : i + CHUNK_IMAGES] for i in range(0, len(missing), CHUNK_IMAGES)]
+        cut = self.cut.missing(digests)
+        pooled = [] if self.pooled is self.cut else self.pooled.missing(digests)
+        missing = list(dict.fromkeys(cut + pooled))
+        return TrunkPlan(
+            [
+                missing[start : start + CHUNK_IMAGES]
+                for start in range(0, len(missing), CHUNK_IMAGES)
+            ],
+            len(cut) * self._network.cut_bytes + len(pooled) * self._network.pooled_bytes,
+        )
 
     def fill(self, digests: Sequence[str]) -> None:
         """Compute one chunk. The tail must hold its starting weights."""
-        decoding = self._job.record.settings.decoding
-        if new := [digest for digest in digests if digest not in self.cut]:
-            pixels = in_threads(lambda digest: load_pixels(self._job.files[digest], *decoding), new)
-            self.cut.add(new, self._network.run_trunk(np.stack(list(pixels))))
-        if new := [digest for digest in digests if digest not in self.pooled]:
+        if new := self.cut.missing(digests):
+            pixels = np.stack(list(in_threads(self._load, new)))
+            self.cut.add(new, self._network.run_trunk(pixels))
+        if new := self.pooled.missing(digests):
             self.pooled.add(new, self._network.run_tail(self.cut.read(new)))
+
+    def _load(self, digest: str) -> np.ndarray:
+        path = self._job.files[digest]
+        pixels = load_pixels(path, *self._job.record.settings.decoding)
+        # Other runs will trust this entry, so it must be of the content that it is filed under.
+        if file_digest(path) != digest:
+            raise StackfoldError(f"{path} changed during the run. Run the command again.")
+        return pixels

@@ -13,7 +13,7 @@ from stackfold.config import Config, DataSettings
 from stackfold.data.dataset import Dataset, Exclusion, Row, Sample
 from stackfold.errors import StackfoldError
 from stackfold.store.features import FeatureFiles
-from stackfold.store.files import read_csv, read_json, write_csv, write_json
+from stackfold.store.files import DRAFT_SUFFIX, read_csv, read_json, write_csv, write_json
 from stackfold.store.model import ModelFiles
 
 FORMAT_VERSION = 1
@@ -49,6 +49,9 @@ class Run:
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
 
+    def is_prepared(self) -> bool:
+        return self.exists() and self._manifest()["data_fingerprint"] is not None
+
     @property
     def model(self) -> ModelFiles:
         return ModelFiles(self.path / "model")
@@ -61,6 +64,9 @@ class Run:
         order = [member.name for member in self.config().members]
         names = dict.fromkeys([*order, *self.model.member_records()])
         return [name for name in names if self.features(name).is_finished()]
+
+    def feature_hashes(self) -> dict[str, str]:
+        return {name: self.features(name).content_hash() for name in self.finished_members()}
 
     # Locks
 
@@ -93,6 +99,9 @@ class Run:
                 "Wait for it, or train another member."
             ) from None
         with held:
+            for folder in (self.features(member).folder, self.model.member(member).folder):
+                for draft in folder.rglob(f".*{DRAFT_SUFFIX}"):  # Left by a killed process.
+                    draft.unlink()
             yield
 
     # Settings and data
@@ -113,6 +122,8 @@ class Run:
         return [Exclusion(**row) for row in read_csv(self.path / "excluded.csv")]
 
     def dataset(self) -> Dataset:
+        if not self.is_prepared():
+            raise StackfoldError(f"{self.path} was stopped early. Run 'stackfold prepare' again.")
         manifest = self._manifest()
         inventory = self._inventory()
         try:
@@ -140,12 +151,21 @@ class Run:
         return [Row(**{**row, "path": Path(row["path"])}) for row in self._inventory()["rows"]]
 
     def write_data(
-        self,
-        config: Config,
-        rows: Sequence[Row],
-        dataset: Dataset,
-        excluded: Iterable[Exclusion],
+        self, config: Config, rows: Sequence[Row], dataset: Dataset, excluded: Iterable[Exclusion]
     ) -> None:
+        """Start the run afresh on this data. The user's own files in the folder stay."""
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "classes": dataset.classes,
+            "data_fingerprint": None,
+            "settings": config.model_dump(mode="json"),
+        }
+        # Until the fingerprint is in, a crash leaves a run that only needs preparing again.
+        write_json(self.path / "run.json", manifest)
+        self.remove_results()
+        self._remove_folder(self.path / "features")
+        self._remove_folder(self.model.folder)
+
         samples = dataset.samples
         inventory = {
             "rows": _plain(rows),
@@ -153,17 +173,10 @@ class Run:
             "units": {sample.id: sample.unit for sample in samples},
         }
         table = [(s.id, s.label, s.group, s.split, s.fold) for s in samples]
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "classes": dataset.classes,
-            "data_fingerprint": dataset.fingerprint,
-            "settings": config.model_dump(mode="json"),
-        }
         write_json(self.path / "inventory.json", inventory)
         write_csv(self.path / "samples.csv", [("id", "label", "group", "split", "fold"), *table])
         write_csv(self.path / "excluded.csv", [("id", "reason"), *excluded])
-        # Last, because this file is what makes the folder a run.
-        write_json(self.path / "run.json", manifest)
+        write_json(self.path / "run.json", {**manifest, "data_fingerprint": dataset.fingerprint})
 
     def _inventory(self) -> dict[str, Any]:
         return read_json(self.path / "inventory.json")
@@ -187,6 +200,10 @@ class Run:
         write_csv(self.path / "test_predictions.csv", test_predictions)
         write_json(self.path / "metrics.json", metrics)
 
+    def metrics(self) -> dict[str, Any] | None:
+        path = self.path / "metrics.json"
+        return read_json(path) if path.exists() else None
+
     # Removal
 
     def remove_results(self) -> None:
@@ -194,16 +211,11 @@ class Run:
             (self.path / name).unlink(missing_ok=True)
 
     def remove_member(self, name: str) -> None:
+        if self.features(name).is_finished():
+            self.remove_results()
         # Predictions go first: weights without them are only an unfinished member.
         self._remove_folder(self.features(name).folder)
         self._remove_folder(self.model.member(name).folder)
-
-    def remove_training(self) -> None:
-        """Remove all that was computed from the data. The user's own files in the folder stay."""
-        self.remove_results()
-        self._remove_folder(self.path / "features")
-        self._remove_folder(self.model.folder)
-        (self.path / "run.json").unlink(missing_ok=True)
 
     def _remove_folder(self, folder: Path) -> None:
         if folder.exists():

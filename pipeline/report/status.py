@@ -1,0 +1,43 @@
+"""Where a run stands."""
+
+from stackfold import metrics
+from stackfold.errors import count
+from stackfold.report.text import percent, table
+from stackfold.store.run import Run
+
+
+def describe(run: Run) -> str:
+    config, dataset = run.config(), run.dataset()
+    members = {member.name: member for member in config.members}
+    members |= {name: record.settings for name, record in run.model.member_records().items()}
+    rows = [("member", "depth", "folds", "out-of-fold accuracy", "log-loss")]
+    for name, member in members.items():
+        features = run.features(name)
+        scores = ("-", "-")
+        if features.is_finished():
+            scored = dataset.train.labels, features.read(dataset).oof
+            scores = (percent(metrics.accuracy(*scored)), f"{metrics.log_loss(*scored):.3f}")
+        folds = f"{len(features.finished_folds())}/{dataset.n_folds}"
+        rows.append((name, member.depth, folds, *scores))
+    heading = (
+        f"{run.path}: {len(dataset.train):,} training and {count(len(dataset.test), 'test image')} "
+        f"in {len(dataset.classes):,} classes, from {config.data}"
+    )
+    return "\n\n".join([heading, table(rows), _stack(run)])
+
+
+def _stack(run: Run) -> str:
+    record, scores = run.model.meta_record(), run.metrics()
+    if record is None:
+        step = "train-meta" if run.finished_members() else "train-oof"
+        return f"The meta-learner is not fitted yet. Next: stackfold {step}"
+    fitted = f"Meta-learner: {record.learner} on {', '.join(record.members)}"
+    if record.members != run.feature_hashes():
+        return f"{fitted}\nIt and any scores are out of date. Next: stackfold train-meta"
+    if scores is None:
+        return f"{fitted}\nThe stack is not scored yet. Next: stackfold evaluate"
+    return (
+        f"{fitted}\nStack ({scores['scored_on']}): "
+        f"accuracy {percent(scores['stack']['accuracy'])}, "
+        f"log-loss {scores['stack']['log_loss']:.3f}"
+    )

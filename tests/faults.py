@@ -1,0 +1,40 @@
+"""The command line with a planted fault: `python faults.py KIND N ARGUMENTS...`.
+
+The fault strikes while the Nth file is being written, before it appears.
+"""
+
+import errno
+import itertools
+import os
+import signal
+import sys
+
+import tiny
+
+from stackfold import backbones, cli
+
+
+def kill():
+    os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+
+def interrupt():
+    signal.raise_signal(signal.SIGINT)
+
+
+def fill_disk():
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def pause():
+    print("paused", flush=True)
+    sys.stdin.readline()
+
+
+if __name__ == "__main__":
+    fault, nth = globals()[sys.argv[1]], int(sys.argv[2])
+    writes, fsync = itertools.count(1), os.fsync
+    os.fsync = lambda descriptor: fault() if next(writes) == nth else fsync(descriptor)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    backbones.registry()["tiny"] = tiny.SPEC
+    sys.exit(cli.main(sys.argv[3:]))
