@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stackfold.backbones.spec import BackboneSpec
 from stackfold.config import NO_WEIGHTS, PRETRAINED
-from stackfold.errors import StackfoldError
+from stackfold.errors import StackfoldError, first_line
 from stackfold.progress import say
 
 _FILE = "model.safetensors"
@@ -51,8 +51,8 @@ def _download(spec: BackboneSpec) -> Path:
     try:
         return Path(hf_hub_download(repository, _FILE, revision=revision))
     except Exception as error:  # The hub client passes on the errors of several libraries.
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise StackfoldError(
             f"The weights could not be downloaded from huggingface.co/{repository}. "
-            f"Check the connection, or pass --weights with a folder that holds them.\n({cause})"
+            "Check the connection, or pass --weights with a folder that holds them.\n"
+            f"({first_line(error)})"
         ) from error

@@ -1,4 +1,4 @@
-"""Puts into words how a request differs from what a run has saved."""
+"""Notices how a request differs from what a run has saved, and guards the saved work."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,9 @@ from typing import Any
 from stackfold.config import Config
 from stackfold.data.dataset import Row
 from stackfold.data.splits import DEFAULT_FOLDS, DEFAULT_TEST_SIZE
-from stackfold.errors import count, some
+from stackfold.errors import StackfoldError, count, some
 from stackfold.store.model import MemberRecord
+from stackfold.store.run import Run
 
 _ROW_FIELDS = {
     "digest": "content",
@@ -19,7 +20,33 @@ _ROW_FIELDS = {
 }
 
 
-def in_data(saved: Sequence[Row], current: Sequence[Row]) -> list[str]:
+def of_data(run: Run, rows: Sequence[Row], config: Config, overwrite: bool) -> list[str]:
+    """How the data or its split differs. Unless `overwrite` is set, any difference is an error."""
+    changed = _in_data(run.listed_rows(), rows) + _in_split(run.config(), config)
+    if changed and not overwrite:
+        raise _conflict(f"The data or its split is not what {run.path} holds", changed)
+    return changed
+
+
+def of_member(run: Run, record: MemberRecord, overwrite: bool) -> list[str]:
+    """How the saved member differs. It is an error if finished work would be lost unasked."""
+    name = record.settings.name
+    saved, features = run.model.member(name).record(), run.features(name)
+    changed = _in_member(saved, record) if saved else ["it has predictions, but no model"]
+    if changed and (features.finished_folds() or features.is_finished()) and not overwrite:
+        raise _conflict(f"{name} in {run.path} was made in another way", changed)
+    return changed
+
+
+def _conflict(heading: str, changed: list[str]) -> StackfoldError:
+    listing = "".join(f"\n  - {change}" for change in changed)
+    return StackfoldError(
+        f"{heading}:{listing}\nPass --run with a new folder to keep both, or --overwrite to "
+        "replace what is affected."
+    )
+
+
+def _in_data(saved: Sequence[Row], current: Sequence[Row]) -> list[str]:
     old, new = _by_id(saved), _by_id(current)
     kinds = {
         "added": [name for name in new if name not in old],
@@ -46,7 +73,7 @@ def _by_id(rows: Sequence[Row]) -> dict[str, Row]:
     return by_id
 
 
-def in_split(saved: Config, current: Config) -> list[str]:
+def _in_split(saved: Config, current: Config) -> list[str]:
     def splitting(config: Config) -> dict[str, Any]:
         test_size = DEFAULT_TEST_SIZE if config.test_size is None else config.test_size
         return {
@@ -59,7 +86,7 @@ def in_split(saved: Config, current: Config) -> list[str]:
     return _differences(splitting(saved), splitting(current))
 
 
-def in_member(saved: MemberRecord, current: MemberRecord) -> list[str]:
+def _in_member(saved: MemberRecord, current: MemberRecord) -> list[str]:
     def training(record: MemberRecord) -> dict[str, Any]:
         return {
             **record.settings.effective(),

@@ -10,6 +10,7 @@ from typing import Any
 from stackfold import __version__
 from stackfold.errors import StackfoldError
 
+_SWITCH = argparse.BooleanOptionalAction
 _OPTIONS: dict[str, dict[str, Any]] = {
     "run": {"metavar": "FOLDER", "type": Path, "help": "the run folder (default: under runs/)"},
     "preset": {"help": "fast, balanced (default) or classic"},
@@ -41,20 +42,43 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "executor": {"help": "where folds train: local (default) or ray"},
     "ray-address": {"metavar": "HOST:PORT", "help": "a Ray cluster to join (default: start one)"},
     "workers": {"metavar": "N", "help": "Ray workers (default: one per GPU, else per machine)"},
-    "learner": {"help": "the meta-learner: tied (default), logreg or xgboost"},
+    "head": {
+        "metavar": "LEARNER",
+        "help": "each member's classifier at head depth (default logreg)",
+    },
+    "class-weights": {
+        "action": _SWITCH,
+        "help": "train members as if all classes were equally large",
+    },
+    "learner": {"help": "the meta-learner: auto (default), all, mean, tied, logreg, xgboost, ..."},
+    "metric": {"help": "log_loss (default), accuracy, balanced_accuracy, macro_f1 or auc"},
+    "positive": {"metavar": "CLASS", "help": "the class that --recall is about"},
+    "recall": {"metavar": "SHARE", "help": "how much of --positive to find; 0 turns it off"},
+    "combine": {"action": "append", "metavar": "MEMBER", "help": "stack only these, or all"},
+    "image-features": {
+        "action": _SWITCH,
+        "help": "let the meta-learner see colour, texture and size",
+    },
     "out": {"metavar": "FILE", "type": Path, "help": "the CSV to write (default: standard output)"},
 }
 _RUN = ("run", "preset", "config", "overwrite")
 _FILES = ("images", "image-column", "encoding", "include", "exclude")
 _DATA = ("data", *_FILES, "label-column", "label-case", "tfds-dir", "white-level")
 _SPLIT = ("group", "group-pattern", "duplicates", "test-size", "folds", "seed")
-_TRAINING = ("backbone", "depth", "epochs", "batch-size", "image-size", "weights", "device")
-_JOB = (*_RUN, *_DATA, *_SPLIT, *_TRAINING, "learner", "executor", "ray-address", "workers")
+_MEMBERS = ("backbone", "depth", "head", "image-size", "weights")
+_TRAINING = ("epochs", "batch-size", "class-weights")
+_META = ("learner", "metric", "positive", "recall", "combine", "image-features")
+_PLACE = ("device", "executor", "ray-address", "workers")
+_JOB = (*_RUN, *_DATA, *_SPLIT, *_MEMBERS, *_TRAINING, *_META, *_PLACE)
 _COMMANDS = {
     "run": ("do every stage, skipping what is already done", _JOB),
     "prepare": ("read and check the data, and fix the split and the folds", _JOB),
     "train-oof": ("train members fold by fold, preparing first if needed", _JOB),
-    "train-meta": ("fit the meta-learner on the finished members", ("run", "config", "learner")),
+    "train-meta": ("fit the meta-learner on the finished members", ("run", "config", *_META)),
+    "import-member": (
+        "add another tool's predictions as a member",
+        ("run", "overwrite", "image-column", "encoding"),
+    ),
     "evaluate": ("score the stack on the held-out test set", ("run",)),
     "predict": ("label new images", ("run", "out", *_FILES, "device", "batch-size")),
     "status": ("show a run's members, finished folds and scores", ("run",)),
@@ -77,6 +101,11 @@ def build_parser() -> argparse.ArgumentParser:
                 type=Path,
                 metavar="PATH",
                 help="image files, folders or a table",
+            )
+        if name == "import-member":
+            command.add_argument("name", help="what to call the member")
+            command.add_argument(
+                "tables", nargs="+", type=Path, metavar="TABLE", help="ids and class probabilities"
             )
         if name == "cache":
             command.add_argument("action", nargs="?", choices=["clear"])

@@ -2,19 +2,21 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 from stackfold import presets, request, stages
-from stackfold.config import Config, Member
+from stackfold.config import Config, Member, portable_name
 from stackfold.data.sources import list_unlabelled
 from stackfold.errors import StackfoldError, count
+from stackfold.meta.scoring import Answers
 from stackfold.progress import say, warn
 from stackfold.report import text
 from stackfold.report.status import describe
+from stackfold.stack import FirstLevel
 from stackfold.store import cache as trunk_cache
 from stackfold.store.files import write_csv, write_rows
-from stackfold.store.model import MetaRecord
 from stackfold.store.run import Run
 
 
@@ -22,13 +24,15 @@ def run(arguments: Namespace) -> None:
     folder, config = _open_with_members(arguments)
     _train(folder, config, config.members, arguments.overwrite)
     if not stages.meta_is_current(folder, config):
-        say(_describe(stages.train_meta(folder, config)))
-    _evaluate(folder)
+        say(text.meta_summary(stages.train_meta(folder, config)) + "\n")
+    _show(folder, folder.metrics() or stages.evaluate(folder))
 
 
 def prepare(arguments: Namespace) -> None:
     folder, config = _open_with_members(arguments)
     data = stages.prepare(folder, config, arguments.overwrite)
+    with folder.lock():
+        folder.write_config(config)
     print(text.data_summary(data.dataset, folder.excluded()))
     say(f"Saved in {folder.path}")
 
@@ -42,13 +46,25 @@ def train_oof(arguments: Namespace) -> None:
         print(f"Saved oof.npy and test.npy in {folder.features(member.name).folder}")
 
 
+def import_member(arguments: Namespace) -> None:
+    try:
+        portable_name(arguments.name)
+    except ValueError as error:
+        raise StackfoldError(f"A member cannot be called '{arguments.name}': {error}.") from error
+    folder, config = Run.find(arguments.run), presets.resolve(_layers(arguments))
+    stages.import_member(folder, arguments.name, arguments.tables, config, arguments.overwrite)
+    print(f"Added {arguments.name}. Next: stackfold train-meta")
+
+
 def train_meta(arguments: Namespace) -> None:
     folder = Run.find(arguments.run)
-    print(_describe(stages.train_meta(folder, request.settings_for(folder, _layers(arguments)))))
+    config = request.settings_for(folder, _layers(arguments))
+    print(text.meta_summary(stages.train_meta(folder, config)))
 
 
 def evaluate(arguments: Namespace) -> None:
-    _evaluate(Run.find(arguments.run))
+    folder = Run.find(arguments.run)
+    _show(folder, stages.evaluate(folder))
 
 
 def predict(arguments: Namespace) -> int:
@@ -61,20 +77,24 @@ def predict(arguments: Namespace) -> int:
         inputs = chain(arguments.paths, (row.path for row in rows))
         if out.is_dir() or any(path.exists() and out.samefile(path) for path in inputs):
             raise StackfoldError(f"--out {out} is a folder or one of the inputs. Name a new file.")
-
+    config = config.model_copy(update={"batch_size": min(config.batch_size, len(rows))})
+    members = FirstLevel(stack, stack.meta.choice.inputs, config)
     unreadable = []
 
-    def skip(row: object, error: StackfoldError) -> None:
-        unreadable.append(row)
+    def skip(error: StackfoldError) -> None:
+        unreadable.append(error)
         warn(str(error))
 
-    labelled = (stack.table_row(row.id, p) for row, p in stack.predict(rows, config, skip))
-    table = chain([stack.header()], labelled)
+    def table() -> Iterator[Sequence[object]]:
+        yield stack.header()
+        for block, evidence in members.examine(rows, skip):
+            yield from stack.table_rows([row.id for row in block], Answers.of(stack.meta, evidence))
+
     if out:
-        write_csv(out, table)
+        write_csv(out, table())
         say(f"Labelled {count(len(rows) - len(unreadable), 'image')} in {out}")
     else:
-        write_rows(sys.stdout, table)
+        write_rows(sys.stdout, table())
     if unreadable:
         say(f"Error: {count(len(unreadable), 'file')} could not be read, as listed above.")
     return 2 if unreadable else 0
@@ -114,11 +134,9 @@ def _train(folder: Run, config: Config, members: Sequence[Member], overwrite: bo
     stages.train_oof(folder, config, data, members, overwrite)
 
 
-def _describe(record: MetaRecord) -> str:
-    chosen = ", ".join(f"{key} {value}" for key, value in record.parameters.items())
-    return f"Fitted {record.learner} ({chosen}) on {', '.join(record.members)}"
-
-
-def _evaluate(folder: Run) -> None:
-    print(text.scores(stages.evaluate(folder).metrics))
-    say(f"\nSaved metrics.json and test_predictions.csv in {folder.path}")
+def _show(folder: Run, scores: dict[str, Any]) -> None:
+    print(text.scores(scores))
+    record = folder.model.meta_record()
+    if record and (advice := text.rare_class_advice(scores, record.choice.rule)):
+        print(f"\n{advice}")
+    say(f"\nmetrics.json and test_predictions.csv are in {folder.path}")

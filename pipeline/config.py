@@ -3,10 +3,20 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    field_validator,
+)
 
 DEMO = "demo:elpv"
 TFDS_PREFIX = "tfds:"
+IN_MEMORY = "python:fit"
+OWN_BACKBONE = "own"
 PRETRAINED = "pretrained"
 NO_WEIGHTS = "none"
 MAX_IMAGE_SIDE = 2048
@@ -27,14 +37,25 @@ def _refuse_bool(value: Any) -> Any:
     return value
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def portable_name(name: str) -> str:
+    """A member's name becomes a folder, on file systems that may ignore case."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
+        raise ValueError("a name is made of lower-case letters, digits, - and _")
+    return name
+
+
 Whole = Annotated[int, BeforeValidator(_refuse_bool)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
 Side = Annotated[Whole, Field(ge=1, le=MAX_IMAGE_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
-Patterns = Annotated[
-    tuple[Text, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
+Choices = Annotated[tuple[JsonValue, ...], Field(min_length=1), BeforeValidator(_as_list)]
+Name = Annotated[str, AfterValidator(portable_name)]
 
 
 class _Settings(BaseModel):
@@ -61,6 +82,9 @@ class Recipe(Training):
     """All that can differ from one member to the next."""
 
     depth: Literal["head", "tail", "full"] = "tail"
+    head: str = "logreg"
+    head_search: dict[str, Choices] = Field(default_factory=dict)
+    class_weights: bool = False
     image_size: Size = (224, 224)
     white_level: Real | None = Field(None, gt=0)
     weights: str = Field(PRETRAINED, min_length=1)
@@ -70,14 +94,7 @@ class Member(Recipe):
     """One backbone with its recipe."""
 
     backbone: str
-    name: str
-
-    @field_validator("name")
-    @classmethod
-    def _name_is_a_portable_folder(cls, name: str) -> str:
-        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
-            raise ValueError("a name is made of lower-case letters, digits, - and _")
-        return name
+    name: Name
 
     @property
     def decoding(self) -> tuple[tuple[int, int], float | None]:
@@ -96,8 +113,8 @@ class DataSettings(_Settings):
     data: str = Field(DEMO, min_length=1)
     images: str | None = None
     tfds_dir: str | None = None
-    include: Patterns = ()
-    exclude: Patterns = ()
+    include: Texts = ()
+    exclude: Texts = ()
     image_column: Text | None = None
     label_column: Text | None = None
     encoding: Text | None = None
@@ -124,16 +141,36 @@ class SplitSettings(_Settings):
     duplicates: Literal["near", "exact"] = "near"
 
 
-class Config(DataSettings, SplitSettings, Recipe):
+class MetaSettings(_Settings):
+    """How the members are combined, and how probabilities become labels."""
+
+    learner: str = "auto"
+    metric: Literal["log_loss", "accuracy", "balanced_accuracy", "macro_f1", "auc"] = "log_loss"
+    positive: Text | None = None
+    recall: Real | None = Field(None, ge=0, le=1)
+    #: The members to combine. Empty means all that are finished.
+    combine: Texts = ()
+    image_features: bool = False
+    search: dict[str, dict[str, Choices]] = Field(default_factory=dict)
+
+    @field_validator("combine")
+    @classmethod
+    def _all_means_no_restriction(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return () if "all" in names else tuple(dict.fromkeys(names))
+
+
+class Config(DataSettings, SplitSettings, MetaSettings, Recipe):
     """A run's settings. Its recipe is the default for members that are added later."""
 
     preset: str = "balanced"
     members: tuple[Member, ...] = Field(min_length=1)
-    learner: str = "tied"
     device: Literal["auto", "cpu", "gpu"] = "auto"
     executor: Literal["local", "ray"] = "local"
     ray_address: str | None = None
     workers: Whole | None = Field(None, ge=1)
+
+    def meta_settings(self) -> MetaSettings:
+        return MetaSettings(**self.model_dump(include=set(MetaSettings.model_fields)))
 
     @field_validator("members")
     @classmethod

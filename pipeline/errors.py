@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 
-class StackfoldError(Exception):
+class StackfoldError(ValueError):
     """A problem with the user's input. The message names the cause and the remedy."""
 
 
@@ -26,6 +26,10 @@ def some(items: Iterable[object], limit: int = 5) -> str:
 def count(number: int, noun: str, plural: str = "") -> str:
     """'1 image', '1,200 images'."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 def install_hint(extra: str) -> str:

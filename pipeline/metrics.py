@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+from scipy.stats import rankdata
 
 # Caps the cost of one confident mistake, and keeps logarithms finite.
 SMALLEST_PROBABILITY = 1e-7
@@ -13,8 +13,22 @@ def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
 
 
-def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    return float(-log_probabilities(probabilities[np.arange(len(labels)), labels]).mean())
+def smoothed_log(probabilities: np.ndarray) -> np.ndarray:
+    """Logarithms as evidence. A model that gives a class nothing has not ruled it out."""
+    return np.log(probabilities + 0.01 / probabilities.shape[-1])
+
+
+def log_loss(
+    labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray | None = None
+) -> float:
+    on_truth = probabilities[np.arange(len(labels)), labels]
+    return float(-np.average(log_probabilities(on_truth), weights=weights))
+
+
+def balancing_weights(labels: np.ndarray) -> np.ndarray:
+    """A weight for each row, with a mean of 1, under which all classes count equally."""
+    weights = 1 / np.bincount(labels)[labels]
+    return weights / weights.mean()
 
 
 def accuracy(labels: np.ndarray, probabilities: np.ndarray) -> float:
@@ -32,20 +46,46 @@ def auc(labels: np.ndarray, probabilities: np.ndarray) -> float | None:
     present = np.unique(labels)
     if len(present) < 2:
         return None
-    return float(np.mean([roc_auc_score(labels == c, probabilities[:, c]) for c in present]))
+    # The Mann-Whitney form needs one ranking for all classes, which matters with hundreds of them.
+    ranks = rankdata(probabilities, axis=0)[np.arange(len(labels)), labels]
+    sizes, rank_sums = np.bincount(labels)[present], np.bincount(labels, ranks)[present]
+    return float(np.mean((rank_sums - sizes * (sizes + 1) / 2) / (sizes * (len(labels) - sizes))))
 
 
-def score(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float | None]:
-    matrix = confusion_matrix(labels, probabilities.argmax(axis=1), probabilities.shape[1])
-    hits, true, predicted = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0)
-    seen = true + predicted > 0
+def _label_scores(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    n_classes = max(labels.max(), predicted.max()) + 1
+    hits, true, called = (
+        np.bincount(values, minlength=n_classes)
+        for values in (labels[labels == predicted], labels, predicted)
+    )
+    seen = true + called > 0
     return {
         "accuracy": float(hits.sum() / len(labels)),
         "balanced_accuracy": float((hits[true > 0] / true[true > 0]).mean()),
-        "macro_f1": float((2 * hits[seen] / (true + predicted)[seen]).mean()),
+        "macro_f1": float((2 * hits[seen] / (true + called)[seen]).mean()),
+    }
+
+
+def score(
+    labels: np.ndarray, probabilities: np.ndarray, predicted: np.ndarray | None = None
+) -> dict[str, float | None]:
+    """All scores. `predicted` stands in for the likeliest class, where a rule decides."""
+    return {
+        **_label_scores(labels, probabilities.argmax(axis=1) if predicted is None else predicted),
         "auc": auc(labels, probabilities),
         "log_loss": log_loss(labels, probabilities),
     }
+
+
+def merit(
+    metric: str, labels: np.ndarray, probabilities: np.ndarray, predicted: np.ndarray
+) -> float:
+    """One score, with its sign turned so that more is better."""
+    if metric == "log_loss":
+        return -log_loss(labels, probabilities)
+    if metric == "auc":
+        return auc(labels, probabilities) or 0.5
+    return _label_scores(labels, predicted)[metric]
 
 
 def per_class(matrix: np.ndarray, classes: tuple[str, ...]) -> dict[str, dict[str, Any]]:

@@ -7,9 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
-from stackfold.config import DEMO, NO_WEIGHTS, PRETRAINED, TFDS_PREFIX, Config, Member, Recipe
+from stackfold.config import (
+    DEMO,
+    IN_MEMORY,
+    NO_WEIGHTS,
+    PRETRAINED,
+    TFDS_PREFIX,
+    Config,
+    Member,
+    Recipe,
+)
 from stackfold.errors import StackfoldError, unknown_name
 
 Layer = dict[str, Any]
@@ -86,7 +96,7 @@ def _anchored(settings: Mapping[str, Any], folder: Path) -> Layer:
             continue
         if key == "weights" and value.lower() in (PRETRAINED, NO_WEIGHTS):
             layer[key] = value.lower()
-        elif value != DEMO and not value.startswith(TFDS_PREFIX):
+        elif value not in (DEMO, IN_MEMORY) and not value.startswith(TFDS_PREFIX):
             layer[key] = str((folder / Path(value).expanduser()).resolve())
     if "members" in layer:
         layer["members"] = [_anchored(entry, folder) for entry in _entries(layer["members"])]

@@ -23,7 +23,7 @@ class _LoggedBar(tqdm):  # type: ignore[type-arg]
     """Whole lines, for when standard error is a file."""
 
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
-        if msg is None and self.n < self.total:
+        if msg is None and self.n < (self.total or 0):
             print(self, file=sys.stderr, flush=True)
         return False
 

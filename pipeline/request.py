@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from stackfold import backbones, learners, presets
-from stackfold.config import DEMO, Config, Member
+from stackfold.config import DEMO, OWN_BACKBONE, Config, Member
 from stackfold.data.sources import data_name
 from stackfold.errors import StackfoldError
 from stackfold.progress import say
@@ -12,42 +12,44 @@ from stackfold.store.run import RUNS, Run
 
 def open_run(path: Path | None, layers: list[presets.Layer]) -> tuple[Run, Config]:
     """The run for a stage that takes data. It may not exist yet."""
-    data = str(presets.last_value(layers, "data") or DEMO)
-    run = Run(path or RUNS / data_name(data))
+    data = presets.last_value(layers, "data")
+    run = Run(path or RUNS / data_name(str(data or DEMO)))
     run.refuse_foreign_folder()
-    if presets.last_value(layers, "data") is None and not (path and run.exists()):
+    if data is None and not (path and run.exists()):
         say("No --data was given, so this is the demo: solar cells from the ELPV data set.")
     return run, settings_for(run, layers)
 
 
 def settings_for(run: Run, layers: list[presets.Layer]) -> Config:
-    config = presets.resolve(layers, _saved_settings(run) if run.exists() else None)
-    learners.get(config.learner)
+    config = presets.resolve(layers, run.config() if run.exists() else None)
+    check_learners(config)
     return config
+
+
+def check_learners(config: Config) -> None:
+    if config.learner not in (learners.AUTO, learners.ALL):
+        learners.get(config.learner).check()
+    for name, grid in config.search.items():
+        learners.get(name).check(grid)
 
 
 def members_of(config: Config, names: list[str] | None) -> tuple[Member, ...]:
     """The members to train, checked before any work starts."""
     members = presets.choose_members(config, names) if names else config.members
     for member in members:
-        spec = backbones.get(member.backbone)
-        if min(member.image_size) < spec.min_side:
+        min_side = 1 if member.backbone == OWN_BACKBONE else backbones.get(member.backbone).min_side
+        if min(member.image_size) < min_side:
             raise StackfoldError(
-                f"{member.backbone} needs images of at least {spec.min_side} pixels a side. "
+                f"{member.backbone} needs images of at least {min_side} pixels a side. "
                 "Raise --image-size."
             )
+        head = learners.get(member.head)
+        head.check(member.head_search)
+        if head.only_combines:
+            raise StackfoldError(f"{head.name} only combines members, so it cannot be a head.")
+        if head.name != "logreg" and member.depth != "head":
+            raise StackfoldError(
+                f"{member.name} has the head {head.name}, which needs --depth head: at "
+                f"{member.depth} depth the head is the network's last layer."
+            )
     return members
-
-
-def _saved_settings(run: Run) -> Config:
-    """The settings of `run.json`, updated with what has really been trained since."""
-    config = run.config()
-    members = {member.name: member for member in config.members}
-    members |= {name: record.settings for name, record in run.model.member_records().items()}
-    meta = run.model.meta_record()
-    return config.model_copy(
-        update={
-            "members": tuple(members.values()),
-            "learner": meta.learner if meta else config.learner,
-        }
-    )

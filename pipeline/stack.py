@@ -1,93 +1,129 @@
 """The fitted model: members and a meta-learner, from image files to probabilities."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from stackfold import learners, progress
-from stackfold.config import Config
+from stackfold import backbones, learners, progress
+from stackfold.backbones.spec import BackboneSpec
+from stackfold.config import OWN_BACKBONE, Config
+from stackfold.data import lowlevel
 from stackfold.data.dataset import Row
 from stackfold.data.decode import UnreadableImage, in_threads, load_pixels
 from stackfold.errors import StackfoldError
-from stackfold.learners.base import Model
+from stackfold.learners.base import Learner
+from stackfold.meta.features import Evidence
+from stackfold.meta.model import MetaModel
+from stackfold.meta.scoring import Answers
 from stackfold.nets import device
-from stackfold.store.model import MemberRecord, MetaRecord, ModelFiles
+from stackfold.store.model import MetaRecord, ModelFiles
 
 _BLOCK_IMAGES = 128
+_LOW_LEVEL = "low-level"
 
 
 @dataclass(frozen=True)
 class Stack:
     files: ModelFiles
     record: MetaRecord
-    members: dict[str, MemberRecord]
-    meta: Model
+    meta: MetaModel
 
     @classmethod
-    def load(cls, files: ModelFiles) -> Self:
+    def load(cls, files: ModelFiles, own_learner: Learner | None = None) -> Self:
         record = files.meta_record()
         if record is None:
             raise StackfoldError("The run has no meta-learner yet. Run 'stackfold train-meta'.")
-        started = files.member_records()
-        members = {name: started[name] for name in record.members}
-        meta = learners.get(record.learner).restore(files.read_meta_arrays())
-        return cls(files, record, members, meta)
+        learner = own_learner or learners.get(record.choice.learner)
+        learner.check()
+        return cls(
+            files, record, MetaModel(record.choice, learner.restore(files.read_meta_arrays()))
+        )
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.record.classes
 
-    def predict(
-        self,
-        rows: Sequence[Row],
-        config: Config,
-        on_unreadable: Callable[[Row, UnreadableImage], object],
-    ) -> Iterator[tuple[Row, np.ndarray]]:
-        """Each readable row with its probabilities, in order, a block at a time."""
-        chosen = device.start(config.device)
-        from stackfold.nets.folds import TrainedMember
-
-        batch_size = min(len(rows), config.batch_size)
-        members = [
-            TrainedMember(self.files.member(name), record, chosen, batch_size)
-            for name, record in self.members.items()
-        ]
-        decodings = {member.settings.decoding for member in members}
-
-        def decode(row: Row) -> dict[object, np.ndarray] | UnreadableImage:
-            try:
-                return {decoding: load_pixels(row.path, *decoding) for decoding in decodings}
-            except UnreadableImage as error:
-                return error
-
-        with progress.bar("Predicting", len(rows), "images") as bar:
-            for start in range(0, len(rows), _BLOCK_IMAGES):
-                block = rows[start : start + _BLOCK_IMAGES]
-                readable, pictures = [], []
-                for row, decoded in zip(block, in_threads(decode, block), strict=True):
-                    if isinstance(decoded, UnreadableImage):
-                        on_unreadable(row, decoded)
-                    else:
-                        readable.append(row)
-                        pictures.append(decoded)
-                if readable:
-                    features = [
-                        member.predict_proba(
-                            np.stack([p[member.settings.decoding] for p in pictures])
-                        )
-                        for member in members
-                    ]
-                    yield from zip(
-                        readable, self.meta.predict_proba(np.hstack(features)), strict=True
-                    )
-                bar.update(len(block))
-
     def header(self) -> list[str]:
         return ["image", "label", "confidence", *(f"p_{name}" for name in self.classes)]
 
-    def table_row(self, image: str, probabilities: np.ndarray) -> list[object]:
-        best = int(probabilities.argmax())
-        rounded = [float(f"{probability:.6g}") for probability in probabilities]
-        return [image, self.classes[best], rounded[best], *rounded]
+    def table_rows(self, ids: Sequence[str], answers: Answers) -> Iterator[list[object]]:
+        for image, row, label in zip(ids, answers.probabilities, answers.labels, strict=True):
+            rounded = [float(f"{probability:.6g}") for probability in row]
+            yield [image, self.classes[label], rounded[label], *rounded]
+
+
+class FirstLevel:
+    """Some of a stack's members, loaded and ready to look at images."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        names: Sequence[str],
+        config: Config,
+        own_backbones: Mapping[str, BackboneSpec] | None = None,
+    ) -> None:
+        self._stack = stack
+        records, own = stack.files.member_records(), own_backbones or {}
+        for name in names:
+            if name not in records:
+                raise StackfoldError(
+                    f"The stack uses {name}, whose predictions were imported, so there is no model "
+                    "for it. To predict, fit a stack without it: 'stackfold train-meta --combine "
+                    "MEMBER', once for each of the other members."
+                )
+            if records[name].settings.backbone == OWN_BACKBONE and name not in own:
+                raise StackfoldError(
+                    f"{name} is a Keras model of your own, and a run stores no code. In Python, "
+                    "pass its KerasMember to StackClassifier.load."
+                )
+        chosen = device.start(config.device)
+        from stackfold.nets.folds import TrainedMember
+
+        self._members = {
+            name: TrainedMember(
+                own.get(name) or backbones.get(records[name].settings.backbone),
+                stack.files.member(name),
+                records[name],
+                chosen,
+                config.batch_size,
+            )
+            for name in names
+        }
+
+    def examine(
+        self, rows: Sequence[Row], on_unreadable: Callable[[UnreadableImage], object]
+    ) -> Iterator[tuple[list[Row], Evidence]]:
+        """The readable rows, in order and a block at a time, with what the members say of them."""
+        with progress.bar("Predicting", len(rows), "images") as bar:
+            for start in range(0, len(rows), _BLOCK_IMAGES):
+                block = rows[start : start + _BLOCK_IMAGES]
+                readable, views = [], []
+                for row, decoded in zip(block, in_threads(self._decode, block), strict=True):
+                    if isinstance(decoded, UnreadableImage):
+                        on_unreadable(decoded)
+                    else:
+                        readable.append(row)
+                        views.append(decoded)
+                if readable:
+                    yield (
+                        readable,
+                        self._evidence({k: np.stack([v[k] for v in views]) for k in views[0]}),
+                    )
+                bar.update(len(block))
+
+    def _decode(self, row: Row) -> dict[object, np.ndarray] | UnreadableImage:
+        """The image in each form that is needed."""
+        decodings = {member.settings.decoding for member in self._members.values()}
+        try:
+            views: dict[object, np.ndarray] = {d: load_pixels(row.path, *d) for d in decodings}
+            if self._stack.meta.choice.image_features:
+                views[_LOW_LEVEL] = lowlevel.describe(row.path, self._stack.record.white_level)
+        except UnreadableImage as error:
+            return error
+        return views
+
+    def _evidence(self, views: Mapping[object, np.ndarray]) -> Evidence:
+        members = {n: m.predict_proba(views[m.settings.decoding]) for n, m in self._members.items()}
+        return Evidence(members, views.get(_LOW_LEVEL))

@@ -1,25 +1,32 @@
 """The main job, top to bottom: prepare, train_oof, train_meta, evaluate."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from stackfold import backbones, changes, learners, metrics
+from stackfold import backbones, changes, metrics
 from stackfold.backbones import weights
+from stackfold.backbones.spec import BackboneSpec
 from stackfold.config import Config, Member
+from stackfold.data import lowlevel
 from stackfold.data.checks import check_and_split
-from stackfold.data.dataset import Dataset
+from stackfold.data.dataset import Dataset, Row
+from stackfold.data.predictions import read_predictions
 from stackfold.data.sources import list_labelled
-from stackfold.errors import StackfoldError
-from stackfold.meta.features import MetaFeatures
-from stackfold.meta.scoring import Evaluation, score_stack
+from stackfold.errors import StackfoldError, unknown_name
+from stackfold.learners.base import Learner
+from stackfold.meta import features as meta_features
+from stackfold.meta.model import check_settings, fit_meta
+from stackfold.meta.scoring import Answers, cross_validate, summarise
 from stackfold.nets.executors import run_job
 from stackfold.nets.job import MemberJob
 from stackfold.progress import say, warn
 from stackfold.stack import Stack
 from stackfold.store.cache import cache_root, unpacked_images_folder
+from stackfold.store.features import Predictions
 from stackfold.store.model import MemberRecord, MetaRecord
 from stackfold.store.run import Run
 
@@ -31,22 +38,21 @@ class Prepared:
     files: dict[str, Path]
 
 
-def prepare(run: Run, config: Config, overwrite: bool = False) -> Prepared:
+def prepare(
+    run: Run, config: Config, overwrite: bool = False, rows: list[Row] | None = None
+) -> Prepared:
     """Read the data and fix the split, or confirm that the run's saved split still fits it."""
-    rows = list_labelled(config, unpacked_images_folder())
+    rows = rows or list_labelled(config, unpacked_images_folder())
     files = {row.digest: row.path.absolute() for row in rows if row.digest}
     with run.lock():
-        if run.is_prepared():
-            changed = changes.in_data(run.listed_rows(), rows) + changes.in_split(
-                run.config(), config
-            )
-            if not changed:
-                run.write_source(config, rows)
-                return Prepared(run.dataset(), files)
-            if not overwrite:
-                raise _conflict(f"The data or its split is not what {run.path} holds", changed)
+        if run.is_prepared() and not changes.of_data(run, rows, config, overwrite):
+            run.write_locations(rows)
+            dataset = run.dataset()
+            check_settings(config, dataset.classes)
+            return Prepared(dataset, files)
 
         dataset, excluded = check_and_split(rows, config)
+        check_settings(config, dataset.classes)
         with ExitStack() as locks:
             for name in run.model.member_records():
                 locks.enter_context(run.member_lock(name))
@@ -55,81 +61,127 @@ def prepare(run: Run, config: Config, overwrite: bool = False) -> Prepared:
 
 
 def train_oof(
-    run: Run, config: Config, data: Prepared, members: Sequence[Member], overwrite: bool = False
+    run: Run,
+    config: Config,
+    data: Prepared,
+    members: Sequence[Member],
+    overwrite: bool = False,
+    own_backbones: Mapping[str, BackboneSpec] | None = None,
 ) -> None:
     """Train each member's unfinished folds, and save its out-of-fold and test predictions."""
     dataset = data.dataset
+    plans = []
     # Every member is checked first, so that a mistake does not surface after hours of training.
-    records = [_plan_member(run, member, dataset, config.seed, overwrite) for member in members]
-    for record in records:
-        name = record.settings.name
-        features, files = run.features(name), run.model.member(name)
+    for member in members:
+        spec = (own_backbones or {}).get(member.name) or backbones.get(member.backbone)
+        record = MemberRecord(
+            settings=member,
+            weights_id=weights.identify(spec, member.weights, config.seed),
+            data_fingerprint=dataset.fingerprint,
+            n_folds=dataset.n_folds,
+            seed=config.seed,
+        )
+        changes.of_member(run, record, overwrite)
+        plans.append((member.name, spec, record))
+    with run.lock():
+        run.write_config(config)
+
+    for name, spec, record in plans:
+        features = run.features(name)
         started = time.monotonic()
         with run.member_lock(name):
-            if _member_changes(run, record, overwrite):
+            if changes.of_member(run, record, overwrite):
                 run.remove_member(name)
             folds = tuple(sorted(set(range(dataset.n_folds)) - set(features.finished_folds())))
             if folds:
-                files.write_record(record)
+                run.model.member(name).write_record(record)
+                shared = Run(run.path.absolute())
                 job = MemberJob(
-                    run=Run(run.path.absolute()),
-                    record=record,
-                    backbone=backbones.get(record.settings.backbone),
-                    dataset=dataset,
-                    files=data.files,
-                    folds=folds,
-                    cache_root=cache_root(),
-                    device=config.device,
+                    shared, record, spec, dataset, data.files, folds, cache_root(), config.device
                 )
                 run_job(job, config)
             if folds or not features.is_finished():
                 features.assemble(dataset)
-        oof, labels = features.read(dataset).oof, dataset.train.labels
-        say(
-            f"{name}: out-of-fold accuracy {metrics.accuracy(labels, oof):.1%}, "
-            f"log-loss {metrics.log_loss(labels, oof):.3f} "
-            f"({f'{time.monotonic() - started:.0f} s' if folds else 'already trained'})"
-        )
+        note = f"{time.monotonic() - started:.0f} s" if folds else "already trained"
+        _announce(run, name, dataset, note)
 
 
-def train_meta(run: Run, config: Config) -> MetaRecord:
+def import_member(
+    run: Run, name: str, tables: Sequence[Path], config: Config, overwrite: bool = False
+) -> None:
+    """Add another tool's predictions as a member that has no model."""
+    dataset = run.dataset()
+    predictions = Predictions(*read_predictions(tables, dataset, config))
+    with run.member_lock(name):
+        if (run.features(name).is_finished() or run.model.member(name).record()) and not overwrite:
+            raise StackfoldError(
+                f"{run.path} already has a member called {name}. Choose another name, or pass "
+                "--overwrite to replace it."
+            )
+        run.remove_member(name)
+        run.features(name).write(predictions, dataset)
+    _announce(run, name, dataset, "imported")
+
+
+def train_meta(run: Run, config: Config, own_learner: Learner | None = None) -> MetaRecord:
     """Fit the meta-learner on the out-of-fold rows of whichever members are finished."""
     with run.lock():
-        members = _feature_hashes(run)
-        features = MetaFeatures.load(run, list(members))
-        fitted = learners.get(config.learner).fit(features.problem)
+        dataset, members = run.dataset(), _feature_hashes(run)
+        check_settings(config, dataset.classes)
+        for name in set(config.combine) - members.keys():
+            raise StackfoldError(unknown_name("finished member", name, members))
+        if config.image_features and run.image_features(config.white_level) is None:
+            described = lowlevel.describe_dataset(dataset, run.listed_rows(), config.white_level)
+            run.write_image_features(config.white_level, described)
+
+        oof, _ = meta_features.load(run, dataset, list(members), config.white_level)
+        meta, held_out = fit_meta(oof, config, own_learner)
         record = MetaRecord(
-            learner=config.learner,
-            parameters=fitted.parameters,
-            classes=features.dataset.classes,
+            settings=config.meta_settings(),
+            choice=meta.choice,
+            classes=dataset.classes,
             members=members,
+            white_level=config.white_level,
         )
         if record != run.model.meta_record():
             run.remove_results()
-        run.model.write_meta(record, fitted.model.arrays())
+        run.write_config(config)
+        run.write_meta(record, meta.model.arrays(), held_out)
     return record
 
 
-def evaluate(run: Run) -> Evaluation:
-    """Score the stack. This is the only stage that looks at the test labels."""
+def evaluate(run: Run) -> dict[str, Any]:
+    """Score the stack: on the test set or, where the run has none, by cross-validation.
+
+    This is the only stage that looks at the test labels.
+    """
     with run.lock():
-        stack = load_stack(run)
-        features = MetaFeatures.load(run, list(stack.members))
-        result = score_stack(features, stack.record.learner, stack.meta)
-        scored = zip(result.rows.ids, result.probabilities, result.rows.labels, strict=True)
-        table = [[*stack.table_row(image, p), stack.classes[label]] for image, p, label in scored]
-        run.write_results(result.metrics, [[*stack.header(), "true_label"], *table])
-    return result
+        dataset, stack = run.dataset(), load_stack(run)
+        record = stack.record
+        oof, test = meta_features.load(run, dataset, list(record.members), record.white_level)
+        if len(dataset.test):
+            rows, evidence, answers = dataset.test, test, Answers.of(stack.meta, test)
+        else:
+            rows, evidence = dataset.train, oof.evidence
+            answers = cross_validate(oof, record.settings)
+        scores = {
+            "scored_on": "test" if len(dataset.test) else "cross-validation",
+            "learner": record.choice.learner,
+            **summarise(rows.labels, answers, evidence, dataset.classes, dataset.train.labels),
+        }
+        predicted = zip(stack.table_rows(rows.ids, answers), rows.labels, strict=True)
+        table = [[*cells, dataset.classes[label]] for cells, label in predicted]
+        run.write_results(scores, [[*stack.header(), "true_label"], *table])
+    return scores
 
 
 def meta_is_current(run: Run, config: Config) -> bool:
     record = run.model.meta_record()
-    return bool(
-        record and (record.learner, record.members) == (config.learner, _feature_hashes(run))
-    )
+    current = config.meta_settings(), _feature_hashes(run)
+    return record is not None and (record.settings, record.members) == current
 
 
-def load_stack(run: Run, must_be_current: bool = True) -> Stack:
+def load_stack(run: Run, must_be_current: bool = True, own_learner: Learner | None = None) -> Stack:
     """A stack that only lacks a newer member is still whole, and can go on predicting."""
     members, record = _feature_hashes(run), run.model.meta_record()
     if record and record.members != members:
@@ -141,7 +193,7 @@ def load_stack(run: Run, must_be_current: bool = True) -> Stack:
         if must_be_current or differing & record.members.keys():
             raise StackfoldError(message)
         warn(message)
-    return Stack.load(run.model)
+    return Stack.load(run.model, own_learner)
 
 
 def _feature_hashes(run: Run) -> dict[str, str]:
@@ -150,33 +202,9 @@ def _feature_hashes(run: Run) -> dict[str, str]:
     return hashes
 
 
-def _plan_member(
-    run: Run, member: Member, dataset: Dataset, seed: int, overwrite: bool
-) -> MemberRecord:
-    record = MemberRecord(
-        settings=member,
-        weights_id=weights.identify(backbones.get(member.backbone), member.weights, seed),
-        data_fingerprint=dataset.fingerprint,
-        n_folds=dataset.n_folds,
-        seed=seed,
-    )
-    _member_changes(run, record, overwrite)
-    return record
-
-
-def _member_changes(run: Run, record: MemberRecord, overwrite: bool) -> list[str]:
-    """How the saved member differs. It is an error if finished folds would be lost unasked."""
-    name = record.settings.name
-    saved = run.model.member(name).record()
-    changed = changes.in_member(saved, record) if saved else ["its model is missing"]
-    if changed and run.features(name).finished_folds() and not overwrite:
-        raise _conflict(f"{name} in {run.path} was trained in another way", changed)
-    return changed
-
-
-def _conflict(heading: str, changed: list[str]) -> StackfoldError:
-    listing = "".join(f"\n  - {change}" for change in changed)
-    return StackfoldError(
-        f"{heading}:{listing}\nPass --run with a new folder to keep both, or --overwrite to "
-        "replace what is affected."
+def _announce(run: Run, member: str, dataset: Dataset, note: str) -> None:
+    scored = dataset.train.labels, run.features(member).read(dataset).oof
+    say(
+        f"{member}: out-of-fold accuracy {metrics.accuracy(*scored):.1%}, "
+        f"log-loss {metrics.log_loss(*scored):.3f} ({note})"
     )

@@ -77,7 +77,7 @@ def test_run_writes_the_documented_files(stackfold, classes):
     assert (
         right == np.trace(scores["confusion_matrix"]) == round(scores["stack"]["accuracy"] * 4 * n)
     )
-    for line in ("always the largest class", "tiny", "mean of", "stack (tied)", "precision", "red"):
+    for line in ("always the largest class", "tiny", "mean of", "stack (", "precision", "red"):
         assert line in printed.out
 
 

@@ -25,7 +25,9 @@ from stackfold import stages
 # Between them, these use every way in which a fold could learn from the wrong rows.
 RECIPES = {
     "head": "depth: head",
-    "tail": "{depth: tail, epochs: 3, batch_size: 8, learning_rate: 0.01, early_stopping: true}",
+    "svm": "{depth: head, head: svm, class_weights: true}",
+    "tail": "{depth: tail, epochs: 3, batch_size: 8, learning_rate: 0.01, early_stopping: true, "
+    "class_weights: true}",
     "full": "{depth: full, epochs: 3, batch_size: 8, learning_rate: 0.01, schedule: plateau, "
     "head_start: random, batch_norm: trained}",
 }
@@ -78,11 +80,22 @@ def test_2_a_fold_is_the_same_alone_and_in_any_order(stackfold, recipe, rows, mo
         )
 
 
-@pytest.mark.parametrize("learner", ["tied", "logreg", "xgboost"])
+@pytest.mark.parametrize("learner", ["auto", "logreg", "xgboost"])
 def test_3_test_labels_change_no_prediction_and_no_choice(stackfold, rows, learner):
     for name, table in (("a", rows), ("b", relabelled(rows, lambda row: row["split"] == "test"))):
         path = write_table(Path(f"{name}.csv"), table, ["image", "label", "split"])
-        stackfold("run", "--data", path, "--run", name, "--learner", learner, *HEAD)
+        stackfold(
+            "run",
+            "--data",
+            path,
+            "--run",
+            name,
+            "--learner",
+            learner,
+            "--metric",
+            "macro_f1",
+            *HEAD,
+        )
     np.testing.assert_array_equal(*(probabilities(f"{n}/test_predictions.csv") for n in "ab"))
     assert Path("a/model/meta.json").read_text() == Path("b/model/meta.json").read_text()
     assert metrics("a")["stack"]["accuracy"] > metrics("b")["stack"]["accuracy"]

@@ -216,7 +216,7 @@ def test_members_train_side_by_side_from_a_cold_start(stackfold, photos):
         for name in ("tiny", "second")
     ]
     assert [process.wait() for process in processes] == [0, 0]
-    assert "on tiny, second" in stackfold("train-meta").out
+    assert "on tiny, second" in stackfold("train-meta", "--learner", "mean").out
 
 
 def test_a_second_process_on_one_member_is_told_so(stackfold, refused, photos):

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from stackfold.data import bitdepth, dicom
-from stackfold.errors import StackfoldError, install_hint
+from stackfold.errors import StackfoldError, first_line, install_hint
 
 #: Part of every cache key. Raise it whenever a file would decode to other pixels.
 DECODER_VERSION = 1
@@ -94,8 +94,7 @@ def decode(path: Path, size: tuple[int, int], white_level: float | None = None) 
     except MemoryError:
         raise
     except Exception as error:  # Each codec has its own errors for a damaged file.
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-        raise UnreadableImage(path, f"the file is damaged ({cause})") from error
+        raise UnreadableImage(path, f"the file is damaged ({first_line(error)})") from error
 
 
 def looks_like_image(path: Path) -> bool:

@@ -21,7 +21,8 @@ def size(path: Path) -> tuple[int, int]:
 
 def first_frame(path: Path) -> Image.Image:
     import pydicom
-    from pydicom.pixels import apply_color_lut, apply_modality_lut, pixel_array
+    from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
+    from pydicom.pixels.utils import pixel_array
 
     header = pydicom.dcmread(path, stop_before_pixels=True)
     values = pixel_array(path, index=0)

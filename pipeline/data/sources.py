@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from stackfold.config import DEMO, TFDS_PREFIX, DataSettings
+from stackfold.config import DEMO, IN_MEMORY, TFDS_PREFIX, DataSettings
 from stackfold.data.dataset import Row, file_digest
 from stackfold.data.decode import in_threads
 from stackfold.data.demo import read_demo
@@ -31,6 +31,10 @@ def data_name(data: str) -> str:
 
 def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
     """Every row of the source, with its class, its group and the hash of its file."""
+    if settings.data == IN_MEMORY:
+        raise StackfoldError(
+            "This run was fitted from Python, and has no data to read. Pass --data and a new --run."
+        )
     path = Path(settings.data)
     is_named = settings.data == DEMO or settings.data.startswith(TFDS_PREFIX)
     if not (is_named or path.exists()):
@@ -53,7 +57,7 @@ def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
     rows = unify_labels(rows, settings.label_case)
     if is_table:
         refuse_multi_label(rows)
-    return list(in_threads(_with_digest, _with_groups(rows, settings)))
+    return list(in_threads(with_digest, _with_groups(rows, settings)))
 
 
 def list_unlabelled(paths: Sequence[Path], settings: DataSettings) -> list[Row]:
@@ -74,7 +78,7 @@ def list_unlabelled(paths: Sequence[Path], settings: DataSettings) -> list[Row]:
     return rows
 
 
-def _with_digest(row: Row) -> Row:
+def with_digest(row: Row) -> Row:
     try:
         return row if row.skipped else replace(row, digest=file_digest(row.path))
     except (OSError, ValueError):

@@ -74,9 +74,12 @@ def split_rows(rows: Sequence[Row], pictures: Pictures, settings: SplitSettings)
         folds[~in_test] = _new_folds(labels[~in_test], units[~in_test], settings)
 
     samples = (
-        Sample(row.id, row.label, row.group, *place, row.digest, int(unit))
-        for row, tested, fold, unit in zip(rows, in_test, folds, units, strict=True)
-        for place in [(TEST, None) if tested else (TRAIN, int(fold))]
+        Sample(row.id, row.label, row.group, TEST, None, row.digest, unit)
+        if tested
+        else Sample(row.id, row.label, row.group, TRAIN, fold, row.digest, unit)
+        for row, tested, fold, unit in zip(
+            rows, in_test, folds.tolist(), units.tolist(), strict=True
+        )
     )
     return Dataset(classes, tuple(samples))
 
@@ -146,8 +149,8 @@ def _given_folds(rows: Sequence[Row], units: np.ndarray, settings: SplitSettings
         )
         raise StackfoldError(
             "The table's folds part a group, or copies of one picture, in "
-            f"{count(len(parted), 'place')}:{examples}\nPut each set of rows in one fold, or remove "
-            "the fold column."
+            f"{count(len(parted), 'place')}:{examples}\nPut each set of rows in one fold, or "
+            "remove the fold column."
         )
     return [order.index(name) for name in names]
 

@@ -1,5 +1,6 @@
 """Reads a table of images, with their labels, groups, splits and folds."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from stackfold.config import DataSettings
@@ -14,12 +15,12 @@ from stackfold.progress import say, warn
 
 def read_images(path: Path, settings: DataSettings) -> list[Row]:
     """Only the image column, for prediction."""
-    table, image = _open(path, settings, labelled=False)
+    table, image = open_table(path, settings, labelled=False)
     return _image_rows(table, image, settings)
 
 
 def read_table(path: Path, settings: DataSettings) -> list[Row]:
-    table, image = _open(path, settings, labelled=True)
+    table, image = open_table(path, settings, labelled=True)
     label = table.find("label", settings.label_column)
     split, fold = table.find("split"), table.find("fold")
     group = table.named(settings.group) if settings.group else None
@@ -39,14 +40,19 @@ def read_table(path: Path, settings: DataSettings) -> list[Row]:
             f"The column '{hints[0]}' looks like a group, and is not used. If its images belong "
             f"together, pass --group with that name, or the score may be too high."
         )
-    columns = (labels, table.values(group), _splits(table, split), table.values(fold))
+    columns = {
+        "label": labels,
+        "group": table.values(group),
+        "split": _splits(table, split),
+        "fold": table.values(fold),
+    }
     return [
-        Row(row.id, row.path, *given, skipped=row.skipped)
-        for row, *given in zip(_image_rows(table, image, settings), *columns, strict=True)
+        replace(row, **dict(zip(columns, given, strict=True)))
+        for row, *given in zip(_image_rows(table, image, settings), *columns.values(), strict=True)
     ]
 
 
-def _open(path: Path, settings: DataSettings, labelled: bool) -> tuple[Table, int]:
+def open_table(path: Path, settings: DataSettings, labelled: bool) -> tuple[Table, int]:
     (_, header), *body = read_grid(
         path, settings.encoding, lambda cells: header_score(cells, settings, labelled)
     )

@@ -11,7 +11,7 @@ from filelock import FileLock
 from stackfold import environment, progress
 from stackfold.data.dataset import Row, fingerprint
 from stackfold.data.names import split_named
-from stackfold.errors import StackfoldError
+from stackfold.errors import StackfoldError, first_line
 
 
 def read_tfds(name: str, data_dir: str | None, unpack_to: Path) -> list[Row]:
@@ -29,10 +29,9 @@ def read_tfds(name: str, data_dir: str | None, unpack_to: Path) -> list[Row]:
             with redirect_stdout(sys.stderr):
                 builder.download_and_prepare()
     except Exception as error:  # Each set's own builder decides what it raises.
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise StackfoldError(
             f"TensorFlow Datasets could not provide '{name}'. Check the name, the connection and "
-            f"--tfds-dir.\n({cause})"
+            f"--tfds-dir.\n({first_line(error)})"
         ) from error
 
     info = builder.info

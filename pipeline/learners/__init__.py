@@ -7,6 +7,10 @@ from functools import cache
 from stackfold.errors import StackfoldError, unknown_name
 from stackfold.learners.base import Learner
 
+#: Not learners, but ways to choose one: from a short list, or from the whole registry.
+AUTO = "auto"
+ALL = "all"
+
 
 @cache
 def registry() -> dict[str, Learner]:
@@ -19,5 +23,5 @@ def registry() -> dict[str, Learner]:
 
 def get(name: str) -> Learner:
     if name not in registry():
-        raise StackfoldError(unknown_name("learner", name, registry()))
+        raise StackfoldError(unknown_name("learner", name, [*registry(), AUTO, ALL]))
     return registry()[name]

@@ -1,12 +1,20 @@
-"""What a learner is given, and what it gives back."""
+"""What a learner is given, what it gives back, and how it is tuned."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+import importlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from stackfold.errors import StackfoldError, first_line, unknown_name
+from stackfold.metrics import balancing_weights, log_loss
 from stackfold.partition import assign_folds, fold_rows
+
+Parameters = dict[str, Any]
+Grid = Mapping[str, Sequence[Any]]
 
 # A search stops taking folds once it has this many held-out rows: more would not change it.
 _ENOUGH_HELD_OUT = 2000
@@ -14,20 +22,31 @@ _ENOUGH_HELD_OUT = 2000
 
 @dataclass(frozen=True)
 class Problem:
-    """Labelled rows. For a meta-learner, the features are each member's probabilities in turn."""
+    """Labelled rows."""
 
     features: np.ndarray
     labels: np.ndarray
     units: np.ndarray
     n_classes: int
     seed: int
+    #: For a meta-learner, the features begin with this many members' probabilities in turn.
+    n_members: int = 0
+    #: Whether each class counts equally, however few rows it has.
+    balanced: bool = False
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return balancing_weights(self.labels) if self.balanced else None
+
+    def loss(self, probabilities: np.ndarray) -> float:
+        return log_loss(self.labels, probabilities, self.weights)
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(
             self, features=self.features[rows], labels=self.labels[rows], units=self.units[rows]
         )
 
-    def validation_splits(self, n_folds: int) -> Iterator[tuple[Self, Self]]:
+    def validation_splits(self, n_folds: int = 3) -> Iterator[tuple[Self, Self]]:
         """Pairs of rows to fit on and rows to score, drawn from this problem alone."""
         held_out = 0
         for fit, held in fold_rows(assign_folds(self.labels, self.units, n_folds, self.seed)):
@@ -35,6 +54,11 @@ class Problem:
             held_out += len(held)
             if held_out >= _ENOUGH_HELD_OUT:
                 return
+
+
+def by_member(features: np.ndarray, n_members: int, n_classes: int) -> np.ndarray:
+    """The members' probabilities among meta-features, as (rows, members, classes)."""
+    return features[:, : n_members * n_classes].reshape(len(features), n_members, n_classes)
 
 
 class Model(Protocol):
@@ -45,20 +69,64 @@ class Model(Protocol):
         """All that is needed to restore the model."""
 
 
-@dataclass(frozen=True)
-class Fitted:
-    model: Model
-    #: What cross-validation chose.
-    parameters: dict[str, Any]
+def combinations(grid: Grid) -> list[Parameters]:
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def grid_search(learner: "Learner", problem: Problem, grid: Grid) -> Parameters:
+    """The combination with the lowest cross-validated log-loss."""
+    candidates = combinations(grid)
+    losses = np.zeros(len(candidates))
+    for fit, held in problem.validation_splits() if grid else ():
+        models = (learner.train(fit, parameters) for parameters in candidates)
+        losses += [held.loss(model.predict_proba(held.features)) for model in models]
+    return candidates[int(losses.argmin())]
 
 
 @dataclass(frozen=True)
 class Learner:
     name: str
-    fit: Callable[[Problem], Fitted]
+    train: Callable[[Problem, Parameters], Model]
     restore: Callable[[Mapping[str, np.ndarray]], Model]
+    #: The values to try for each parameter.
+    grid: Grid = field(default_factory=dict)
+    search: Callable[["Learner", Problem, Grid], Parameters] = grid_search
+    #: The further parameters that a user's grid may name.
+    options: Callable[[], Sequence[str]] = tuple
+    #: Whether it only combines members' probabilities, and so cannot be a head.
+    only_combines: bool = False
+    #: A library that may fail to load, and is imported only when this learner is used.
+    library: str | None = None
 
+    def check(self, grid: Grid | None = None) -> None:
+        """Refuse early what would fail later."""
+        if self.library:
+            try:
+                importlib.import_module(self.library)
+            except Exception as error:  # A missing native library raises whatever it likes.
+                raise StackfoldError(
+                    f"The learner {self.name} is not available, because {self.library} does not "
+                    f"load ({first_line(error)}). On macOS, 'brew install libomp' usually mends it."
+                ) from error
+        for name in set(grid or {}) - set(self.grid):
+            if name not in (options := self.options()):
+                valid = {*self.grid, *options} or {"(it has none)"}
+                raise StackfoldError(unknown_name(f"parameter of {self.name}", name, valid))
 
-def by_member(features: np.ndarray, n_classes: int) -> np.ndarray:
-    """Meta-features as (rows, members, classes)."""
-    return features.reshape(len(features), features.shape[1] // n_classes, n_classes)
+    def tune(self, problem: Problem, grid: Grid | None = None) -> Parameters:
+        """Choose parameters. `grid` replaces the values of those that it names."""
+        self.check(grid)
+        try:
+            with threadpool_limits(1):
+                return self.search(self, problem, {**self.grid, **(grid or {})})
+        except (ValueError, TypeError) as error:
+            if not grid:
+                raise
+            raise StackfoldError(
+                f"The search grid of {self.name} does not work: {first_line(error)}"
+            ) from error
+
+    def fit(self, problem: Problem, parameters: Parameters) -> Model:
+        # On problems this small, the libraries' thread pools only fight over the cores.
+        with threadpool_limits(1):
+            return self.train(problem, parameters)

@@ -9,12 +9,9 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
 
-from stackfold.learners.base import Fitted, Learner, Problem
-from stackfold.metrics import log_loss
+from stackfold.learners.base import Grid, Learner, Parameters, Problem
 
-_STRENGTHS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 _ABSENT_CLASS_LOGIT = -12.0
 
 
@@ -59,7 +56,7 @@ def _path(problem: Problem, strengths: Sequence[float]) -> Iterator[LinearModel]
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 warnings.filterwarnings("ignore", "The number of unique classes")
-                solver.set_params(C=strength).fit(features, problem.labels)
+                solver.set_params(C=strength).fit(features, problem.labels, problem.weights)
             # With two classes, scikit-learn gives the logit of the second alone.
             columns = present[-len(solver.intercept_) :]
             coefficients = solver.coef_ if basis is None else solver.coef_ @ basis.T
@@ -68,21 +65,25 @@ def _path(problem: Problem, strengths: Sequence[float]) -> Iterator[LinearModel]
         yield LinearModel(kernel, bias)
 
 
-def fit_logistic(problem: Problem) -> Fitted:
-    # SciPy's and NumPy's thread pools fight over the cores, which makes one thread faster.
-    with threadpool_limits(1):
-        losses = np.zeros(len(_STRENGTHS))
-        n_tried = len(_STRENGTHS)
-        for fit, held in problem.validation_splits(3):
-            curve: list[float] = []
-            for model in _path(fit, _STRENGTHS[:n_tried]):
-                curve.append(log_loss(held.labels, model.predict_proba(held.features)))
-                if curve[-1] > 1.3 * min(curve):  # Far past the best C, where fits are slowest.
-                    break
-            n_tried = len(curve)
-            losses = losses[:n_tried] + curve
-        strength = _STRENGTHS[int(losses.argmin())] if losses.any() else 1.0
-        return Fitted(next(_path(problem, [strength])), {"C": strength})
+def _search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
+    strengths = sorted(grid["C"])
+    losses = np.zeros(len(strengths))
+    for fit, held in problem.validation_splits():
+        curve: list[float] = []
+        for model in _path(fit, strengths[: len(losses)]):
+            curve.append(held.loss(model.predict_proba(held.features)))
+            if curve[-1] > 1.3 * min(curve):  # Far past the best C, where fits are slowest.
+                break
+        losses = losses[: len(curve)] + curve
+    return {"C": strengths[int(losses.argmin()) if losses.any() else -1]}
 
 
-LEARNERS = (Learner("logreg", fit_logistic, LinearModel.restore),)
+LEARNERS = (
+    Learner(
+        "logreg",
+        lambda problem, parameters: next(_path(problem, [parameters["C"]])),
+        LinearModel.restore,
+        {"C": (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)},
+        _search,
+    ),
+)

@@ -10,12 +10,10 @@ from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
-from stackfold.learners.base import Fitted, Learner, Problem, by_member
-from stackfold.metrics import log_loss, log_probabilities
-
-_PENALTIES = (100.0, 10.0, 1.0)
+from stackfold.learners.base import Learner, Parameters, Problem, by_member
+from stackfold.metrics import smoothed_log
 
 
 @dataclass(frozen=True)
@@ -24,8 +22,8 @@ class TiedModel:
     bias: np.ndarray
 
     def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        evidence = log_probabilities(by_member(features, len(self.bias)))
-        return softmax(np.einsum("nmc,m->nc", evidence, self.weights) + self.bias, axis=1)
+        evidence = smoothed_log(by_member(features, len(self.weights), len(self.bias)))
+        return softmax(self.weights @ evidence + self.bias, axis=1)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"weights": self.weights, "bias": self.bias}
@@ -35,36 +33,29 @@ class TiedModel:
         return cls(arrays["weights"], arrays["bias"])
 
 
-def _fit(problem: Problem, penalty: float) -> TiedModel:
+def _fit(problem: Problem, parameters: Parameters) -> TiedModel:
     """`penalty` pulls the class biases to zero. The weights lean slightly towards equal."""
-    evidence = log_probabilities(by_member(problem.features, problem.n_classes)).astype(np.float64)
-    n_rows, n_members, n_classes = evidence.shape
+    n_rows, n_members, n_classes = len(problem.labels), problem.n_members, problem.n_classes
+    members = by_member(problem.features, n_members, n_classes).swapaxes(0, 1)
+    evidence = smoothed_log(members).astype(np.float64, order="C")
     truth = np.arange(n_rows), problem.labels
     start = np.r_[np.full(n_members, 1 / n_members), np.zeros(n_classes)]
-    stiffness = np.r_[np.ones(n_members), np.full(n_classes, penalty)]
+    stiffness = np.r_[np.ones(n_members), np.full(n_classes, parameters["penalty"])]
 
-    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = np.einsum("nmc,m->nc", evidence, parameters[:n_members]) + parameters[n_members:]
-        log_p = log_softmax(logits, axis=1)
-        error = np.exp(log_p)
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = np.tensordot(values[:n_members], evidence, 1) + values[n_members:]
+        error = softmax(logits, axis=1)
+        misfit = -np.log(error[truth] + 1e-300).sum()
         error[truth] -= 1
-        pull = stiffness * (parameters - start)
-        loss = pull @ (parameters - start) / 2 - log_p[truth].sum()
-        gradient = np.r_[np.einsum("nmc,nc->m", evidence, error), error.sum(axis=0)] + pull
-        return loss / n_rows, gradient / n_rows
+        pull = stiffness * (values - start)
+        gradient = np.r_[np.tensordot(evidence, error, 2), error.sum(axis=0)] + pull
+        return (misfit + pull @ (values - start) / 2) / n_rows, gradient / n_rows
 
     bounds = [(0, None)] * n_members + [(None, None)] * n_classes
     best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
     return TiedModel(best[:n_members], best[n_members:])
 
 
-def fit_tied(problem: Problem) -> Fitted:
-    losses = np.zeros(len(_PENALTIES))
-    for fit, held in problem.validation_splits(5):
-        models = (_fit(fit, penalty) for penalty in _PENALTIES)
-        losses += [log_loss(held.labels, model.predict_proba(held.features)) for model in models]
-    penalty = _PENALTIES[int(losses.argmin())]
-    return Fitted(_fit(problem, penalty), {"penalty": penalty})
-
-
-LEARNERS = (Learner("tied", fit_tied, TiedModel.restore),)
+LEARNERS = (
+    Learner("tied", _fit, TiedModel.restore, {"penalty": (100.0, 10.0, 1.0)}, only_combines=True),
+)

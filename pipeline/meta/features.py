@@ -1,46 +1,72 @@
-"""The meta-features: the finished members' probabilities, side by side."""
+"""The meta-features: the members' probabilities side by side, then any image features."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from stackfold.data.dataset import Dataset
-from stackfold.learners.base import Learner, Problem
-from stackfold.partition import fold_rows
-from stackfold.store.features import Predictions
+from stackfold.learners.base import Problem
 from stackfold.store.run import Run
 
 
 @dataclass(frozen=True)
-class MetaFeatures:
-    dataset: Dataset
-    members: dict[str, Predictions]
-    seed: int
+class Evidence:
+    """What the first level says about some images."""
+
+    members: Mapping[str, np.ndarray]
+    image_features: np.ndarray | None = None
+
+    def matrix(self, names: Sequence[str], with_image_features: bool) -> np.ndarray:
+        parts = [self.members[name] for name in names]
+        if with_image_features and self.image_features is not None:
+            parts.append(self.image_features)
+        return np.hstack(parts)
 
     @classmethod
-    def load(cls, run: Run, names: Sequence[str]) -> Self:
-        dataset = run.dataset()
-        members = {name: run.features(name).read(dataset) for name in names}
-        return cls(dataset, members, run.config().seed)
+    def joined(cls, blocks: Sequence["Evidence"]) -> "Evidence":
+        members = {name: np.vstack([b.members[name] for b in blocks]) for name in blocks[0].members}
+        extras = [block.image_features for block in blocks if block.image_features is not None]
+        return cls(members, np.vstack(extras) if extras else None)
 
-    @property
-    def problem(self) -> Problem:
-        """The out-of-fold rows: all that a meta-learner ever sees."""
-        train = self.dataset.train
-        oof = np.hstack([member.oof for member in self.members.values()])
-        return Problem(oof, train.labels, train.units, len(self.dataset.classes), self.seed)
+    def take(self, rows: np.ndarray) -> "Evidence":
+        extra = None if self.image_features is None else self.image_features[rows]
+        return Evidence({name: p[rows] for name, p in self.members.items()}, extra)
 
-    @property
-    def test(self) -> np.ndarray:
-        return np.hstack([member.test for member in self.members.values()])
 
-    def cross_validate(self, learner: Learner) -> np.ndarray:
-        """Each training row's probabilities, from a meta-learner tuned and fitted without it."""
-        problem = self.problem
-        probabilities = np.empty((len(problem.labels), problem.n_classes))
-        for fit, held in fold_rows(self.dataset.train.folds):
-            model = learner.fit(problem.take(fit)).model
-            probabilities[held] = model.predict_proba(problem.features[held])
-        return probabilities
+@dataclass(frozen=True)
+class OutOfFold:
+    """All that a meta-learner ever sees. It holds nothing of the test set."""
+
+    evidence: Evidence
+    labels: np.ndarray
+    units: np.ndarray
+    folds: np.ndarray
+    classes: tuple[str, ...]
+    seed: int
+
+    def problem(self, names: Sequence[str], with_image_features: bool = False) -> Problem:
+        features = self.evidence.matrix(names, with_image_features)
+        return Problem(features, self.labels, self.units, len(self.classes), self.seed, len(names))
+
+    def take(self, rows: np.ndarray) -> Self:
+        columns = {name: getattr(self, name)[rows] for name in ("labels", "units", "folds")}
+        return replace(self, evidence=self.evidence.take(rows), **columns)
+
+
+def load(
+    run: Run, dataset: Dataset, names: Sequence[str], white_level: float | None
+) -> tuple[OutOfFold, Evidence]:
+    """The saved features of the training rows, and of the test rows."""
+    members = {name: run.features(name).read(dataset) for name in names}
+    extra = run.image_features(white_level)
+    on_train, on_test = (None, None) if extra is None else np.split(extra, [len(dataset.train)])
+    train = dataset.train
+    evidence = Evidence({name: member.oof for name, member in members.items()}, on_train)
+    return (
+        OutOfFold(
+            evidence, train.labels, train.units, train.folds, dataset.classes, run.config().seed
+        ),
+        Evidence({name: member.test for name, member in members.items()}, on_test),
+    )

@@ -5,44 +5,51 @@ from typing import Any
 
 import numpy as np
 
-from stackfold import learners, metrics
-from stackfold.data.dataset import Split
-from stackfold.learners.base import Model
-from stackfold.meta.features import MetaFeatures
+from stackfold import metrics
+from stackfold.config import MetaSettings
+from stackfold.meta.features import Evidence, OutOfFold
+from stackfold.meta.model import MetaModel, fit_meta
+from stackfold.partition import fold_rows
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    #: The rows that were scored, and the stack's probabilities for them.
-    rows: Split
+class Answers:
     probabilities: np.ndarray
-    #: The content of `metrics.json`.
-    metrics: dict[str, Any]
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, meta: MetaModel, evidence: Evidence) -> "Answers":
+        probabilities = meta.predict_proba(evidence)
+        return cls(probabilities, meta.choice.rule.decide(probabilities))
 
 
-def score_stack(features: MetaFeatures, learner: str, model: Model) -> Evaluation:
-    """Score on the test set or, where the run has none, by cross-validating the stack."""
-    dataset = features.dataset
-    n_classes = len(dataset.classes)
-    if len(dataset.test):
-        rows, stack = dataset.test, model.predict_proba(features.test)
-        members = {name: member.test for name, member in features.members.items()}
-    else:
-        rows, stack = dataset.train, features.cross_validate(learners.get(learner))
-        members = {name: member.oof for name, member in features.members.items()}
+def cross_validate(oof: OutOfFold, settings: MetaSettings) -> Answers:
+    """Answer each fold with a second level that was chosen, tuned and fitted without it."""
+    n_rows = len(oof.labels)
+    answers = Answers(np.empty((n_rows, len(oof.classes))), np.empty(n_rows, dtype=np.int64))
+    for fit, held in fold_rows(oof.folds):
+        part = Answers.of(fit_meta(oof.take(fit), settings)[0], oof.evidence.take(held))
+        answers.probabilities[held], answers.labels[held] = part.probabilities, part.labels
+    return answers
 
-    class_shares = np.bincount(dataset.train.labels, minlength=n_classes) / len(dataset.train)
-    matrix = metrics.confusion_matrix(rows.labels, stack.argmax(axis=1), n_classes)
-    summary = {
-        "scored_on": "test" if len(dataset.test) else "cross-validation",
-        "n_images": len(rows),
-        "learner": learner,
-        "stack": metrics.score(rows.labels, stack),
-        "mean": metrics.score(rows.labels, np.mean(list(members.values()), axis=0)),
-        "members": {name: metrics.score(rows.labels, p) for name, p in members.items()},
-        "largest_class": metrics.score(rows.labels, np.tile(class_shares, (len(rows), 1))),
-        "classes": list(dataset.classes),
-        "per_class": metrics.per_class(matrix, dataset.classes),
+
+def summarise(
+    truth: np.ndarray,
+    answers: Answers,
+    evidence: Evidence,
+    classes: tuple[str, ...],
+    training_labels: np.ndarray,
+) -> dict[str, Any]:
+    """The scores that `metrics.json` holds."""
+    shares = np.bincount(training_labels, minlength=len(classes)) / len(training_labels)
+    matrix = metrics.confusion_matrix(truth, answers.labels, len(classes))
+    return {
+        "n_images": len(truth),
+        "stack": metrics.score(truth, answers.probabilities, answers.labels),
+        "mean": metrics.score(truth, np.mean(list(evidence.members.values()), axis=0)),
+        "members": {name: metrics.score(truth, p) for name, p in evidence.members.items()},
+        "largest_class": metrics.score(truth, np.tile(shares, (len(truth), 1))),
+        "classes": list(classes),
+        "per_class": metrics.per_class(matrix, classes),
         "confusion_matrix": matrix.tolist(),
     }
-    return Evaluation(rows, stack, summary)

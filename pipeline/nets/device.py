@@ -2,6 +2,7 @@
 
 import gc
 import os
+import random
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -60,6 +61,17 @@ def start(requested: str) -> Device:
     device = choose(requested, gpus, keras.config.backend())
     progress.say(f"Computing on the {device}")
     return device
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Keras layers draw their seeds from Python's generator. The caller's state is kept."""
+    before = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before)
 
 
 def release_memory() -> None:

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from stackfold import backbones
-from stackfold.learners.logistic import LinearModel
+from stackfold import learners
+from stackfold.backbones.spec import BackboneSpec
+from stackfold.learners.base import Model
 from stackfold.nets.device import Device, out_of_memory_explained
 from stackfold.nets.network import Network
 from stackfold.store.model import MemberModelFiles, MemberRecord
@@ -16,31 +17,37 @@ from stackfold.store.model import MemberModelFiles, MemberRecord
 @dataclass(frozen=True)
 class FoldModel:
     tail: dict[str, np.ndarray]
-    head: LinearModel
+    head: Model
 
     def arrays(self) -> dict[str, np.ndarray]:
         parts = {"tail": self.tail, "head": self.head.arrays()}
         return {f"{part}/{name}": value for part in parts for name, value in parts[part].items()}
 
     @classmethod
-    def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+    def restore(cls, arrays: Mapping[str, np.ndarray], head: str) -> Self:
         parts: dict[str, dict[str, np.ndarray]] = {"tail": {}, "head": {}}
         for key, value in arrays.items():
             part, name = key.split("/", 1)
             parts[part][name] = value
-        return cls(parts["tail"], LinearModel.restore(parts["head"]))
+        return cls(parts["tail"], learners.get(head).restore(parts["head"]))
 
 
 class TrainedMember:
     def __init__(
-        self, files: MemberModelFiles, record: MemberRecord, device: Device, max_batch: int | None
+        self,
+        spec: BackboneSpec,
+        files: MemberModelFiles,
+        record: MemberRecord,
+        device: Device,
+        max_batch: int,
     ) -> None:
         self.settings = record.settings
-        self.network = Network(
-            backbones.get(record.settings.backbone), record.settings, device, max_batch
-        )
+        self.network = Network(spec, record.settings, device, max_batch)
         self.network.assign(files.read_network())
-        self.folds = [FoldModel.restore(files.read_fold(fold)) for fold in range(record.n_folds)]
+        self.folds = [
+            FoldModel.restore(files.read_fold(fold), self.settings.head)
+            for fold in range(record.n_folds)
+        ]
 
     def predict_proba(self, pixels: np.ndarray) -> np.ndarray:
         """The mean over the fold models, which share one trunk pass."""

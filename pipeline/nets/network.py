@@ -37,7 +37,7 @@ class Network:
         with self.building():
             body = spec.build(member.image_size)
             self.layers = spec.name_layers(body)
-            self._n_features = body.output_shape[-1]
+            self.n_features = body.output_shape[-1]
             # Normalisation belongs to the checkpoint, so it lives inside the model.
             mean, std = np.array(spec.checkpoint.mean), np.array(spec.checkpoint.std)
             normalise = keras.layers.Rescaling((1 / (255 * std)).tolist(), (-mean / std).tolist())
@@ -69,7 +69,7 @@ class Network:
 
     @property
     def pooled_bytes(self) -> int:
-        return 4 * self._n_features
+        return 4 * self.n_features
 
     @contextmanager
     def building(self) -> Iterator[None]:

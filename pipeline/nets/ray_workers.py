@@ -134,7 +134,8 @@ class RayWorkers:
         """Hand the tasks to whichever workers are free, and yield each with its result."""
         import ray
 
-        idle, waiting, running = self._actors[::-1], tasks[::-1], {}
+        idle, waiting = self._actors[::-1], tasks[::-1]
+        running: dict[Any, tuple[Any, Any]] = {}
         while waiting or running:
             while waiting and idle:
                 actor, task = idle.pop(), waiting.pop()

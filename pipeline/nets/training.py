@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import cached_property
 
 import numpy as np
 
+from stackfold import learners
 from stackfold.backbones import weights
-from stackfold.learners.base import Problem
-from stackfold.learners.logistic import LinearModel, fit_logistic
-from stackfold.metrics import log_loss
+from stackfold.config import OWN_BACKBONE
+from stackfold.learners.base import Model, Problem
+from stackfold.learners.logistic import LinearModel
+from stackfold.metrics import balancing_weights, log_loss
 from stackfold.nets import device
 from stackfold.nets.folds import FoldModel
 from stackfold.nets.job import MemberJob, TrunkPlan
@@ -28,21 +29,25 @@ class MemberTrainer:
 
     def __init__(self, job: MemberJob) -> None:
         self._job = job
-        self._member = member = job.record.settings
-        self._files = job.run.model.member(member.name)
-        self.network = Network(job.backbone, member, device.start(job.device))
+        self._member = job.record.settings
+        self._files = job.run.model.member(self._member.name)
+        self._is_own = self._member.backbone == OWN_BACKBONE
+        self._build(job.record.seed)
         if self._files.has_network():
             self.network.assign(self._files.read_network())
         else:
-            checkpoint = weights.locate(job.backbone, member.weights)
-            self.network.initialise(checkpoint, job.record.seed)
+            if not self._is_own:
+                checkpoint = weights.locate(job.backbone, self._member.weights)
+                self.network.initialise(checkpoint, job.record.seed)
             self._files.write_network(self.network.weights())
         self._fresh_tail = self.network.tail_weights()
         self.cache = TrunkCache(job, self.network)
 
-    @cached_property
-    def tuner(self) -> Tuner:
-        return Tuner(self.network, self._member, len(self._job.dataset.classes))
+    def _build(self, seed: int) -> None:
+        chosen = device.start(self._job.device)
+        with device.seeded(seed):
+            self.network = Network(self._job.backbone, self._member, chosen)
+        self._tuner: Tuner | None = None
 
     def plan_trunk_pass(self) -> TrunkPlan:
         return self.cache.plan()
@@ -59,9 +64,14 @@ class MemberTrainer:
         train, test = self._job.dataset.train, self._job.dataset.test
         rows = np.flatnonzero(train.folds != fold)
         rng = np.random.default_rng([self._job.record.seed, fold])
-        self.network.assign(self._fresh_tail)
+        if self._is_own:
+            # Only its builder knows how a user's model starts, and what state it keeps.
+            self._build(int(rng.integers(2**31)))
+        else:
+            self.network.assign(self._fresh_tail)
+        history: dict[str, list[float]] = {}
         if self.network.tail is None:
-            head, history = self._fit_head(rows), {}
+            head = self._fit_head(rows)
             advance(1)
         else:
             head, history = self._tune(rows, rng, advance)
@@ -74,7 +84,7 @@ class MemberTrainer:
         self._files.write_fold(fold, FoldModel(self.network.tail_weights(), head).arrays())
         self._job.run.features(self._member.name).write_fold(fold, predictions, log)
 
-    def _fit_head(self, rows: np.ndarray) -> LinearModel:
+    def _fit_head(self, rows: np.ndarray) -> Model:
         dataset = self._job.dataset
         problem = Problem(
             features=self.cache.pooled.read(self._digests(rows)),
@@ -82,12 +92,14 @@ class MemberTrainer:
             units=dataset.train.units[rows],
             n_classes=len(dataset.classes),
             seed=self._job.record.seed,
+            balanced=self._member.class_weights,
         )
-        return LinearModel.restore(fit_logistic(problem).model.arrays())
+        learner = learners.get(self._member.head)
+        return learner.fit(problem, learner.tune(problem, self._member.head_search))
 
     def _tune(
         self, rows: np.ndarray, rng: np.random.Generator, advance: Callable[[float], object]
-    ) -> tuple[LinearModel, dict[str, list[float]]]:
+    ) -> tuple[Model, dict[str, list[float]]]:
         member, train = self._member, self._job.dataset.train
         watched = rows[:0]
         if member.early_stopping or member.schedule == "plateau":
@@ -96,20 +108,33 @@ class MemberTrainer:
             held = hold_out(train.labels[rows], train.units[rows], _WATCHED_SHARE, seed)
             rows, watched = rows[~held], rows[held]
 
+        def row_weights(labels: np.ndarray) -> np.ndarray:
+            return balancing_weights(labels) if member.class_weights else np.ones(len(labels))
+
         def watch(head: LinearModel) -> float:
-            return log_loss(train.labels[watched], self._predict(head, self._digests(watched)))
+            labels = train.labels[watched]
+            return log_loss(
+                labels, self._predict(head, self._digests(watched)), row_weights(labels)
+            )
 
         data = FoldData(
             labels=train.labels[rows],
+            weights=row_weights(train.labels[rows]),
             read=lambda batch: self.cache.cut.read(self._digests(rows[batch])),
             watch=watch if len(watched) else None,
         )
-        fitted = member.head_start == "fitted"
-        start = self._fit_head(rows) if fitted else self.tuner.random_head(rng)
-        head, history = self.tuner.train(data, start, rng, advance)
+        n_classes = len(self._job.dataset.classes)
+        self._tuner = tuner = self._tuner or Tuner(self.network, member, n_classes)
+        if member.head_start == "fitted":
+            start = LinearModel.restore(self._fit_head(rows).arrays())
+        elif self._is_own and self.network.n_features == n_classes:  # It has a head of its own.
+            start = LinearModel(np.eye(n_classes), np.zeros(n_classes))
+        else:
+            start = tuner.random_head(rng)
+        head, history = tuner.train(data, start, rng, advance)
         return head, asdict(history)
 
-    def _predict(self, head: LinearModel, digests: Sequence[str]) -> np.ndarray:
+    def _predict(self, head: Model, digests: Sequence[str]) -> np.ndarray:
         probabilities = np.empty((len(digests), len(self._job.dataset.classes)), dtype=np.float32)
         for start in range(0, len(digests), CHUNK_IMAGES):
             block = slice(start, start + CHUNK_IMAGES)

@@ -24,6 +24,7 @@ class FoldData:
     """A fold's training rows."""
 
     labels: np.ndarray
+    weights: np.ndarray
     #: The activations at the cut, for some of the rows.
     read: Callable[[np.ndarray], np.ndarray]
     #: A head's loss on the watched slice, with the tail as it is now. `None` without a slice.
@@ -123,8 +124,11 @@ class Tuner:
             if member.depth == "full" and member.augment:
                 inputs = augment(inputs, member.flips, rng)
             self.model.reset_metrics()
-            labels = data.labels[rows].astype(np.int32)
-            total += float(self.model.train_on_batch(inputs.astype(np.float32), labels))
+            labels, weights = (
+                data.labels[rows].astype(np.int32),
+                data.weights[rows].astype(np.float32),
+            )
+            total += float(self.model.train_on_batch(inputs.astype(np.float32), labels, weights))
             advance(1 / (steps * member.epochs))
         if not math.isfinite(total):
             raise StackfoldError(

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stackfold.data.dataset import TEST, TRAIN, Dataset, Exclusion
-from stackfold.errors import count
+from stackfold.decision import DecisionRule
+from stackfold.errors import count, some
+from stackfold.store.model import MetaRecord
 
 _MAX_CLASSES_LISTED = 30
 
@@ -60,6 +62,63 @@ def data_summary(dataset: Dataset, excluded: Sequence[Exclusion]) -> str:
     return "\n".join(lines)
 
 
+def _score_table(models: Mapping[str, Mapping[str, Any]]) -> str:
+    rows = [
+        (
+            name,
+            *(percent(score[key]) for key in ("accuracy", "balanced_accuracy", "macro_f1")),
+            "-" if score["auc"] is None else f"{score['auc']:.3f}",
+            f"{score['log_loss']:.3f}",
+        )
+        for name, score in models.items()
+    ]
+    return table([("", "accuracy", "balanced", "macro F1", "AUC", "log-loss"), *rows])
+
+
+def meta_summary(record: MetaRecord) -> str:
+    choice, settings = record.choice, record.settings
+    lines = [
+        f"Cross-validated on the out-of-fold rows, best {settings.metric} first",
+        _score_table({entry["learner"]: entry for entry in choice.leaderboard}),
+    ]
+    if choice.learner != choice.leaderboard[0]["learner"]:
+        lines.append(f"{choice.learner} is the simplest that is not clearly beaten.")
+    chosen = ", ".join(
+        f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
+        for key, value in choice.parameters.items()
+    )
+    inputs = [*choice.inputs, *(["image features"] if choice.image_features else [])]
+    lines.append(
+        f"Fitted {choice.learner}{f' ({chosen})' if chosen else ''} on {', '.join(inputs)}"
+    )
+    if idle := [name for name in record.members if name not in choice.inputs]:
+        lines.append(f"Not used, and so not run to predict: {', '.join(idle)}")
+    if choice.rule.weights:
+        lines.append(f"Rare classes are weighted up, for {settings.metric}.")
+    if choice.rule.positive is not None:
+        lines.append(
+            f"For a recall of {settings.recall:.0%}, an image is labelled {settings.positive!r} "
+            f"from a probability of {choice.rule.threshold:.3g}."
+        )
+    return "\n".join(lines)
+
+
+def rare_class_advice(metrics: Mapping[str, Any], rule: DecisionRule) -> str:
+    usual_size = metrics["n_images"] / len(metrics["per_class"])
+    missed = [
+        _printable(name)
+        for name, score in metrics["per_class"].items()
+        if 0 < score["support"] < 0.75 * usual_size and score["recall"] < 0.5
+    ]
+    if not missed or rule != DecisionRule():
+        return ""
+    return (
+        f"Rare classes that are mostly missed: {some(missed)}. To find more of them, at the price "
+        "of false alarms, run train-meta with --metric balanced_accuracy, or with --positive CLASS "
+        "--recall 0.95, or train with --class-weights."
+    )
+
+
 def scores(metrics: Mapping[str, Any]) -> str:
     images = count(metrics["n_images"], "image")
     heading = (
@@ -73,15 +132,6 @@ def scores(metrics: Mapping[str, Any]) -> str:
         "mean of the members": metrics["mean"],
         f"stack ({metrics['learner']})": metrics["stack"],
     }
-    by_model = [
-        (
-            name,
-            *(percent(score[key]) for key in ("accuracy", "balanced_accuracy", "macro_f1")),
-            "-" if score["auc"] is None else f"{score['auc']:.3f}",
-            f"{score['log_loss']:.3f}",
-        )
-        for name, score in models.items()
-    ]
     by_class = [
         (name, percent(score["precision"]), percent(score["recall"]), f"{score['support']:,}")
         for name, score in metrics["per_class"].items()
@@ -89,7 +139,7 @@ def scores(metrics: Mapping[str, Any]) -> str:
     return "\n\n".join(
         [
             heading,
-            table([("", "accuracy", "balanced", "macro F1", "AUC", "log-loss"), *by_model]),
+            _score_table(models),
             table([("class", "precision", "recall", "images"), *by_class]),
         ]
     )

@@ -1,4 +1,4 @@
-"""A run's `model/` folder: all that prediction needs, and nothing of the training images."""
+"""A run's `model/` folder: all that prediction needs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from stackfold.config import Member
+from stackfold.config import Member, MetaSettings
+from stackfold.decision import DecisionRule
 from stackfold.store.files import read_arrays, read_json, write_arrays, write_json
 
 
@@ -24,14 +25,30 @@ class MemberRecord(BaseModel):
     seed: int
 
 
-class MetaRecord(BaseModel):
+class MetaChoice(BaseModel):
+    """What fitting the second level decided."""
+
     model_config = ConfigDict(frozen=True)
 
     learner: str
     parameters: dict[str, Any]
+    #: The members that the learner reads, in the order of its features.
+    inputs: tuple[str, ...]
+    image_features: bool
+    temperature: float
+    rule: DecisionRule
+    leaderboard: list[dict[str, Any]]
+
+
+class MetaRecord(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    settings: MetaSettings
+    choice: MetaChoice
     classes: tuple[str, ...]
-    #: In the order of the meta-features: each member's name, and the hash of its saved features.
+    #: The members that were finished, each with the hash of its saved features.
     members: dict[str, str]
+    white_level: float | None
 
 
 @dataclass(frozen=True)
@@ -88,9 +105,10 @@ class ModelFiles:
     def read_meta_arrays(self) -> dict[str, np.ndarray]:
         return read_arrays(self._meta.with_suffix(".safetensors"))
 
-    def write_meta(self, record: MetaRecord, arrays: Mapping[str, np.ndarray]) -> None:
-        # The record goes first and comes back last, so it never describes other arrays.
+    def withdraw_meta(self) -> None:
         self._meta.unlink(missing_ok=True)
+
+    def write_meta(self, record: MetaRecord, arrays: Mapping[str, np.ndarray]) -> None:
         write_arrays(self._meta.with_suffix(".safetensors"), arrays)
         write_json(self._meta, record.model_dump(mode="json"))
 

@@ -7,14 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from filelock import FileLock, Timeout
 
-from stackfold.config import Config, DataSettings
+from stackfold.config import Config
 from stackfold.data.dataset import Dataset, Exclusion, Row, Sample
 from stackfold.errors import StackfoldError
 from stackfold.store.features import FeatureFiles
-from stackfold.store.files import DRAFT_SUFFIX, read_csv, read_json, write_csv, write_json
-from stackfold.store.model import ModelFiles
+from stackfold.store.files import (
+    DRAFT_SUFFIX,
+    read_array,
+    read_csv,
+    read_json,
+    write_array,
+    write_csv,
+    write_json,
+)
+from stackfold.store.model import MetaRecord, ModelFiles
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
@@ -62,7 +71,7 @@ class Run:
     def finished_members(self) -> list[str]:
         """Their names, in the order of the run's settings."""
         order = [member.name for member in self.config().members]
-        names = dict.fromkeys([*order, *self.model.member_records()])
+        names = dict.fromkeys([*order, *sorted(p.name for p in self.path.glob("features/*"))])
         return [name for name in names if self.features(name).is_finished()]
 
     def feature_hashes(self) -> dict[str, str]:
@@ -107,16 +116,22 @@ class Run:
     # Settings and data
 
     def config(self) -> Config:
-        return Config.model_validate(self._manifest()["settings"])
+        """The settings that were last used. A member that has been started keeps its own."""
+        config = Config.model_validate(self._manifest()["settings"])
+        members = {member.name: member for member in config.members}
+        members |= {name: record.settings for name, record in self.model.member_records().items()}
+        return config.model_copy(update={"members": tuple(members.values())})
 
-    def write_source(self, config: Config, rows: Sequence[Row]) -> None:
-        """Remember where the run's unchanged data is now, if it has moved."""
-        saved = self.config()
-        moved = saved.model_copy(update=config.model_dump(include=set(DataSettings.model_fields)))
-        if moved != saved:
-            write_json(self.path / "inventory.json", {**self._inventory(), "rows": _plain(rows)})
-            manifest = {**self._manifest(), "settings": moved.model_dump(mode="json")}
+    def write_config(self, config: Config) -> None:
+        manifest = {**self._manifest(), "settings": config.model_dump(mode="json")}
+        if manifest != self._manifest():
             write_json(self.path / "run.json", manifest)
+
+    def write_locations(self, rows: Sequence[Row]) -> None:
+        """Remember where the run's unchanged images are now, if they have moved."""
+        inventory = self._inventory()
+        if inventory["rows"] != _plain(rows):
+            write_json(self.path / "inventory.json", {**inventory, "rows": _plain(rows)})
 
     def excluded(self) -> list[Exclusion]:
         return [Exclusion(**row) for row in read_csv(self.path / "excluded.csv")]
@@ -129,7 +144,7 @@ class Run:
         try:
             samples = tuple(
                 Sample(
-                    *(row[column] for column in ("id", "label", "group", "split")),
+                    **{column: row[column] for column in ("id", "label", "group", "split")},
                     fold=int(row["fold"]) if row["fold"] else None,
                     digest=inventory["digests"][row["id"]],
                     unit=inventory["units"][row["id"]],
@@ -165,6 +180,8 @@ class Run:
         self.remove_results()
         self._remove_folder(self.path / "features")
         self._remove_folder(self.model.folder)
+        self._remove_folder(self.path / "meta")
+        (self.path / "python.json").unlink(missing_ok=True)
 
         samples = dataset.samples
         inventory = {
@@ -191,6 +208,47 @@ class Run:
                 f"reads version {FORMAT_VERSION}. Upgrade stackfold."
             )
         return manifest
+
+    def python_types(self) -> dict[str, Any] | None:
+        """For a run fitted from Python: its classes as the caller had them, and its pixel scale."""
+        return (
+            read_json(self.path / "python.json") if (self.path / "python.json").exists() else None
+        )
+
+    def write_python_types(self, types: Mapping[str, Any]) -> None:
+        write_json(self.path / "python.json", types)
+
+    def copy_to(self, target: Path) -> None:
+        if target.exists() and (target.is_file() or any(target.iterdir())):
+            raise StackfoldError(f"{target} is not empty. Save to a new folder.")
+        # Without run.json, a half-made copy cannot be taken for a run.
+        shutil.copytree(
+            self.path, target, ignore=shutil.ignore_patterns("run.json"), dirs_exist_ok=True
+        )
+        write_json(target / "run.json", self._manifest())
+
+    # The second level
+
+    def image_features(self, white_level: float | None) -> np.ndarray | None:
+        path = self._image_features(white_level)
+        return read_array(path) if path.exists() else None
+
+    def write_image_features(self, white_level: float | None, features: np.ndarray) -> None:
+        write_array(self._image_features(white_level), features)
+
+    def _image_features(self, white_level: float | None) -> Path:
+        return self.path / "meta" / f"image-features-{white_level or 'inferred'}.npy"
+
+    def stack_oof(self) -> np.ndarray:
+        return read_array(self.path / "meta" / "oof.npy")
+
+    def write_meta(
+        self, record: MetaRecord, arrays: Mapping[str, np.ndarray], oof: np.ndarray
+    ) -> None:
+        # The record goes first and comes back last, so it never describes other arrays.
+        self.model.withdraw_meta()
+        write_array(self.path / "meta" / "oof.npy", oof.astype(np.float32))
+        self.model.write_meta(record, arrays)
 
     # Results
 
