@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
+from stackfold.backbones.spec import Tensors
 from stackfold.errors import StackfoldError
 
 if TYPE_CHECKING:
@@ -23,17 +26,34 @@ _TORCH_NAMES = {
 }
 
 
-def load_checkpoint(layers: dict[str, keras.Layer], path: Path) -> None:
+def layers_by_name(network: keras.Model) -> dict[str, keras.Layer]:
+    """For a network whose layers are named as in its checkpoint."""
+    return {layer.name: layer for layer in network.layers if layer.weights}
+
+
+def fold_scale(tensors: Tensors, scale: str, into: str) -> None:
+    """Merge a scale for each channel into the linear layer before it, which saves a layer."""
+    tensors[f"{into}.weight"] = tensors[f"{into}.weight"] * tensors[scale][:, None]
+    tensors[f"{into}.bias"] = tensors[f"{into}.bias"] * tensors[scale]
+
+
+def load_checkpoint(
+    layers: dict[str, keras.Layer], path: Path, adapt: Callable[[Tensors], None]
+) -> None:
     try:
-        with safe_open(path, framework="numpy") as checkpoint:
-            for prefix, layer in layers.items():
-                for variable in layer.weights:
-                    value = checkpoint.get_tensor(f"{prefix}.{_TORCH_NAMES[variable.name]}")
-                    variable.assign(_to_keras_layout(value, layer))
-                unscaled = getattr(layer, "scale", True) is False
-                if unscaled and not np.allclose(checkpoint.get_tensor(f"{prefix}.weight"), 1):
-                    raise ValueError(f"{prefix} has a scale, which the Keras network lacks")
-    except (SafetensorError, ValueError, TypeError) as error:
+        tensors = load_file(path)
+        adapt(tensors)
+        for prefix, layer in layers.items():
+            for variable in layer.weights:
+                value = tensors[f"{prefix}.{_TORCH_NAMES[variable.name]}"]
+                if variable.name == "kernel":
+                    value = _to_keras_layout(value, layer)
+                # Attention keeps an axis for its heads.
+                variable.assign(value.reshape(variable.shape))
+            unscaled = getattr(layer, "scale", True) is False
+            if unscaled and not np.allclose(tensors[f"{prefix}.weight"], 1):
+                raise ValueError(f"{prefix} has a scale, which the Keras network lacks")
+    except (SafetensorError, KeyError, ValueError, TypeError) as error:
         raise StackfoldError(
             f"{path} is damaged, or holds the weights of another network ({error}). "
             "Delete it and download it again."

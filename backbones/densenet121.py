@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stackfold.backbones.spec import BackboneSpec, Checkpoint
+from stackfold.backbones.spec import BackboneSpec, Checkpoint, Cost
 
 if TYPE_CHECKING:
     import keras
@@ -41,4 +41,5 @@ SPEC = BackboneSpec(
     build=_build,
     name_layers=_name_layers,
     tail_cut="pool4_pool",
+    cost=Cost(network=6.0, tail=0.75),
 )

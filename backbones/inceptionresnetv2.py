@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stackfold.backbones.spec import BackboneSpec, Checkpoint
+from stackfold.backbones.spec import BackboneSpec, Checkpoint, Cost
 
 if TYPE_CHECKING:
     import keras
@@ -70,4 +70,5 @@ SPEC = BackboneSpec(
     name_layers=_name_layers,
     tail_cut="block8_8_ac",
     min_side=75,
+    cost=Cost(network=12.5, tail=0.45),
 )

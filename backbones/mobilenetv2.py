@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stackfold.backbones.spec import BackboneSpec, Checkpoint
+from stackfold.backbones.spec import BackboneSpec, Checkpoint, Cost
 
 if TYPE_CHECKING:
     import keras
@@ -69,4 +69,5 @@ SPEC = BackboneSpec(
     build=_build,
     name_layers=_name_layers,
     tail_cut="block_13_project_BN",
+    cost=Cost(network=0.85, tail=0.2),
 )

@@ -73,8 +73,16 @@ class KerasMember:
         import keras
 
         parameters = inspect.signature(self.build).parameters.values()
-        n_taken = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
-        model = self.build(*(input_shape, n_classes)[:n_taken])
+        n_required = sum(
+            p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+            for p in parameters
+        )
+        # A default, such as dropout=0.2, is replaced only if its name asks for it.
+        offered = {"input_shape": input_shape, "n_classes": n_classes, "num_classes": n_classes}
+        named = {
+            p.name: offered[p.name] for p in list(parameters)[n_required:] if p.name in offered
+        }
+        model = self.build(*(input_shape, n_classes)[:n_required], **named)
         if not isinstance(model, keras.Model):
             raise StackfoldError(f"The builder of {self.name} must return a Keras model.")
         return model

@@ -6,8 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 if TYPE_CHECKING:
     import keras
+
+#: A checkpoint's contents, by name.
+Tensors = dict[str, np.ndarray]
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -24,6 +29,14 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """A forward pass at 224 pixels: the GFLOP of matrix products that take as long."""
+
+    network: float
+    tail: float
+
+
+@dataclass(frozen=True)
 class BackboneSpec:
     name: str
     checkpoint: Checkpoint
@@ -34,3 +47,8 @@ class BackboneSpec:
     #: The last frozen layer at `tail` depth. No connection may bypass it.
     tail_cut: str
     min_side: int = 32
+    cost: Cost = Cost(network=1.0, tail=0.3)
+    #: Roughly what it adds to a stack, from 0 to 1. A time limit keeps the best for their cost.
+    worth: float = 0.15
+    #: Rewrites the checkpoint in place for a (height, width), where the two networks differ.
+    adapt: Callable[[Tensors, tuple[int, int]], None] = lambda tensors, size: None

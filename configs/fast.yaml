@@ -1,5 +1,5 @@
-# The most accuracy per minute: frozen networks, and a logistic head for each fold.
+# The most accuracy per minute: frozen networks, and a head for each fold.
 #   stackfold run --preset fast
 # Scores and times: docs/benchmarks.md
-members: [mobilenetv2, densenet121, inceptionresnetv2]
+members: [mobilenetv2, convnext_tiny, dinov2_small]
 depth: head

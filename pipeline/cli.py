@@ -3,6 +3,7 @@
 import argparse
 import errno
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from stackfold.errors import StackfoldError
 _SWITCH = argparse.BooleanOptionalAction
 _OPTIONS: dict[str, dict[str, Any]] = {
     "run": {"metavar": "FOLDER", "type": Path, "help": "the run folder (default: under runs/)"},
-    "preset": {"help": "fast, balanced (default) or classic"},
+    "preset": {"help": "fast, balanced (default), best or classic"},
     "config": {"metavar": "FILE", "type": Path, "help": "a YAML file of settings"},
     "overwrite": {"action": "store_true", "help": "replace saved work that no longer fits"},
     "data": {"help": "class folders, a table or tfds:NAME (default: the run's, else the demo)"},
@@ -42,10 +43,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "executor": {"help": "where folds train: local (default) or ray"},
     "ray-address": {"metavar": "HOST:PORT", "help": "a Ray cluster to join (default: start one)"},
     "workers": {"metavar": "N", "help": "Ray workers (default: one per GPU, else per machine)"},
+    "time-limit": {"metavar": "SECONDS", "help": "choose the members and depths that fit"},
     "head": {
         "metavar": "LEARNER",
-        "help": "each member's classifier at head depth (default logreg)",
+        "help": "each member's classifier at head depth (default auto)",
     },
+    "flips": {"action": _SWITCH, "help": "also use mirrored images; wrong for text or handedness"},
     "class-weights": {
         "action": _SWITCH,
         "help": "train members as if all classes were equally large",
@@ -66,21 +69,21 @@ _FILES = ("images", "image-column", "encoding", "include", "exclude")
 _DATA = ("data", *_FILES, "label-column", "label-case", "tfds-dir", "white-level")
 _SPLIT = ("group", "group-pattern", "duplicates", "test-size", "folds", "seed")
 _MEMBERS = ("backbone", "depth", "head", "image-size", "weights")
-_TRAINING = ("epochs", "batch-size", "class-weights")
+_TRAINING = ("epochs", "batch-size", "flips", "class-weights")
 _META = ("learner", "metric", "positive", "recall", "combine", "image-features")
 _PLACE = ("device", "executor", "ray-address", "workers")
 _JOB = (*_RUN, *_DATA, *_SPLIT, *_MEMBERS, *_TRAINING, *_META, *_PLACE)
 _COMMANDS = {
-    "run": ("do every stage, skipping what is already done", _JOB),
+    "run": ("do every stage, skipping what is already done", (*_JOB, "time-limit")),
     "prepare": ("read and check the data, and fix the split and the folds", _JOB),
-    "train-oof": ("train members fold by fold, preparing first if needed", _JOB),
+    "train-oof": ("train members fold by fold, preparing first if needed", (*_JOB, "time-limit")),
     "train-meta": ("fit the meta-learner on the finished members", ("run", "config", *_META)),
     "import-member": (
         "add another tool's predictions as a member",
         ("run", "overwrite", "image-column", "encoding"),
     ),
     "evaluate": ("score the stack on the held-out test set", ("run",)),
-    "predict": ("label new images", ("run", "out", *_FILES, "device", "batch-size")),
+    "predict": ("label new images", ("run", "out", "overwrite", *_FILES, "device", "batch-size")),
     "status": ("show a run's members, finished folds and scores", ("run",)),
     "cache": ("show the trunk cache's place and size, or clear it", ()),
 }
@@ -115,7 +118,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
     try:
         # Imported late, so that --help answers at once.
         from stackfold import commands

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from stackfold import presets, request, stages
@@ -22,7 +23,7 @@ from stackfold.store.run import Run
 
 def run(arguments: Namespace) -> None:
     folder, config = _open_with_members(arguments)
-    _train(folder, config, config.members, arguments.overwrite)
+    _train(folder, config, config.members, arguments)
     if not stages.meta_is_current(folder, config):
         say(text.meta_summary(stages.train_meta(folder, config)) + "\n")
     _show(folder, folder.metrics() or stages.evaluate(folder))
@@ -41,9 +42,10 @@ def train_oof(arguments: Namespace) -> None:
     # Here --backbone says what to train now. The run keeps its other members.
     folder, config = request.open_run(arguments.run, _layers(arguments))
     members = request.members_of(config, arguments.backbone)
-    _train(folder, config, members, arguments.overwrite)
-    for member in members:
-        print(f"Saved oof.npy and test.npy in {folder.features(member.name).folder}")
+    _train(folder, config, members, arguments)
+    for features in (folder.features(member.name) for member in members):
+        if features.is_finished():
+            print(f"Saved oof.npy and test.npy in {features.folder}")
 
 
 def import_member(arguments: Namespace) -> None:
@@ -68,15 +70,20 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> int:
-    stack = stages.load_stack(Run.find(arguments.run), must_be_current=False)
+    folder = Run.find(arguments.run)
+    stack = stages.load_stack(folder, must_be_current=False)
     # Where the training images were, and on which device, says nothing about these.
     config = presets.resolve(_layers(arguments))
-    rows = list_unlabelled(arguments.paths, config)
+    rows = list_unlabelled(arguments.paths, config, folder.config().image_column)
     out = arguments.out
     if out and out.exists():
-        inputs = chain(arguments.paths, (row.path for row in rows))
+        inputs = chain(arguments.paths, (row.path for row in rows), [Path(folder.config().data)])
         if out.is_dir() or any(path.exists() and out.samefile(path) for path in inputs):
             raise StackfoldError(f"--out {out} is a folder or one of the inputs. Name a new file.")
+        if not (arguments.overwrite or _holds_predictions(out)):
+            raise StackfoldError(
+                f"{out} exists, and is not from predict. Name a new file, or pass --overwrite."
+            )
     config = config.model_copy(update={"batch_size": min(config.batch_size, len(rows))})
     members = FirstLevel(stack, stack.meta.choice.inputs, config)
     unreadable = []
@@ -116,6 +123,14 @@ def cache(arguments: Namespace) -> None:
         )
 
 
+def _holds_predictions(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.readline(10**6)
+    return not header or (
+        header.startswith(b"image,label,confidence,") and b",true_label" not in header
+    )
+
+
 def _layers(arguments: Namespace) -> list[presets.Layer]:
     given = {key: value for key, value in vars(arguments).items() if value is not None}
     flags = {key: value for key, value in given.items() if key in Config.model_fields}
@@ -128,10 +143,10 @@ def _open_with_members(arguments: Namespace) -> tuple[Run, Config]:
     return folder, config.model_copy(update={"members": members})
 
 
-def _train(folder: Run, config: Config, members: Sequence[Member], overwrite: bool) -> None:
-    data = stages.prepare(folder, config, overwrite)
+def _train(folder: Run, config: Config, members: Sequence[Member], arguments: Namespace) -> None:
+    data = stages.prepare(folder, config, arguments.overwrite)
     say(text.data_summary(data.dataset, folder.excluded()))
-    stages.train_oof(folder, config, data, members, overwrite)
+    stages.train_oof(folder, config, data, members, arguments.overwrite, started=arguments.started)
 
 
 def _show(folder: Run, scores: dict[str, Any]) -> None:

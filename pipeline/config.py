@@ -20,6 +20,7 @@ OWN_BACKBONE = "own"
 PRETRAINED = "pretrained"
 NO_WEIGHTS = "none"
 MAX_IMAGE_SIDE = 2048
+USUAL_SIDE = 224
 
 
 def _parse_size(value: Any) -> Any:
@@ -75,17 +76,18 @@ class Training(_Settings):
     head_start: Literal["fitted", "random"] = "fitted"
     batch_norm: Literal["frozen", "trained"] = "frozen"
     augment: bool = True
-    flips: bool = True
 
 
 class Recipe(Training):
     """All that can differ from one member to the next."""
 
     depth: Literal["head", "tail", "full"] = "tail"
-    head: str = "logreg"
+    head: str = "auto"
     head_search: dict[str, Choices] = Field(default_factory=dict)
     class_weights: bool = False
-    image_size: Size = (224, 224)
+    #: Whether each image is also seen mirrored, in training and in prediction.
+    flips: bool = False
+    image_size: Size = (USUAL_SIDE, USUAL_SIDE)
     white_level: Real | None = Field(None, gt=0)
     weights: str = Field(PRETRAINED, min_length=1)
 
@@ -100,6 +102,16 @@ class Member(Recipe):
     def decoding(self) -> tuple[tuple[int, int], float | None]:
         """The arguments of `load_pixels` after the path."""
         return self.image_size, self.white_level
+
+    @property
+    def n_views(self) -> int:
+        return 2 if self.flips else 1
+
+    @property
+    def head_learner(self) -> str:
+        if self.head != "auto":
+            return self.head
+        return "logreg_kernel" if self.depth == "head" else "logreg"
 
     def effective(self) -> dict[str, Any]:
         """The settings that shape the result. Weights count by content, so not by location."""
@@ -159,15 +171,24 @@ class MetaSettings(_Settings):
         return () if "all" in names else tuple(dict.fromkeys(names))
 
 
-class Config(DataSettings, SplitSettings, MetaSettings, Recipe):
-    """A run's settings. Its recipe is the default for members that are added later."""
+class PlaceSettings(_Settings):
+    """Where and how long one command computes. It is not saved, since a run can be moved."""
 
-    preset: str = "balanced"
-    members: tuple[Member, ...] = Field(min_length=1)
     device: Literal["auto", "cpu", "gpu"] = "auto"
     executor: Literal["local", "ray"] = "local"
     ray_address: str | None = None
     workers: Whole | None = Field(None, ge=1)
+    time_limit: Real | None = Field(None, gt=0)
+
+
+class Config(DataSettings, SplitSettings, MetaSettings, Recipe, PlaceSettings):
+    """A run's settings. Its recipe is the default for members that are added later."""
+
+    preset: str = "balanced"
+    members: tuple[Member, ...] = Field(min_length=1)
+
+    def saved(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=set(PlaceSettings.model_fields))
 
     def meta_settings(self) -> MetaSettings:
         return MetaSettings(**self.model_dump(include=set(MetaSettings.model_fields)))

@@ -1,4 +1,4 @@
-"""Settings that TensorFlow and Keras read once, when they are first imported."""
+"""Settings that TensorFlow, Keras and ONNX Runtime read once, when they are first imported."""
 
 import os
 
@@ -10,3 +10,5 @@ def set_defaults() -> None:
     # Otherwise the first process takes all GPU memory, and members cannot train side by side.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # ONNX Runtime reports its use to Microsoft unless it is told not to.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from stackfold.backbones.spec import BackboneSpec
 from stackfold.config import IN_MEMORY, OWN_BACKBONE, Config
 from stackfold.data import arrays
 from stackfold.data.decode import UnreadableImage
+from stackfold.data.labels import refuse_too_many
 from stackfold.data.sources import with_digest
 from stackfold.errors import StackfoldError, some
 from stackfold.learners.estimators import from_classifier
@@ -25,7 +27,18 @@ from stackfold.meta.scoring import Answers, summarise
 from stackfold.stack import FirstLevel
 from stackfold.store.run import Run
 
-_FLAGS = ("preset", "depth", "image_size", "folds", "epochs", "weights", "metric", "seed", "device")
+_FLAGS = (
+    "preset",
+    "depth",
+    "image_size",
+    "folds",
+    "epochs",
+    "weights",
+    "metric",
+    "seed",
+    "device",
+    "time_limit",
+)
 
 
 class StackClassifier(ClassifierMixin, BaseEstimator):
@@ -50,6 +63,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         metric: str | None = None,
         seed: int | None = None,
         device: str | None = None,
+        time_limit: float | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self.preset = preset
@@ -63,19 +77,24 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         self.metric = metric
         self.seed = seed
         self.device = device
+        self.time_limit = time_limit
         self.settings = settings
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Train on all of `X`. Images of one group, and copies, stay in one fold."""
-        config = self._config()
-        own_learner = (
-            None if isinstance(self.learner, str | None) else from_classifier(self.learner)
-        )
+        started = time.monotonic()
         images = arrays.as_images(X)
         labels = _labels(y, len(images))
         groups = [""] * len(images) if groups is None else _column(groups, len(images), "groups")
-        white = config.white_level or arrays.infer_white(images)
         classes = np.unique(labels)
+        refuse_too_many(classes.tolist())
+        own_learner = None
+        if not isinstance(self.learner, str | None):
+            own_learner = from_classifier(self.learner, sorted(classes.tolist(), key=str))
+        config = self._config()
+        white = config.white_level or arrays.infer_white(images)
+        if white and white > 255:  # So that deep files are later scaled as these arrays were.
+            config = presets.resolve([{"white_level": white}], config)
         if np.ndim(y) == 2 and 1 < np.shape(y)[1] != len(classes):
             raise StackfoldError("A column of the one-hot y has no image. Remove that column.")
 
@@ -92,7 +111,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
             if excluded := run.excluded():
                 raise StackfoldError(f"X has unusable images: {some(map(': '.join, excluded))}.")
             own = _own_backbones(self.backbones, len(classes))
-            stages.train_oof(run, config, data, config.members, own_backbones=own)
+            stages.train_oof(run, config, data, config.members, own_backbones=own, started=started)
             stages.train_meta(run, config, own_learner)
         run.write_python_types({"classes": classes.tolist(), "white": white})
         self._folder = folder  # Removed when the estimator is.
@@ -176,7 +195,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         self._stack = stack = stages.load_stack(run, must_be_current=False, own_learner=own_learner)
         self._first_levels: dict[tuple[str, ...], FirstLevel] = {}
         types = run.python_types() or {"classes": stack.classes, "white": stack.record.white_level}
-        self._white = types["white"] or 255
+        self._white = types["white"]
         self.classes_ = np.array(types["classes"])
         # The run orders its classes as text, where 10 comes before 2.
         self._columns = np.array([stack.classes.index(str(name)) for name in self.classes_])
@@ -248,11 +267,17 @@ def _column(values: Any, n_images: int, name: str) -> np.ndarray:
 
 def _labels(y: Any, n_images: int) -> np.ndarray:
     """Labels as given, or the column numbers of one-hot rows."""
-    rows = np.asarray(y)
+    try:
+        rows = np.asarray(y)
+    except ValueError as error:
+        raise StackfoldError("y needs one label for each image, and its rows differ.") from error
     if rows.ndim == 2 and rows.shape[1] > 1:
         if not (np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all()):
             raise StackfoldError(
                 "Each row of a one-hot y needs exactly one 1: multi-label data is not supported."
             )
         rows = rows.argmax(axis=1)
-    return _column(rows, n_images, "y")
+    labels = _column(rows, n_images, "y")
+    if labels.dtype.kind not in "Ubiuf" or (labels.dtype.kind == "f" and (labels % 1).any()):
+        raise StackfoldError(f"y must hold text or whole numbers, not {labels[0]!r} and the like.")
+    return labels

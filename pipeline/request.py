@@ -21,8 +21,16 @@ def open_run(path: Path | None, layers: list[presets.Layer]) -> tuple[Run, Confi
 
 
 def settings_for(run: Run, layers: list[presets.Layer]) -> Config:
-    config = presets.resolve(layers, run.config() if run.exists() else None)
+    saved = run.config() if run.exists() else None
+    if saved and presets.last_value(layers, "time_limit") and (plan := run.plan()):
+        # A new limit starts from what was wanted, not from what the last one left of it.
+        members = {member.name: member for member in (*plan.wanted, *saved.members)}
+        members |= {member.name: member for member in plan.wanted}
+        saved = saved.model_copy(update={"members": tuple(members.values())})
+    config = presets.resolve(layers, saved)
     check_learners(config)
+    if config.executor != "ray" and (config.ray_address or config.workers):
+        raise StackfoldError("--ray-address and --workers need --executor ray.")
     return config
 
 
@@ -43,7 +51,7 @@ def members_of(config: Config, names: list[str] | None) -> tuple[Member, ...]:
                 f"{member.backbone} needs images of at least {min_side} pixels a side. "
                 "Raise --image-size."
             )
-        head = learners.get(member.head)
+        head = learners.get(member.head_learner)
         head.check(member.head_search)
         if head.only_combines:
             raise StackfoldError(f"{head.name} only combines members, so it cannot be a head.")

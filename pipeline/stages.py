@@ -1,16 +1,17 @@
 """The main job, top to bottom: prepare, train_oof, train_meta, evaluate."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from stackfold import backbones, changes, metrics
 from stackfold.backbones import weights
 from stackfold.backbones.spec import BackboneSpec
-from stackfold.config import Config, Member
+from stackfold.config import NO_WEIGHTS, OWN_BACKBONE, Config, Member
 from stackfold.data import lowlevel
 from stackfold.data.checks import check_and_split
 from stackfold.data.dataset import Dataset, Row
@@ -23,12 +24,13 @@ from stackfold.meta.model import check_settings, fit_meta
 from stackfold.meta.scoring import Answers, cross_validate, summarise
 from stackfold.nets.executors import run_job
 from stackfold.nets.job import MemberJob
+from stackfold.planning import Clock, OutOfTime
 from stackfold.progress import say, warn
 from stackfold.stack import Stack
 from stackfold.store.cache import cache_root, unpacked_images_folder
 from stackfold.store.features import Predictions
 from stackfold.store.model import MemberRecord, MetaRecord
-from stackfold.store.run import Run
+from stackfold.store.run import Plan, Run
 
 
 @dataclass(frozen=True)
@@ -67,43 +69,83 @@ def train_oof(
     members: Sequence[Member],
     overwrite: bool = False,
     own_backbones: Mapping[str, BackboneSpec] | None = None,
+    started: float | None = None,
 ) -> None:
     """Train each member's unfinished folds, and save its out-of-fold and test predictions."""
-    dataset = data.dataset
-    plans = []
+    job_for = partial(_job, run, config, data, own_backbones or {})
+    clock = Clock(config, started or time.monotonic(), job_for, data.dataset, data.files)
+    planned = clock.plan(run, members)
     # Every member is checked first, so that a mistake does not surface after hours of training.
-    for member in members:
-        spec = (own_backbones or {}).get(member.name) or backbones.get(member.backbone)
-        record = MemberRecord(
-            settings=member,
-            weights_id=weights.identify(spec, member.weights, config.seed),
-            data_fingerprint=dataset.fingerprint,
-            n_folds=dataset.n_folds,
-            seed=config.seed,
-        )
-        changes.of_member(run, record, overwrite)
-        plans.append((member.name, spec, record))
-    with run.lock():
-        run.write_config(config)
+    for member in planned:
+        changes.of_member(run, job_for(member).record, overwrite)
+    others = [m for m in config.members if m.name not in {member.name for member in members}]
 
-    for name, spec, record in plans:
-        features = run.features(name)
-        started = time.monotonic()
-        with run.member_lock(name):
-            if changes.of_member(run, record, overwrite):
-                run.remove_member(name)
-            folds = tuple(sorted(set(range(dataset.n_folds)) - set(features.finished_folds())))
-            if folds:
-                run.model.member(name).write_record(record)
-                shared = Run(run.path.absolute())
-                job = MemberJob(
-                    shared, record, spec, dataset, data.files, folds, cache_root(), config.device
-                )
-                run_job(job, config)
-            if folds or not features.is_finished():
-                features.assemble(dataset)
-        note = f"{time.monotonic() - started:.0f} s" if folds else "already trained"
-        _announce(run, name, dataset, note)
+    def save(planned: Sequence[Member]) -> None:
+        with run.lock():
+            if config.time_limit is None:
+                run.write_config(config)
+            else:
+                run.write_config(config.model_copy(update={"members": (*others, *planned)}))
+                run.write_plan(Plan(time_limit=config.time_limit, wanted=tuple(members)))
+
+    save(planned)
+    clock.announce(planned)
+    for index, member in enumerate(planned):
+        # The first member is always finished, so that there is a stack.
+        check = clock.check if index else lambda: None
+        try:
+            _train_member(run, config, partial(job_for, member), overwrite, check)
+        except OutOfTime:
+            late = [m for m in planned[index:] if not run.features(m.name).is_finished()]
+            warn(f"There is no time left for {', '.join(member.name for member in late)}.")
+            for member in late:
+                with run.member_lock(member.name):
+                    run.remove_member(member.name)
+            save([member for member in planned if member not in late])
+            return
+
+
+def _job(
+    run: Run, config: Config, data: Prepared, own: Mapping[str, BackboneSpec], member: Member
+) -> MemberJob:
+    """What is left to do for a member. If it has changed, that is everything."""
+    dataset, spec = data.dataset, own.get(member.name) or backbones.get(member.backbone)
+    record = MemberRecord(
+        settings=member,
+        weights_id=weights.identify(spec, member.weights, config.seed),
+        data_fingerprint=dataset.fingerprint,
+        n_folds=dataset.n_folds,
+        seed=config.seed,
+    )
+    folds = set(range(dataset.n_folds))
+    if not changes.of_member(run, record, overwrite=True):
+        folds -= set(run.features(member.name).finished_folds())
+    shared, todo = Run(run.path.absolute()), tuple(sorted(folds))
+    return MemberJob(shared, record, spec, dataset, data.files, todo, cache_root(), config.device)
+
+
+def _train_member(
+    run: Run,
+    config: Config,
+    make_job: Callable[[], MemberJob],
+    overwrite: bool,
+    check_time: Callable[[], None],
+) -> None:
+    started, member = time.monotonic(), make_job().record.settings
+    with run.member_lock(member.name):
+        job, features = make_job(), run.features(member.name)
+        if job.folds:
+            check_time()
+            if changes.of_member(run, job.record, overwrite):
+                run.remove_member(member.name)
+            if member.weights == NO_WEIGHTS and member.backbone != OWN_BACKBONE:
+                say(f"{member.name} starts from random weights, as --weights none asks.")
+            run.model.member(member.name).write_record(job.record)
+            run_job(job, config, check_time)
+        if job.folds or not features.is_finished():
+            features.assemble(job.dataset)
+    note = f"{time.monotonic() - started:.0f} s" if job.folds else "already trained"
+    _announce(run, member.name, job.dataset, note)
 
 
 def import_member(
@@ -145,7 +187,7 @@ def train_meta(run: Run, config: Config, own_learner: Learner | None = None) -> 
         )
         if record != run.model.meta_record():
             run.remove_results()
-        run.write_config(config)
+        run.write_config(run.config().model_copy(update=dict(record.settings)))
         run.write_meta(record, meta.model.arrays(), held_out)
     return record
 

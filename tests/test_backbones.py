@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import HEAD, features, in_new_process
+from helpers import HEAD, features, in_new_process, metrics
 from safetensors.numpy import save_file
 
 from stackfold import backbones
@@ -24,7 +24,7 @@ def checkpoint(name):
 
 
 @pytest.mark.parametrize("name", REGISTERED)
-def test_converted_network_matches_timm(name, cpu):
+def test_converted_network_matches_its_reference(name, cpu):
     import keras
 
     from stackfold.nets.network import Network
@@ -37,6 +37,17 @@ def test_converted_network_matches_timm(name, cpu):
     pooled = keras.ops.convert_to_numpy(network.tail(network.trunk(pixels[None].astype("float32"))))
     assert np.linalg.norm(pooled[0] - PARITY[name]) < 1e-4 * np.linalg.norm(PARITY[name])
     assert len(network.variables) == len(network.trunk.weights) + len(network.tail.weights)
+
+    assert network.is_translatable
+    on_runtime = network.frozen_tail()(network.run_trunk(pixels[None]))  # Rounded at the cut.
+    assert np.linalg.norm(on_runtime - pooled) < 2e-3 * np.linalg.norm(pooled)
+
+
+@pytest.mark.parametrize("name", ["convnext_tiny", "dinov2_small"])
+def test_the_newer_networks_train_at_any_size(stackfold, photos, name):
+    options = [*HEAD[2:], "--backbone", name, "--image-size", "33x40", "--folds", 2, "--epochs", 1]
+    stackfold("run", "--data", photos, *options, "--depth", "tail")
+    assert metrics("runs/photos")["stack"]["accuracy"] > 0.6
 
 
 def test_a_local_folder_and_the_offline_cache_give_the_same_features(stackfold, photos):

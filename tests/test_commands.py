@@ -159,3 +159,16 @@ def test_several_runs_are_listed(stackfold, refused, photos):
     for name in ("a", "b"):
         stackfold("prepare", "--data", photos, "--run", f"runs/{name}")
     assert str(Path("runs/b")) in refused("evaluate")
+
+
+def test_predict_replaces_only_its_own_output(stackfold, refused):
+    rows = [{"id": 59 - i, "scan": row["image"], **row} for i, row in enumerate(make_rows(Path()))]
+    table = write_table(Path("labels.csv"), rows, ["id", "scan", "label"])
+    stackfold("run", "--data", table, "--image-column", "scan", *HEAD)
+    Path("notes.csv").write_text("mine")
+    assert "one of the inputs" in refused("predict", "000.png", "--out", table, "--overwrite")
+    assert "--overwrite" in refused("predict", "000.png", "--out", "notes.csv")
+    assert Path("notes.csv").read_text() == "mine"
+    for _ in range(2):
+        stackfold("predict", table, "--out", "new.csv")
+    assert [row["image"] for row in read_table("new.csv")] == [row["scan"] for row in rows]

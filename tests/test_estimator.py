@@ -7,6 +7,7 @@ from helpers import HEAD, metrics, picture, probabilities, read_table, save
 from PIL import Image
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
@@ -98,6 +99,9 @@ def test_grey_arrays_and_a_scale_that_is_fixed_at_fit():
         (IMAGES / 127.5 - 1, LABELS, "without preprocessing"),
         (IMAGES * np.nan, LABELS, "nan"),
         (IMAGES * 4.0, LABELS, "0..255"),
+        (IMAGES / 200, LABELS, "one scale"),
+        ([IMAGES[0], *IMAGES[1:] / 255], LABELS, "one scale"),
+        (IMAGES, np.linspace(0, 1, 30), "whole numbers"),
         (IMAGES[0], LABELS, "shape"),
         (IMAGES.transpose(0, 3, 1, 2), LABELS, "shape"),
         (IMAGES, LABELS[1:], "30 images"),
@@ -173,7 +177,7 @@ def test_an_own_model_is_built_afresh_for_each_fold(refused, cpu):
     ("units", "activation"), [(1, "sigmoid"), (1, None), (2, None), (8, "tanh")]
 )
 def test_an_own_model_may_end_in_a_sigmoid_logits_or_features(cpu, units, activation):
-    member = own(lambda shape: small_network(shape, units, activation))
+    member = own(lambda shape, n=units: small_network(shape, n, activation))
     two = LABELS != 33
     assert (
         classifier(backbones=[member]).fit(IMAGES[two], LABELS[two]).score(IMAGES[two], LABELS[two])
@@ -195,3 +199,16 @@ def test_any_classifier_can_be_the_meta_learner_but_is_not_saved(learner):
     assert not hasattr(learner, "classes_")
     with pytest.raises(StackfoldError, match="pickle"):
         model.save("saved")
+
+
+def test_an_own_learners_class_weights_go_by_label():
+    learner = LogisticRegression(class_weight={2: 1000})
+    assert set(classifier(learner=learner).fit(IMAGES, LABELS).predict(IMAGES)) == {2}
+
+
+def test_deep_files_are_scaled_as_the_arrays_were():
+    deep = IMAGES[..., 0].astype("uint16") * 257
+    model = classifier().fit(deep, LABELS)
+    dark = deep[0] // 20
+    file = save(Image.fromarray(dark), Path("dark.png"))
+    np.testing.assert_allclose(model.predict_proba([file]), model.predict_proba([dark]), atol=1e-6)

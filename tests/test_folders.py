@@ -30,6 +30,14 @@ def sides(samples):
             {"train_set": 5, "valid": 1, "test": 2},
             {("train_set", "train"): 15, ("valid", "train"): 3, ("test", "test"): 6},
         ),
+        (
+            {"pets_train": 5, "pets_test": 2},
+            {("pets_train", "train"): 15, ("pets_test", "test"): 6},
+        ),
+        (
+            {"": 5, "test": 2},
+            {("red", "train"): 5, ("green", "train"): 5, ("blue", "train"): 5, ("test", "test"): 6},
+        ),
         ({"train": 10}, {("train", "train"): 24, ("train", "test"): 6}),
     ],
 )
@@ -59,12 +67,13 @@ def test_classes_that_sound_like_splits(prepared, classes):
 def test_litter_depth_and_scripts(prepared):
     make_folders(ROOT / "archive", 6, ("猫", unicodedata.normalize("NFD", "café")))
     save(picture(1), ROOT / "archive/猫/2020/may/X.JPEG")
+    save(picture(3), ROOT / "archive/猫/Y.jpg_large", format="JPEG")
     for litter in ("__MACOSX/猫/a.png", "archive/.thumbs/a.png", "archive/猫/._00.png"):
         save(picture(2), ROOT / litter)
     for note in ("archive/猫/Thumbs.db", "archive/notes.txt", "archive/猫/README"):
         (ROOT / note).write_text("not a picture")
     result = prepared(ROOT)
-    assert Counter(row["label"] for row in result.samples) == {"猫": 7, "café": 6}
+    assert Counter(row["label"] for row in result.samples) == {"猫": 8, "café": 6}
     assert result.excluded == {}
 
 
@@ -87,6 +96,8 @@ def test_patterns(prepared):
     ("mask_path", "pattern"),
     [
         ("{label}/{stem}_mask.png", "*_mask*"),
+        ("{label}/part{stem}_mask.png", "*_mask*"),
+        ("{label}/masks/m{stem}.png", "masks/"),
         ("{label}/{stem}.bmp", "*.bmp"),
         ("{label}/masks/{stem}.png", "masks/"),
         ("ground_truth/{label}/{stem}.png", "ground_truth/"),

@@ -21,6 +21,7 @@ from scipy.special import softmax
 
 from stackfold import learners
 from stackfold.config import MetaSettings
+from stackfold.learners.base import Problem
 from stackfold.meta.features import Evidence, OutOfFold
 from stackfold.meta.model import fit_meta
 from stackfold.meta.scoring import Answers
@@ -189,3 +190,12 @@ class TestImportedMembers:
         )
         assert "--overwrite" in message(rows, name="tiny")
         assert "lower-case" in message(rows, name="../up")
+
+
+def test_the_ensembles_survive_a_very_rare_class():
+    rng, labels = np.random.default_rng(0), np.r_[np.zeros(100, int), np.ones(4, int)]
+    problem = Problem(rng.normal(labels[:, None], 1, (104, 4)), labels, np.arange(104), 2, 0)
+    for name in ("bagging", "balanced_bagging", "adaboost"):
+        learner = learners.get(name)
+        found = learner.fit(problem, learner.tune(problem)).predict_proba(problem.features)
+        assert found[labels == 1, 1].mean() > found[labels == 0, 1].mean()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 from helpers import (
     CLASSES,
     HEAD,
@@ -21,6 +22,9 @@ from helpers import (
 )
 
 from stackfold import stages
+from stackfold.nets.device import Device
+from stackfold.nets.job import cache_key
+from stackfold.store.run import Run
 
 # Between them, these use every way in which a fold could learn from the wrong rows.
 RECIPES = {
@@ -68,9 +72,9 @@ def test_2_a_fold_is_the_same_alone_and_in_any_order(stackfold, recipe, rows, mo
     stackfold("train-oof", "--data", table, "--run", "usual", *recipe)
     run_job = stages.run_job
 
-    def backwards_and_alone(job, config):
-        run_job(replace(job, folds=(2, 0)), config)
-        run_job(replace(job, folds=(1,)), config)
+    def backwards_and_alone(job, *rest):
+        run_job(replace(job, folds=(2, 0)), *rest)
+        run_job(replace(job, folds=(1,)), *rest)
 
     monkeypatch.setattr(stages, "run_job", backwards_and_alone)
     stackfold("train-oof", "--data", table, "--run", "reordered", *recipe)
@@ -162,10 +166,39 @@ class Test7NothingForeignIsReused:
         shutil.copy("other/features/tiny/oof.npy", "runs/set/features/tiny")
         assert "not made from this run's data" in refused("train-meta")
 
-    def test_edited_samples(self, refused):
+    def test_features_of_another_model(self, stackfold, refused):
+        stackfold("train-oof", "--data", "set.csv", "--run", "other", *HEAD, "--image-size", 9)
+        shutil.copytree("other/features", "runs/set/features", dirs_exist_ok=True)
+        assert "not made from this run's data" in refused("run", "--run", "runs/set")
+
+    def test_a_split_smuggled_in_through_train_meta(self, stackfold, refused):
+        Path("other.yaml").write_text("seed: 7\nlearner: mean")
+        stackfold("train-meta", "--config", "other.yaml")
+        assert "data or its split" in refused("run", "--run", "runs/set", "--config", "other.yaml")
+
+    @pytest.mark.parametrize("image", ["000.png", "057.png"], ids=["train", "test"])
+    def test_edited_samples(self, refused, image):
         samples = Path("runs/set/samples.csv")
-        samples.write_text(samples.read_text().replace("000.png,red", "000.png,blue"))
+        samples.write_text(samples.read_text().replace(f"{image},red", f"{image},blue"))
         assert "has been edited" in refused("train-meta")
+
+    @pytest.mark.parametrize(
+        "change",
+        [
+            lambda r: r.model_copy(update={"weights_id": "other"}),
+            *(
+                lambda r, s=setting: r.model_copy(
+                    update={"settings": r.settings.model_copy(update=s)}
+                )
+                for setting in ({"backbone": "other"}, {"white_level": 4095}, {"flips": True})
+            ),
+        ],
+    )
+    def test_what_the_cache_is_keyed_by(self, change):
+        record = Run(Path("runs/set")).model.member("tiny").record()
+        devices = (Device("cpu", "jax"), Device("gpu", "jax"), Device("gpu", "torch"))
+        keys = [cache_key(r, tiny.SPEC, d) for r in (record, change(record)) for d in devices]
+        assert len(set(map(str, keys))) == 6
 
     @pytest.mark.parametrize("options", [["--image-size", 20], ["--seed", 7], ["--depth", "tail"]])
     def test_the_shared_cache(self, stackfold, monkeypatch, options):

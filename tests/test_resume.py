@@ -228,3 +228,25 @@ def test_a_second_process_on_one_member_is_told_so(stackfold, refused, photos):
         assert "already training tiny" in refused(*command)
         first.kill()
     stackfold(*command)
+
+
+def test_a_change_that_no_member_sees_keeps_them(stackfold, photos):
+    (photos / "red/bad.png").write_text("broken")
+    stackfold("run", "--data", photos, *HEAD)
+    (photos / "red/bad.png").unlink()
+    assert "already trained" in stackfold("run", "--data", photos, "--overwrite").err
+
+
+def test_a_run_without_its_manifest_is_not_cleared(stackfold, refused, photos):
+    stackfold("run", "--data", photos, *HEAD)
+    manifest = Path("runs/photos/run.json")
+    manifest.write_text(manifest.read_text().replace('"epochs"', '"epoch"'))
+    assert "damaged" in refused("status")
+    manifest.unlink()
+    assert "left alone" in refused("run", "--data", photos, *HEAD)
+    assert features("runs/photos").shape == (24, 3)
+
+
+def test_a_refused_device_is_not_remembered(stackfold, refused, photos, cpu):
+    assert "sees no GPU" in refused("run", "--data", photos, *HEAD, "--device", "gpu")
+    stackfold("run", "--data", photos)

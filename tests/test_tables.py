@@ -46,6 +46,7 @@ def read(content, name="table.csv", **settings):
         ),
         CLEAN.replace(",", " , ").replace("café", unicodedata.normalize("NFD", "café")),
         CLEAN.replace(".png", ""),
+        CLEAN.replace("split", "Train/Test"),
         CLEAN.replace(".png", ".PNG"),
         CLEAN.replace("\n00", "\n").replace(".png", ""),
         CLEAN.replace("\n00", "\n.\\Images\\00"),
@@ -144,3 +145,13 @@ def test_an_id_that_fits_two_files_is_ambiguous():
     save(picture(9), Path("images/001.jpg"))
     with pytest.raises(StackfoldError, match=r"could be 001\.jpg, 001\.png"):
         read("image,label\n001,cat")
+
+
+def test_one_hot_classes_may_have_a_usual_columns_name():
+    content = "id,photo,Y,Target\n001,1,0,0\n002,0,1,0\n003,0,0,1"
+    assert [row[1] for row in read(content.replace("Target", "Z"))] == ["photo", "Y", "Z"]
+    assert [row[1] for row in read(content)] == ["photo", "Y", "Target"]
+
+
+def test_a_formulas_error_is_no_class():
+    assert [row[1] for row in read("image,label\n001,cat\n002,#N/A")] == ["cat", ""]

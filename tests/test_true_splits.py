@@ -158,13 +158,30 @@ def test_one_scratch_is_not_a_copy(suffix):
 
 def test_a_fixed_cameras_shots_are_distinct_and_a_copy_among_them_is_found():
     scene, rng = np.asarray(picture(0, size=(128, 128))), np.random.default_rng(0)
-    noisy = ((scene + rng.normal(0, 2, scene.shape)).clip(0, 255).astype("uint8") for _ in range(8))
+    noisy = (
+        (scene + rng.normal(0, 2, scene.shape)).clip(0, 255).astype("uint8") for _ in range(30)
+    )
     shots = [save(Image.fromarray(shot), Path(f"{i}.png")) for i, shot in enumerate(noisy)]
     numbers = copies_among([*shots, save(Image.open(shots[3]), Path("copy.jpg"), quality=95)])
-    assert len(set(numbers)) == 8
+    assert len(set(numbers)) == 30
     assert numbers[-1] == numbers[3]
 
 
 def test_another_colour_is_not_a_copy():
     shades = (Image.new("RGB", (64, 64), colour) for colour in ((200, 0, 0), (0, 102, 0)))
     assert len(set(copies_among([save(s, Path(f"{i}.png")) for i, s in enumerate(shades)]))) == 2
+
+
+def test_many_versions_of_a_picture_are_all_copies():
+    cell = Image.open(files("elpv_dataset") / "data" / "images" / "cell0001.png")
+    paths = [save(cell, Path(f"{q}.webp"), quality=q) for q in (95, 90, 85)]
+    for kernel in (Image.Resampling.BICUBIC, Image.Resampling.LANCZOS, Image.Resampling.BILINEAR):
+        paths.append(save(cell.resize((224, 224), kernel), Path(f"{kernel}.jpg"), quality=90))
+    assert len(set(copies_among([save(cell, Path("cell.png")), *paths]))) == 1
+
+
+def test_a_faint_scratch_on_a_textured_part_is_not_a_copy():
+    cell = np.array(Image.open(files("elpv_dataset") / "data" / "images" / "cell0001.png"))
+    clean = save(Image.fromarray(cell), Path("clean.png"))
+    cell[150, 100:140] -= 20
+    assert len(set(copies_among([clean, save(Image.fromarray(cell), Path("faint.png"))]))) == 2

@@ -14,6 +14,9 @@ from stackfold.errors import StackfoldError
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _RANGES = "uint8, uint16, or floats in 0..1 or 0..255"
+_ROUNDING = 1e-3
+# Fractions that all lie below this are on another scale, not dark pictures.
+_DARKEST = 16
 
 
 def as_images(images: Any) -> list[Any]:
@@ -42,13 +45,15 @@ def _checked(item: Any) -> np.ndarray:
     return array
 
 
-def infer_white(images: Sequence[Any]) -> float:
+def infer_white(images: Sequence[Any]) -> float | None:
     """The value that means white in all of the arrays. Files and PIL images carry their own."""
     arrays = [image for image in images if isinstance(image, np.ndarray)]
-    high = max((float(array.max()) for array in arrays), default=255)
-    if arrays and all(array.dtype.kind == "f" for array in arrays) and high <= 1:
+    if not arrays:
+        return None
+    high = max(float(array.max()) for array in arrays)
+    if all(array.dtype.kind == "f" for array in arrays) and high <= 1 + _ROUNDING:
         return 1
-    if arrays and all(array.dtype == np.uint16 for array in arrays) and high > 255:
+    if all(array.dtype == np.uint16 for array in arrays) and high > 255:
         return 4095 if high <= 4095 else 65535
     return 255
 
@@ -58,10 +63,11 @@ def check_range(images: Sequence[Any], white: float) -> None:
     if not arrays:
         return
     low, high = np.min([a.min() for a in arrays]), np.max([a.max() for a in arrays])
-    in_range = low >= 0 and high <= white  # False for NaN.
-    unit_floats = white > 1 and high <= 1 and any((array % 1).any() for array in arrays)
+    in_range = low >= -_ROUNDING * white and high <= (1 + _ROUNDING) * white  # False for NaN.
+    fractional = [array for array in arrays if array.dtype.kind == "f" and (array % 1).any()]
+    near_black = white > 1 and fractional and max(a.max() for a in fractional) <= _DARKEST
     eight_bits = white != 255 and any(array.dtype == np.uint8 for array in arrays)
-    if not in_range or unit_floats or eight_bits:
+    if not in_range or near_black or eight_bits:
         raise StackfoldError(
             f"X holds {arrays[0].dtype} values from {low:g} to {high:g}, where the scale, which "
             f"is fixed at fit, is 0..{white:g}. Pass plain pixels ({_RANGES}), without "
@@ -69,7 +75,8 @@ def check_range(images: Sequence[Any], white: float) -> None:
         )
 
 
-def to_rows(images: Sequence[Any], white: float, folder: Path) -> list[Row]:
+def to_rows(images: Sequence[Any], white: float | None, folder: Path) -> list[Row]:
+    white = white or infer_white(images) or 255
     check_range(images, white)
     rows, ids = [], set()
     for index, image in enumerate(images):
@@ -88,7 +95,12 @@ def _write(image: Any, white: float, path: Path) -> Path:
     if isinstance(image, np.ndarray):
         picture = Image.fromarray(rescale(image, 0, white))
     else:
-        picture = ImageOps.exif_transpose(image)
+        try:
+            picture = ImageOps.exif_transpose(image)
+        except (AssertionError, AttributeError, OSError, ValueError) as error:
+            raise StackfoldError(
+                f"Image {path.name} of X is closed or damaged. Pass its path instead."
+            ) from error
     if picture.mode in _PNG_MODES:
         picture.save(path, "PNG", compress_level=1)
     else:

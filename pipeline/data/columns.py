@@ -1,7 +1,7 @@
 """Works out what each column of a table is for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +24,7 @@ _USUAL = {
         "labels|labelname|class|classname|category|target|diagnosis|dx|species|breed",
         "classid|labelid|categoryid|y",
     ),
-    "split": ("split", "subset|set|partition|usage|datasplit|dataset"),
+    "split": ("split", "subset|set|partition|usage|datasplit|dataset", ".*(split|train|test).*"),
     "fold": ("fold", "kfold|cvfold|foldid"),
 }
 _GROUP_WORDS = (
@@ -72,7 +72,9 @@ class Table:
             ]
             if role == "split" and pattern != "split":
                 # A column called 'set' may be about anything.
-                found = [i for i in found if all(map(split_named, set(self.values(i)) - {""}))]
+                found = [i for i in found if self._holds_only(i, split_named)]
+            if role == "image":  # A one-hot class may be called 'photo'.
+                found = [i for i in found if len(self.rows) <= 2 or not self._is_flag(i)]
             if found:
                 advice = (
                     f"Choose with --{role}-column." if role in ("image", "label") else "Keep one."
@@ -88,14 +90,12 @@ class Table:
 
     def one_hot_columns(self, used: Sequence[int | None]) -> list[int]:
         flags = [
-            column
-            for column, name in enumerate(self.header)
-            if name
-            and column not in used
-            and any(self.values(column))
-            and {value.lower() for value in self.values(column)} <= _ON | _OFF
+            i for i, name in enumerate(self.header) if name and i not in used and self._is_flag(i)
         ]
         return flags if len(flags) > 1 else []
+
+    def is_one_hot(self, columns: Sequence[int]) -> bool:
+        return all(sum(row[i].lower() in _ON for i in columns) == 1 for row in self.rows)
 
     def one_hot_labels(self, columns: Sequence[int]) -> list[str]:
         labels = []
@@ -124,6 +124,13 @@ class Table:
             if are_codes or re.search(_GROUP_WORDS, squeezed(name)):
                 found.append(name)
         return found
+
+    def _holds_only(self, column: int, accepts: Callable[[str], object]) -> bool:
+        values = set(self.values(column)) - {""}
+        return bool(values) and all(map(accepts, values))
+
+    def _is_flag(self, column: int) -> bool:
+        return self._holds_only(column, lambda value: value.lower() in _ON | _OFF)
 
     def _only(self, found: list[int], description: str, advice: str) -> int:
         if any(self.values(column) != self.values(found[0]) for column in found):

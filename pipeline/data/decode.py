@@ -104,7 +104,7 @@ def looks_like_image(path: Path) -> bool:
             _open(path).close()
     except RefusedImage:
         return True
-    except (OSError, Image.DecompressionBombError):
+    except (OSError, ValueError, Image.DecompressionBombError):
         return False
     return True
 

@@ -20,14 +20,15 @@ from scipy.spatial import KDTree
 from stackfold.data.decode import decode, load_pixels
 
 _THUMBNAIL = (64, 64)
-_NEIGHBOURS = 8
+_NEIGHBOURS = 16
 # Distances and differences are in 8-bit grey levels.
 _SKETCH_RADIUS = 3.0
 _THUMBNAIL_TOLERANCE = 24
 _COLOUR_TOLERANCE = 12
 _DETAIL_SIDE = 2048
 _FAILURES_PER_IMAGE = 3
-_CROWD = 3
+# More look-alikes than any picture has versions.
+_CROWD = 14
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,10 @@ def _excess(first: np.ndarray, second: np.ndarray) -> float:
     residual = np.abs(ndimage.uniform_filter(first.astype(np.float32) - second, 3))
     # They err most near edges that both pictures have. A scratch is an edge in only one.
     contrast = np.minimum(*(ndimage.morphological_gradient(p, 9) for p in (first, second)))
-    return float((residual / (6 + 0.13 * contrast)).max())
+    error = residual / (6 + 0.13 * contrast)
+    # They also err all over. Between pictures that otherwise agree, a faint mark stands out.
+    usual = np.quantile(error[contrast >= contrast.mean()], 0.98)
+    return float(error.max() / min(1, 0.3 + 4 * usual))
 
 
 def _difference(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -12,6 +12,9 @@ from stackfold.errors import StackfoldError, some
 from stackfold.progress import say
 
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "dicomdir"}
+_NOTES = {".csv", ".db", ".ini", ".json", ".md", ".pdf", ".txt", ".xml", ".xmp"}
+# Listed all the same, so that the user hears that they were left out.
+_UNREAD_FORMATS = {".exr", ".jxl", ".psd", ".svg", ".tga"}
 # What people call the single folder that Keras needs around unlabelled images.
 _NO_CLASS = {"unknown", "unlabelled", "unlabeled", "images", "all"}
 
@@ -27,15 +30,16 @@ def image_files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Itera
             continue
         if path.is_dir():
             yield from image_files(path, ancestors | {real})
-        elif path.suffix.lower() in IMAGE_SUFFIXES or _is_image_without_suffix(path):
+        elif _is_image(path):
             yield path
 
 
-def _is_image_without_suffix(path: Path) -> bool:
-    # Scanners name their files IM0001, or 1.2.840.113.
-    return (
-        bool(re.fullmatch(r"(\.\d+)?", path.suffix)) and path.is_file() and looks_like_image(path)
-    )
+def _is_image(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix in IMAGE_SUFFIXES or suffix in _UNREAD_FORMATS:
+        return True
+    # Scanners name their files IM0001 or 1.2.840.IMA, and browsers photo.jpg_large.
+    return suffix not in _NOTES and path.is_file() and looks_like_image(path)
 
 
 def read_folder(root: Path, settings: DataSettings) -> list[Row]:
@@ -52,6 +56,7 @@ def read_folder(root: Path, settings: DataSettings) -> list[Row]:
         kept = {name: parts[1:] for name, parts in kept.items()}
         say(f"Reading the folders in {root}")
 
+    kept = _with_plain_split_names(kept)
     if _has_split_folders(root, list(kept.values())):
         places = _places_under_splits(kept)
     else:
@@ -66,6 +71,27 @@ def read_folder(root: Path, settings: DataSettings) -> list[Row]:
         split, label = places.get(name, ("", ""))
         rows.append(Row(name, path, label, split=split, skipped=skipped[name]))
     return rows
+
+
+def _with_plain_split_names(paths: dict[str, Parts]) -> dict[str, Parts]:
+    """Two more layouts as train/ and test/: pets_train beside pets_test, and test among classes."""
+    tops = {parts[0] for parts in paths.values() if len(parts) > 1}
+    nested = [parts for parts in paths.values() if len(parts) > 2]
+    splits = {
+        top: next(filter(None, map(split_named, re.split(r"[ _.-]", top))), "") for top in tops
+    }
+    if nested and all(splits.values()) and len(set(splits.values())) > 1:
+        renamed: dict[str, Parts] = {
+            top: (top if split_named(top) else splits[top],) for top in tops
+        }
+    else:
+        classes = {top for top in tops if not split_named(top)}
+        if any(splits[top] == TRAIN for top in tops - classes) or not any(
+            parts[0] not in classes and parts[1] in classes for parts in nested
+        ):
+            return paths
+        renamed = {top: (TRAIN, top) for top in classes}
+    return {name: (*renamed.get(top, (top,)), *below) for name, (top, *below) in paths.items()}
 
 
 def _has_split_folders(root: Path, paths: list[Parts]) -> bool:

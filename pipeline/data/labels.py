@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 from stackfold.data.dataset import TEST, Row
@@ -13,17 +14,21 @@ MAX_CLASSES = 2000
 _MULTI_LABEL = "Multi-label data is not supported: give each image one class."
 
 
+def refuse_too_many(classes: Collection[object]) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise StackfoldError(
+            f"The data has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            f"Check that these are the labels: {some(classes, 3)}."
+        )
+
+
 def unify_labels(rows: list[Row], label_case: str) -> list[Row]:
     rows = [replace(row, label=tidy(row.label)) for row in rows]
     uses: Counter[str] = Counter()
     for row in rows:
         if row.label and not row.skipped:
             uses[row.label] += row.split != TEST
-    if len(uses) > MAX_CLASSES:
-        raise StackfoldError(
-            f"The data has {len(uses):,} classes, and the limit is {MAX_CLASSES:,}. "
-            f"Check that these are the labels: {some(uses, 3)}."
-        )
+    refuse_too_many(uses)
     spellings = defaultdict(list)
     for label in sorted(uses, key=lambda label: (-uses[label], label)):
         spellings[label.casefold()].append(label)

@@ -18,8 +18,8 @@ _PAIRS_EXAMINED = 12
 
 
 def refuse_masks(rows: list[Row]) -> None:
-    """A mask is named after a photo, and is flat where the photo is not. Names alone would
-    accuse a set of faces with and without masks."""
+    """A mask has a telling name, and is flat where a photo is not. Names alone would accuse
+    a set of faces with and without masks."""
     found = {
         pattern: pairs for pattern, pairs in _named_after_photos(rows).items() if _are_masks(pairs)
     }
@@ -47,6 +47,7 @@ def _named_after_photos(rows: list[Row]) -> dict[str, list[tuple[Row, Row]]]:
         by_stem[row.path.stem].append(row)
         by_place[row.path.parent, row.path.stem].append(row)
 
+    plain = [row for row in rows if not re.search(_WORDS, row.id, re.IGNORECASE)][:1]
     pairs = defaultdict(list)
     for row in rows:
         stem = row.path.stem
@@ -59,6 +60,9 @@ def _named_after_photos(rows: list[Row]) -> dict[str, list[tuple[Row, Row]]]:
             if _FOLDER.fullmatch(folder):
                 outside = [other for other in by_stem[stem] if folder not in other.path.parts]
                 suspicions.append((f"{folder}/", outside))
+        # A name such as 'mask' is suspect even without a namesake, unless it is the class's.
+        if len(suspicions) > 1 and not _FOLDER.fullmatch(row.label):
+            suspicions[1:] = [(pattern, photos or plain) for pattern, photos in suspicions[1:]]
         for pattern, photos in suspicions:
             if photo := next((photo for photo in photos if photo is not row), None):
                 pairs[pattern].append((row, photo))

@@ -60,7 +60,9 @@ def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
     return list(in_threads(with_digest, _with_groups(rows, settings)))
 
 
-def list_unlabelled(paths: Sequence[Path], settings: DataSettings) -> list[Row]:
+def list_unlabelled(
+    paths: Sequence[Path], settings: DataSettings, usual_column: str | None = None
+) -> list[Row]:
     rows = []
     for path in paths:
         if path.is_dir():
@@ -70,7 +72,7 @@ def list_unlabelled(paths: Sequence[Path], settings: DataSettings) -> list[Row]:
                 if not filtered_out(settings, file.relative_to(path).as_posix())
             ]
         elif path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
-            rows += [row for row in read_images(path, settings) if not row.skipped]
+            rows += [row for row in read_images(path, settings, usual_column) if not row.skipped]
         else:
             rows.append(Row(str(path), path))
     if not rows:

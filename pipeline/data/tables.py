@@ -1,6 +1,7 @@
 """Reads a table of images, with their labels, groups, splits and folds."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from stackfold.config import DataSettings
@@ -12,9 +13,16 @@ from stackfold.data.names import filtered_out, split_named
 from stackfold.errors import StackfoldError, some
 from stackfold.progress import say, warn
 
+_FORMULA_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
 
-def read_images(path: Path, settings: DataSettings) -> list[Row]:
-    """Only the image column, for prediction."""
+
+def read_images(path: Path, settings: DataSettings, trained_on: str | None) -> list[Row]:
+    """Only the image column, for prediction: the one that was trained on, if the table has it."""
+    if trained_on and not settings.image_column:
+        as_trained = settings.model_copy(update={"image_column": trained_on})
+        score = partial(header_score, settings=as_trained, labelled=False)
+        if score(read_grid(path, settings.encoding, score)[0][1]):
+            settings = as_trained
     table, image = open_table(path, settings, labelled=False)
     return _image_rows(table, image, settings)
 
@@ -27,9 +35,12 @@ def read_table(path: Path, settings: DataSettings) -> list[Row]:
     used = [image, label, split, fold, group]
     _refuse_swallowed_lines(table, used)
 
-    if label is not None:
-        labels = table.values(label)
-    elif flags := table.one_hot_columns(used):
+    flags = table.one_hot_columns([image, split, fold, group])
+    # One of the one-hot classes may be called 'Y' or 'Target'.
+    is_a_class = not settings.label_column and label in flags and table.is_one_hot(flags)
+    if label is not None and not is_a_class:
+        labels = ["" if cell in _FORMULA_ERRORS else cell for cell in table.values(label)]
+    elif flags:
         say(f"Reading the labels from one-hot columns: {some(table.header[c] for c in flags)}")
         labels = table.one_hot_labels(flags)
     else:

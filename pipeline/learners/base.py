@@ -3,6 +3,7 @@
 import importlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
@@ -116,17 +117,19 @@ class Learner:
     def tune(self, problem: Problem, grid: Grid | None = None) -> Parameters:
         """Choose parameters. `grid` replaces the values of those that it names."""
         self.check(grid)
-        try:
-            with threadpool_limits(1):
-                return self.search(self, problem, {**self.grid, **(grid or {})})
-        except (ValueError, TypeError) as error:
-            if not grid:
-                raise
-            raise StackfoldError(
-                f"The search grid of {self.name} does not work: {first_line(error)}"
-            ) from error
+        with self._running(f"The search grid of {self.name} does not work" if grid else ""):
+            return self.search(self, problem, {**self.grid, **(grid or {})})
 
     def fit(self, problem: Problem, parameters: Parameters) -> Model:
-        # On problems this small, the libraries' thread pools only fight over the cores.
-        with threadpool_limits(1):
+        with self._running():
             return self.train(problem, parameters)
+
+    @contextmanager
+    def _running(self, failure: str = "") -> Iterator[None]:
+        try:
+            # On problems this small, the libraries' thread pools only fight over the cores.
+            with threadpool_limits(1):
+                yield
+        except (ValueError, TypeError) as error:
+            failure = failure or f"The learner {self.name} cannot be fitted to this data"
+            raise StackfoldError(f"{failure}: {first_line(error)}") from error

@@ -5,19 +5,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from stackfold.learners.base import Grid, Learner, Parameters
 from stackfold.learners.estimators import from_estimator
-
-# The exact kernel is quadratic in the rows. Past this many, a sample of them stands in.
-_KERNEL_ROWS = 1500
 
 
 class _MarginSVC(SVC):
@@ -57,15 +51,6 @@ def _knn(features: np.ndarray, parameters: Parameters) -> KNeighborsClassifier:
     return KNeighborsClassifier(**{"weights": "distance", **parameters, "n_neighbors": neighbours})
 
 
-def _kernel_ridge(features: np.ndarray, parameters: Parameters) -> Any:
-    mean_squared_distance = 2 * float(features.var(axis=0).sum()) or 1.0
-    kernel = Nystroem(
-        gamma=parameters["gamma"] / mean_squared_distance,
-        n_components=min(len(features), _KERNEL_ROWS),
-    )
-    return make_pipeline(kernel, RidgeClassifier(parameters["alpha"]))
-
-
 LEARNERS = (
     _plain(
         "lightgbm", _lightgbm, {"num_leaves": (3, 8), "n_estimators": (60,)}, library="lightgbm"
@@ -87,8 +72,5 @@ LEARNERS = (
         {"n_neighbors": (40, 15, 5)},
         options=lambda: list(KNeighborsClassifier().get_params()),
         scaled=True,
-    ),
-    from_estimator(
-        "kernel_ridge", _kernel_ridge, {"alpha": (3.0, 0.3, 0.03), "gamma": (0.5,)}, scaled=True
     ),
 )

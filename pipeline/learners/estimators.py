@@ -18,8 +18,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from stackfold.errors import StackfoldError
 from stackfold.learners.base import Grid, Learner, Parameters, Problem, combinations
-from stackfold.learners.calibration import fit_temperature
-from stackfold.metrics import log_loss, log_probabilities, smoothed_log
+from stackfold.learners.calibration import best_calibrated
+from stackfold.metrics import log_probabilities, smoothed_log
 
 #: Makes an unfitted classifier, from the scaled training rows and the chosen parameters.
 Make = Callable[[np.ndarray, Parameters], Any]
@@ -113,33 +113,33 @@ def from_estimator(
         return learner.fit(Problem(*rows, **recipe["problem"]), recipe["parameters"])
 
     def search(_: Learner, problem: Problem, grid: Grid) -> Parameters:
-        splits = list(problem.validation_splits())
-        if not splits or not calibrated:
-            return combinations(grid)[0]
-        labels = np.concatenate([held.labels for _, held in splits])
-        weights = np.concatenate([held.weights for _, held in splits]) if problem.balanced else None
-        results = []
-        for parameters in combinations(grid):
-            models = (train(fit, {**parameters, "temperature": 1.0}) for fit, _ in splits)
-            scores = np.vstack(
-                [m.scores(held.features) for m, (_, held) in zip(models, splits, strict=True)]
-            )
-            temperature = fit_temperature(scores, labels, weights)
-            loss = log_loss(labels, softmax(scores / temperature, axis=1), weights)
-            results.append((loss, {**parameters, "temperature": temperature}))
-        return min(results, key=lambda result: result[0])[1]
+        candidates = combinations(grid)
+
+        def scores(fit: Problem, features: np.ndarray) -> list[np.ndarray]:
+            return [train(fit, {**c, "temperature": 1.0}).scores(features) for c in candidates]
+
+        return best_calibrated(problem, candidates, scores) if calibrated else candidates[0]
 
     learner = Learner(name, train, restore, grid, search, options, library=library)
     return learner
 
 
-def from_classifier(classifier: Any) -> Learner:
+def from_classifier(classifier: Any, classes: Sequence[Any]) -> Learner:
     """A user's own classifier, with its own parameters and probabilities."""
-    if not all(hasattr(classifier, method) for method in ("get_params", "fit", "predict")):
-        raise StackfoldError("learner must be a learner's name, or a scikit-learn classifier.")
+    methods = ("get_params", "fit", "predict")
+    if isinstance(classifier, type) or not all(hasattr(classifier, name) for name in methods):
+        raise StackfoldError(
+            "learner must be a learner's name, or a scikit-learn classifier such as SVC()."
+        )
+    # It is fitted on the classes' positions, and its weights are under their names.
+    by_position = {
+        name: {index: weights.get(label, 1.0) for index, label in enumerate(classes)}
+        for name, weights in classifier.get_params().items()
+        if name.endswith("class_weight") and isinstance(weights, Mapping)
+    }
     return from_estimator(
         type(classifier).__name__,
-        lambda features, parameters: clone(classifier),
+        lambda features, parameters: clone(classifier).set_params(**by_position),
         {},
         calibrated=not hasattr(classifier, "predict_proba"),
     )

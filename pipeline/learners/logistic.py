@@ -22,8 +22,11 @@ class LinearModel:
     kernel: np.ndarray
     bias: np.ndarray
 
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features.astype(np.float64) @ self.kernel + self.bias
+
     def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return softmax(features.astype(np.float64) @ self.kernel + self.bias, axis=1)
+        return softmax(self.logits(features), axis=1)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"kernel": self.kernel, "bias": self.bias}
@@ -33,14 +36,24 @@ class LinearModel:
         return cls(arrays["kernel"], arrays["bias"])
 
 
-def _path(problem: Problem, strengths: Sequence[float]) -> Iterator[LinearModel]:
-    """A model for each C, each fit starting where the one before it ended."""
-    features = problem.features.astype(np.float32)
+def standardised(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A scaled copy of the features, with the mean and the scale that were taken out."""
+    features = features.astype(np.float32)
     mean, spread = features.mean(axis=0), features.std(axis=0)
     # Without a floor, a feature that is nearly always zero would dominate the one row it is not.
     scale = np.maximum(spread, max(0.25 * float(spread.mean()), 1e-6))
     features -= mean
     features /= scale
+    return features, mean, scale
+
+
+def train(problem: Problem, parameters: Parameters) -> LinearModel:
+    return next(_path(problem, [parameters["C"]]))
+
+
+def _path(problem: Problem, strengths: Sequence[float]) -> Iterator[LinearModel]:
+    """A model for each C, each fit starting where the one before it ended."""
+    features, mean, scale = standardised(problem.features)
     # The solution lies in the span of the rows, so with few rows a smaller problem gives it.
     basis = np.linalg.qr(features.T)[0] if len(features) < features.shape[1] else None
     if basis is not None:
@@ -81,7 +94,7 @@ def _search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
 LEARNERS = (
     Learner(
         "logreg",
-        lambda problem, parameters: next(_path(problem, [parameters["C"]])),
+        train,
         LinearModel.restore,
         {"C": (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)},
         _search,

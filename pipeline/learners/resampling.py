@@ -61,9 +61,11 @@ def _bag(base: str, sampling: str, n_estimators: int) -> Any:
     from imblearn.under_sampling import RandomUnderSampler
 
     if sampling == "undersample":
-        options = {"sampler": RandomUnderSampler(), "sampling_strategy": _balanced_counts}
+        # Drawn class by class, since a plain bootstrap can miss a rare class.
+        sampler = RandomUnderSampler(replacement=True)
+        options = {"sampler": sampler, "sampling_strategy": _balanced_counts, "bootstrap": False}
     else:
-        options = {"sampler": FunctionSampler(func=_typical_rows)}
+        options = {"sampler": FunctionSampler(func=_typical_rows, validate=False)}
     return BalancedBaggingClassifier(_BASES[base](), n_estimators, **options)
 
 

@@ -68,13 +68,12 @@ def compare(problem: Problem, folds: np.ndarray, settings: MetaSettings) -> list
     trials = []
     with progress.bar("Comparing", len(names), "learners") as bar:
         for name in names:
-            learner = learners.get(name)
             try:
-                learner.check()
+                trials.append(try_learner(learners.get(name), problem, folds, settings))
             except StackfoldError as error:
+                if name in settings.search:  # The user asked for this one.
+                    raise
                 progress.warn(str(error))
-            else:
-                trials.append(try_learner(learner, problem, folds, settings))
             bar.update()
     return trials
 

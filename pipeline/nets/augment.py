@@ -4,14 +4,12 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 
-def augment(images: np.ndarray, flips: bool, rng: np.random.Generator) -> np.ndarray:
-    return np.stack([_vary(pixels, flips, rng) for pixels in images])
+def augment(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.stack([_vary(pixels, rng) for pixels in images])
 
 
-def _vary(pixels: np.ndarray, flips: bool, rng: np.random.Generator) -> np.ndarray:
+def _vary(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     height, width, _ = pixels.shape
-    if flips and rng.random() < 0.5:
-        pixels = pixels[:, ::-1]
     # Shift and shrink inside a padded frame, since a crop could cut off what decides the class.
     top, bottom = rng.integers(0, height // 12 + 1, size=2)
     left, right = rng.integers(0, width // 12 + 1, size=2)

@@ -96,5 +96,6 @@ def out_of_memory_explained(member: Member, batch_size: int | None = None) -> It
         size = batch_size or member.batch_size
         raise StackfoldError(
             f"{member.name} ran out of memory at a batch size of {size}. Lower it, as with "
-            f"--batch-size {max(1, size // 2)}, or lower --image-size."
+            f"--batch-size {max(1, size // 2)}, or lower --image-size. To keep the other members "
+            f"as they are, pass that to 'stackfold train-oof --backbone {member.name}'."
         ) from error

@@ -50,7 +50,8 @@ class LocalWorker:
         device.release_memory()
 
 
-def run_job(job: MemberJob, config: Config) -> None:
+def run_job(job: MemberJob, config: Config, check_time: Callable[[], None]) -> None:
+    """`check_time` is called between steps, and may raise to give the job up."""
     member = job.record.settings
     with device.out_of_memory_explained(member), closing(_start_workers(job, config)) as workers:
         plan = workers.plan_trunk_pass()
@@ -60,9 +61,11 @@ def run_job(job: MemberJob, config: Config) -> None:
                 f"{member.name}: caching {count(n_images, 'image')} "
                 f"({cache.readable_size(plan.n_bytes)}) in {job.cache_root}"
             )
-            with _advancing(f"{member.name}, trunk pass", n_images, "images") as advance:
+            with _advancing(
+                f"{member.name}, trunk pass", n_images, "images", check_time
+            ) as advance:
                 workers.fill_cache(plan.chunks, advance)
-        with _advancing(f"{member.name}, training", len(job.folds), "folds") as advance:
+        with _advancing(f"{member.name}, training", len(job.folds), "folds", check_time) as advance:
             workers.train_folds(job.folds, advance)
 
 
@@ -75,7 +78,15 @@ def _start_workers(job: MemberJob, config: Config) -> Workers:
 
 
 @contextmanager
-def _advancing(title: str, total: int, unit: str) -> Iterator[Advance]:
-    with progress.bar(title, total, unit) as bar:
+def _advancing(
+    title: str, total: int, unit: str, check_time: Callable[[], None]
+) -> Iterator[Advance]:
+    def advance(amount: float) -> None:
         # Fractions of a fold can add up to a hair more than the total.
-        yield lambda amount: bar.update(min(amount, total - bar.n))
+        bar.update(min(amount, total - bar.n))
+        if bar.n < 0.999 * total:
+            check_time()
+
+    check_time()
+    with progress.bar(title, total, unit) as bar:
+        yield advance

@@ -1,16 +1,19 @@
 """A trained member: one trunk, and a tail and a head for each fold."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from stackfold import learners
 from stackfold.backbones.spec import BackboneSpec
 from stackfold.learners.base import Model
 from stackfold.nets.device import Device, out_of_memory_explained
 from stackfold.nets.network import Network
+from stackfold.nets.runtime import Forward
 from stackfold.store.model import MemberModelFiles, MemberRecord
 
 
@@ -45,16 +48,25 @@ class TrainedMember:
         self.network = Network(spec, record.settings, device, max_batch)
         self.network.assign(files.read_network())
         self.folds = [
-            FoldModel.restore(files.read_fold(fold), self.settings.head)
+            FoldModel.restore(files.read_fold(fold), self.settings.head_learner)
             for fold in range(record.n_folds)
         ]
 
+    @cached_property
+    def _tails(self) -> list[Forward]:
+        return [self.network.frozen_tail() for _ in self.each_fold()]
+
+    def each_fold(self) -> Iterator[FoldModel]:
+        """The fold models, each while the network holds its tail."""
+        for fold in self.folds:
+            self.network.assign(fold.tail)
+            yield fold
+
     def predict_proba(self, pixels: np.ndarray) -> np.ndarray:
         """The mean over the fold models, which share one trunk pass."""
-        by_fold = []
         with out_of_memory_explained(self.settings, self.network.batch_size):
             activations = self.network.run_trunk(pixels)
-            for fold in self.folds:
-                self.network.assign(fold.tail)
-                by_fold.append(fold.head.predict_proba(self.network.run_tail(activations)))
+            pooled = [tail(activations) for tail in self._tails]
+        with threadpool_limits(1):  # Its idle threads would spin while the next trunk runs.
+            by_fold = [f.head.predict_proba(p) for f, p in zip(self.folds, pooled, strict=True)]
         return np.mean(by_fold, axis=0).astype(np.float32)

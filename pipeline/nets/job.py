@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from stackfold.backbones.spec import BackboneSpec
 from stackfold.data.dataset import Dataset
+from stackfold.data.decode import DECODER_VERSION
+from stackfold.nets.device import Device
 from stackfold.store.model import MemberRecord
 from stackfold.store.run import Run
 
@@ -29,3 +32,22 @@ class TrunkPlan:
 
     chunks: list[list[str]]
     n_bytes: int
+
+
+def cache_key(
+    record: MemberRecord, backbone: BackboneSpec, device: Device, pooled: bool = False
+) -> dict[str, Any]:
+    """All but the image that shapes its activations at the cut, or its untrained features."""
+    member = record.settings
+    pixels = {"decoder": DECODER_VERSION, "decoding": member.decoding, "flips": member.flips}
+    if member.depth == "full" and not pooled:
+        return pixels  # With no trunk, all members of this size share the decoded pixels.
+    return {
+        **pixels,
+        "backbone": member.backbone,
+        "weights": record.weights_id,
+        "cut": backbone.tail_cut if member.depth == "tail" else member.depth,
+        "pooled": pooled,
+        "backend": device.backend,
+        "precision": device.precision,
+    }

@@ -64,14 +64,11 @@ def connect(address: str | None) -> None:
 
 
 class _Worker:
-    def __init__(self, job: MemberJob) -> None:
-        self._job = job
-        self._trainer: Any = None
+    _trainer: Any = None
 
-    def call(self, method: str, *arguments: object) -> Any:
+    def call(self, job: MemberJob, method: str, *arguments: object) -> Any:
         # Built on first use, because an error in a constructor would only read 'actor died'.
         if self._trainer is None:
-            job = self._job
             if not all(path.exists() for path in (job.run.path, *list(job.files.values())[:1])):
                 raise StackfoldError(
                     f"A Ray worker cannot see {job.run.path} or the images. They and "
@@ -107,8 +104,8 @@ class RayWorkers:
             runtime_env={"env_vars": backend} if backend else None,
         )
         # 'cpu' makes a worker hide the GPUs, which Ray does not do for it.
-        shared = ray.put(replace(job, device=placement.kind))
-        self._actors = [worker.remote(shared) for _ in range(placement.n_workers)]
+        self._job = ray.put(replace(job, device=placement.kind))
+        self._actors = [worker.remote() for _ in range(placement.n_workers)]
 
     def plan_trunk_pass(self) -> TrunkPlan:
         """One worker goes first, and saves the starting weights for the others."""
@@ -139,7 +136,7 @@ class RayWorkers:
         while waiting or running:
             while waiting and idle:
                 actor, task = idle.pop(), waiting.pop()
-                running[actor.call.remote(method, *task)] = actor, task
+                running[actor.call.remote(self._job, method, *task)] = actor, task
             (finished,), _ = ray.wait(list(running))
             actor, task = running.pop(finished)
             idle.append(actor)

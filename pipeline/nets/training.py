@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import cached_property
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from stackfold import learners
 from stackfold.backbones import weights
@@ -16,6 +18,7 @@ from stackfold.nets import device
 from stackfold.nets.folds import FoldModel
 from stackfold.nets.job import MemberJob, TrunkPlan
 from stackfold.nets.network import Network
+from stackfold.nets.runtime import Forward
 from stackfold.nets.trunk import CHUNK_IMAGES, TrunkCache
 from stackfold.nets.tuning import FoldData, Tuner
 from stackfold.partition import hold_out
@@ -53,8 +56,12 @@ class MemberTrainer:
         return self.cache.plan()
 
     def fill_cache(self, digests: Sequence[str]) -> None:
+        self.cache.fill(digests, lambda activations: self._untrained_tail(activations))
+
+    @cached_property
+    def _untrained_tail(self) -> Forward:
         self.network.assign(self._fresh_tail)
-        self.cache.fill(digests)
+        return self.network.frozen_tail()
 
     def train_fold(
         self, fold: int, advance: Callable[[float], object] = lambda share: None
@@ -76,10 +83,9 @@ class MemberTrainer:
         else:
             head, history = self._tune(rows, rng, advance)
 
-        predictions = Predictions(
-            oof=self._predict(head, self._digests(np.flatnonzero(train.folds == fold))),
-            test=self._predict(head, test.digests),
-        )
+        held_out = self._digests(np.flatnonzero(train.folds == fold))
+        found = self._predict(head, [*held_out, *test.digests])
+        predictions = Predictions(*np.split(found, [len(held_out)]))
         log = {"seconds": time.monotonic() - started, "device": str(self.network.device), **history}
         self._files.write_fold(fold, FoldModel(self.network.tail_weights(), head).arrays())
         self._job.run.features(self._member.name).write_fold(fold, predictions, log)
@@ -87,14 +93,14 @@ class MemberTrainer:
     def _fit_head(self, rows: np.ndarray) -> Model:
         dataset = self._job.dataset
         problem = Problem(
-            features=self.cache.pooled.read(self._digests(rows)),
+            features=self.cache.read_pooled(self._digests(rows)),
             labels=dataset.train.labels[rows],
             units=dataset.train.units[rows],
             n_classes=len(dataset.classes),
             seed=self._job.record.seed,
             balanced=self._member.class_weights,
         )
-        learner = learners.get(self._member.head)
+        learner = learners.get(self._member.head_learner)
         return learner.fit(problem, learner.tune(problem, self._member.head_search))
 
     def _tune(
@@ -136,10 +142,12 @@ class MemberTrainer:
 
     def _predict(self, head: Model, digests: Sequence[str]) -> np.ndarray:
         probabilities = np.empty((len(digests), len(self._job.dataset.classes)), dtype=np.float32)
+        tail = self.network.frozen_tail()
         for start in range(0, len(digests), CHUNK_IMAGES):
             block = slice(start, start + CHUNK_IMAGES)
-            pooled = self.network.run_tail(self.cache.cut.read(digests[block]))
-            probabilities[block] = head.predict_proba(pooled)
+            pooled = tail(self.cache.cut.read(digests[block]))
+            with threadpool_limits(1):
+                probabilities[block] = head.predict_proba(pooled)
         return probabilities
 
     def _digests(self, rows: np.ndarray) -> list[str]:

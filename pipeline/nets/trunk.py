@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from stackfold.data.dataset import file_digest
-from stackfold.data.decode import DECODER_VERSION, in_threads, load_pixels
+from stackfold.data.decode import in_threads, load_pixels
 from stackfold.errors import StackfoldError
-from stackfold.nets.job import MemberJob, TrunkPlan
+from stackfold.nets.job import MemberJob, TrunkPlan, cache_key
 from stackfold.nets.network import Network
+from stackfold.nets.runtime import Forward
 from stackfold.store.cache import ActivationCache
 
 CHUNK_IMAGES = 64
@@ -21,25 +22,20 @@ class TrunkCache:
         self._job = job
         self._network = network
         member = job.record.settings
-        pixels = {"decoder": DECODER_VERSION, "decoding": member.decoding}
-        computed = {
-            **pixels,
-            "backbone": member.backbone,
-            "weights": job.record.weights_id,
-            "cut": job.backbone.tail_cut if member.depth == "tail" else member.depth,
-            "backend": network.device.backend,
-            "precision": network.device.precision,
-        }
-        # With no trunk, the cache holds decoded pixels, which all members of that size share.
-        self.cut = ActivationCache(job.cache_root, pixels if member.depth == "full" else computed)
-        self.pooled = self.cut
+        key = cache_key(job.record, job.backbone, network.device)
+        self.cut = self._pooled = ActivationCache(job.cache_root, key)
         if member.depth != "head" and member.head_start == "fitted":
-            self.pooled = ActivationCache(job.cache_root, {**computed, "pooled": True})
+            key = cache_key(job.record, job.backbone, network.device, pooled=True)
+            self._pooled = ActivationCache(job.cache_root, key)
+
+    def read_pooled(self, digests: Sequence[str]) -> np.ndarray:
+        values = self._pooled.read(digests)
+        return values.mean(axis=1, dtype=np.float32) if self._pooled is self.cut else values
 
     def plan(self) -> TrunkPlan:
         digests = [sample.digest for sample in self._job.dataset.samples]
         cut = self.cut.missing(digests)
-        pooled = [] if self.pooled is self.cut else self.pooled.missing(digests)
+        pooled = [] if self._pooled is self.cut else self._pooled.missing(digests)
         missing = list(dict.fromkeys(cut + pooled))
         return TrunkPlan(
             [
@@ -49,13 +45,13 @@ class TrunkCache:
             len(cut) * self._network.cut_bytes + len(pooled) * self._network.pooled_bytes,
         )
 
-    def fill(self, digests: Sequence[str]) -> None:
-        """Compute one chunk. The tail must hold its starting weights."""
+    def fill(self, digests: Sequence[str], untrained_tail: Forward) -> None:
+        """Compute one chunk."""
         if new := self.cut.missing(digests):
             pixels = np.stack(list(in_threads(self._load, new)))
             self.cut.add(new, self._network.run_trunk(pixels))
-        if new := self.pooled.missing(digests):
-            self.pooled.add(new, self._network.run_tail(self.cut.read(new)))
+        if new := self._pooled.missing(digests):
+            self._pooled.add(new, untrained_tail(self.cut.read(new)))
 
     def _load(self, digest: str) -> np.ndarray:
         path = self._job.files[digest]

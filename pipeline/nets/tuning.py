@@ -17,6 +17,7 @@ _PLATEAU_EPOCHS = 2
 _PLATEAU_FACTOR = 0.2
 # MobileNetV2's own 0.999 leaves a short run with stale statistics.
 _BATCH_NORM_MOMENTUM = 0.9
+_WARM_UP_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class FoldData:
 
     labels: np.ndarray
     weights: np.ndarray
-    #: The activations at the cut, for some of the rows.
+    #: The activations at the cut, in every view, for some of the rows.
     read: Callable[[np.ndarray], np.ndarray]
     #: A head's loss on the watched slice, with the tail as it is now. `None` without a slice.
     watch: Callable[[LinearModel], float] | None
@@ -117,12 +118,14 @@ class Tuner:
         batches = np.resize(rng.permutation(len(data.labels)), (steps, member.batch_size))
         total = 0.0
         for step, rows in enumerate(batches):
-            done = (epoch + step / steps) / member.epochs
-            decay = (1 + math.cos(math.pi * done)) / 2 if member.schedule == "cosine" else 1.0
-            self._optimizer.learning_rate = rate * decay
-            inputs = data.read(rows)
+            done = (epoch + (step + 0.5) / steps) / member.epochs
+            factor = _cosine(done) if member.schedule == "cosine" else 1.0
+            self._optimizer.learning_rate = rate * factor
+            inputs = data.read(rows)[
+                np.arange(len(rows)), rng.integers(member.n_views, size=len(rows))
+            ]
             if member.depth == "full" and member.augment:
-                inputs = augment(inputs, member.flips, rng)
+                inputs = augment(inputs, rng)
             self.model.reset_metrics()
             labels, weights = (
                 data.labels[rows].astype(np.int32),
@@ -138,3 +141,8 @@ class Tuner:
 
     def _head(self) -> LinearModel:
         return LinearModel(*self._dense.get_weights())
+
+
+def _cosine(done: float) -> float:
+    """Adam's first steps move every weight at the full rate, so they start small."""
+    return min(1, done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * done)) / 2

@@ -21,6 +21,8 @@ class Predictions:
 @dataclass(frozen=True)
 class FeatureFiles:
     folder: Path
+    #: The record of the model that makes these predictions. An imported member has none.
+    model_record: Path
 
     def finished_folds(self) -> list[int]:
         return sorted(int(path.stem) for path in self.folder.glob("folds/[0-9]*.json"))
@@ -42,7 +44,7 @@ class FeatureFiles:
     def write(self, predictions: Predictions, dataset: Dataset) -> None:
         write_array(self.folder / "oof.npy", predictions.oof.astype(np.float32))
         write_array(self.folder / "test.npy", predictions.test.astype(np.float32))
-        write_json(self._seal, {"data": dataset.fingerprint, "content": self.content_hash()})
+        write_json(self._seal, self._origin(dataset))
 
     def is_finished(self) -> bool:
         return all(path.exists() for path in (self._seal, *self._arrays))
@@ -51,12 +53,17 @@ class FeatureFiles:
         return fingerprint([file_digest(path) for path in self._arrays])
 
     def read(self, dataset: Dataset) -> Predictions:
-        if read_json(self._seal) != {"data": dataset.fingerprint, "content": self.content_hash()}:
+        if read_json(self._seal) != self._origin(dataset):
             raise StackfoldError(
-                f"The features in {self.folder} were not made from this run's data and folds, or "
-                f"were changed since. Delete that folder, and train {self.folder.name} again."
+                f"The features in {self.folder} were not made from this run's data, folds and "
+                "model, or were changed since. Delete that folder, and train "
+                f"{self.folder.name} again."
             )
         return Predictions(*map(read_array, self._arrays))
+
+    def _origin(self, dataset: Dataset) -> dict[str, str | None]:
+        model = file_digest(self.model_record) if self.model_record.exists() else None
+        return {"data": dataset.fingerprint, "model": model, "content": self.content_hash()}
 
     def _fold(self, fold: int, suffix: str) -> Path:
         return self.folder / "folds" / f"{fold}{suffix}"

@@ -42,9 +42,11 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
+    except StackfoldError:
+        raise
     except (FileNotFoundError, ValueError, EOFError, safetensors.SafetensorError) as error:
         raise StackfoldError(
             f"{path} is missing or damaged. Restore it from a copy, or train into a new --run."
@@ -60,7 +62,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> Any:
-    with _reading(path):
+    with reading(path):
         return json.loads(path.read_bytes())
 
 
@@ -73,7 +75,7 @@ def write_array(path: Path, array: np.ndarray) -> None:
 
 
 def read_array(path: Path, mapped: bool = False) -> np.ndarray:
-    with _reading(path):
+    with reading(path):
         return np.load(path, mmap_mode="r" if mapped else None, allow_pickle=False)
 
 
@@ -83,7 +85,7 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with _reading(path):
+    with reading(path):
         return safetensors.numpy.load_file(path)
 
 
@@ -103,7 +105,7 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
 
 def read_csv(path: Path) -> list[dict[str, str]]:
     """Read back what `write_csv` wrote."""
-    with _reading(path), path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+    with reading(path), path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
         header, *rows = (
             [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in row]
             for row in csv.reader(file)

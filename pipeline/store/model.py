@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from stackfold.config import Member, MetaSettings
 from stackfold.decision import DecisionRule
-from stackfold.store.files import read_arrays, read_json, write_arrays, write_json
+from stackfold.store.files import read_arrays, read_json, reading, write_arrays, write_json
+
+Record = TypeVar("Record", bound=BaseModel)
 
 
 class MemberRecord(BaseModel):
@@ -51,16 +53,24 @@ class MetaRecord(BaseModel):
     white_level: float | None
 
 
+def _read_record(path: Path, kind: type[Record]) -> Record | None:
+    with reading(path):
+        return kind.model_validate(read_json(path)) if path.exists() else None
+
+
 @dataclass(frozen=True)
 class MemberModelFiles:
     folder: Path
 
     def record(self) -> MemberRecord | None:
-        path = self.folder / "member.json"
-        return MemberRecord.model_validate(read_json(path)) if path.exists() else None
+        return _read_record(self.record_file, MemberRecord)
 
     def write_record(self, record: MemberRecord) -> None:
-        write_json(self.folder / "member.json", record.model_dump(mode="json"))
+        write_json(self.record_file, record.model_dump(mode="json"))
+
+    @property
+    def record_file(self) -> Path:
+        return self.folder / "member.json"
 
     def has_network(self) -> bool:
         return self._network.exists()
@@ -100,7 +110,7 @@ class ModelFiles:
         return {name: record for name in names if (record := self.member(name).record())}
 
     def meta_record(self) -> MetaRecord | None:
-        return MetaRecord.model_validate(read_json(self._meta)) if self._meta.exists() else None
+        return _read_record(self._meta, MetaRecord)
 
     def read_meta_arrays(self) -> dict[str, np.ndarray]:
         return read_arrays(self._meta.with_suffix(".safetensors"))

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
-from stackfold.config import Config
+from stackfold.config import Config, Member
 from stackfold.data.dataset import Dataset, Exclusion, Row, Sample
 from stackfold.errors import StackfoldError
 from stackfold.store.features import FeatureFiles
@@ -19,6 +20,7 @@ from stackfold.store.files import (
     read_array,
     read_csv,
     read_json,
+    reading,
     write_array,
     write_csv,
     write_json,
@@ -31,6 +33,13 @@ RUNS = Path("runs")
 _LOCKS = ".stackfold"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 _RESULTS = ("metrics.json", "test_predictions.csv")
+
+
+class Plan(BaseModel):
+    """The request for which a time limit chose the run's members."""
+
+    time_limit: float
+    wanted: tuple[Member, ...]
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,7 @@ class Run:
         return ModelFiles(self.path / "model")
 
     def features(self, member: str) -> FeatureFiles:
-        return FeatureFiles(self.path / "features" / member)
+        return FeatureFiles(self.path / "features" / member, self.model.member(member).record_file)
 
     def finished_members(self) -> list[str]:
         """Their names, in the order of the run's settings."""
@@ -83,10 +92,9 @@ class Run:
         if not self.path.exists():
             return
         names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {""}
-        if names - _LITTER and _LOCKS not in names:
-            if "run.json" in names:
-                self._manifest()
-                return
+        if "run.json" in names:
+            self._manifest()
+        elif any(not name.endswith(DRAFT_SUFFIX) for name in names - _LITTER - {_LOCKS}):
             raise StackfoldError(
                 f"{self.path} exists and is not a stackfold run, so it is left alone. "
                 "Pass --run with a new or empty folder."
@@ -117,15 +125,23 @@ class Run:
 
     def config(self) -> Config:
         """The settings that were last used. A member that has been started keeps its own."""
-        config = Config.model_validate(self._manifest()["settings"])
+        with reading(self.path / "run.json"):
+            config = Config.model_validate(self._manifest()["settings"])
         members = {member.name: member for member in config.members}
         members |= {name: record.settings for name, record in self.model.member_records().items()}
         return config.model_copy(update={"members": tuple(members.values())})
 
     def write_config(self, config: Config) -> None:
-        manifest = {**self._manifest(), "settings": config.model_dump(mode="json")}
+        manifest = {**self._manifest(), "settings": config.saved()}
         if manifest != self._manifest():
             write_json(self.path / "run.json", manifest)
+
+    def plan(self) -> Plan | None:
+        saved = self._manifest().get("plan")
+        return saved and Plan.model_validate(saved)
+
+    def write_plan(self, plan: Plan) -> None:
+        write_json(self.path / "run.json", {**self._manifest(), "plan": plan.model_dump()})
 
     def write_locations(self, rows: Sequence[Row]) -> None:
         """Remember where the run's unchanged images are now, if they have moved."""
@@ -152,7 +168,8 @@ class Run:
                 for row in read_csv(self.path / "samples.csv")
             )
             dataset = Dataset(tuple(manifest["classes"]), samples)
-            if dataset.fingerprint == manifest["data_fingerprint"]:
+            found = dataset.fingerprint, dataset.test.labels.tolist()
+            if found == (manifest["data_fingerprint"], inventory["test_labels"]):
                 return dataset
         except (KeyError, ValueError):
             pass
@@ -168,26 +185,32 @@ class Run:
     def write_data(
         self, config: Config, rows: Sequence[Row], dataset: Dataset, excluded: Iterable[Exclusion]
     ) -> None:
-        """Start the run afresh on this data. The user's own files in the folder stay."""
+        """Take this data. Members stay if it is the same to them, and the user's files always."""
+        before = self._manifest() if self.exists() else {}
+        trained_on = before.get("data_fingerprint") or before.get("members_fit")
         manifest = {
             "format_version": FORMAT_VERSION,
             "classes": dataset.classes,
             "data_fingerprint": None,
-            "settings": config.model_dump(mode="json"),
+            "settings": config.saved(),
         }
         # Until the fingerprint is in, a crash leaves a run that only needs preparing again.
-        write_json(self.path / "run.json", manifest)
+        keep = trained_on == dataset.fingerprint
+        write_json(
+            self.path / "run.json", {**manifest, "members_fit": trained_on if keep else None}
+        )
         self.remove_results()
-        self._remove_folder(self.path / "features")
-        self._remove_folder(self.model.folder)
-        self._remove_folder(self.path / "meta")
-        (self.path / "python.json").unlink(missing_ok=True)
+        if not keep:
+            for folder in (self.path / "features", self.model.folder, self.path / "meta"):
+                self._remove_folder(folder)
+            (self.path / "python.json").unlink(missing_ok=True)
 
         samples = dataset.samples
         inventory = {
             "rows": _plain(rows),
             "digests": {sample.id: sample.digest for sample in samples},
             "units": {sample.id: sample.unit for sample in samples},
+            "test_labels": dataset.test.labels.tolist(),
         }
         table = [(s.id, s.label, s.group, s.split, s.fold) for s in samples]
         write_json(self.path / "inventory.json", inventory)
