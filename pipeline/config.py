@@ -66,7 +66,7 @@ class _Settings(BaseModel):
 class Training(_Settings):
     """How Keras trains a tail or a whole network. None of it matters at `head` depth."""
 
-    epochs: Whole = Field(8, ge=1)
+    epochs: Whole = Field(4, ge=1)
     batch_size: Whole = Field(32, ge=1)
     optimizer: Literal["adamw", "adam"] = "adamw"
     learning_rate: Real = Field(3e-4, gt=0)

@@ -43,7 +43,9 @@ def options_for(
     if wanted.backbone != OWN_BACKBONE:
         frozen = wanted.model_copy(update={"depth": "head", "flips": False})
         forms.append((frozen, 0.9))
-        sides = [s for s in (*_SMALLER_SIDES, USUAL_SIDE) if spec.min_side <= s < min(wanted.image_size)]
+        sides = [
+            s for s in (*_SMALLER_SIDES, USUAL_SIDE) if spec.min_side <= s < min(wanted.image_size)
+        ]
         forms += [
             (frozen.model_copy(update={"image_size": (side, side)}), 0.85 * side / USUAL_SIDE)
             for side in (sides if may_shrink else ())
