@@ -57,7 +57,10 @@ def run_preset(preset: str, folder: Path, options: list[str]) -> dict[str, objec
     run = Run(folder / "run")
     command = [sys.executable, "-m", "stackfold", "run", "--preset", preset, "--run", run.path]
     seconds = execute([*command, *options], folder)
-    return {"seconds": seconds, "accuracy": run.metrics()["stack"]["accuracy"]}
+    return {
+        "seconds": seconds,
+        "accuracy": json.loads((run.path / "metrics.json").read_bytes())["stack"]["accuracy"],
+    }
 
 
 def run_peer(name: str, folder: Path, split: Path, pythons: dict[str, str]) -> dict[str, object]:

@@ -62,7 +62,20 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "action": _SWITCH,
         "help": "let the meta-learner see colour, texture and size",
     },
-    "out": {"metavar": "FILE", "type": Path, "help": "the CSV to write (default: standard output)"},
+    "model": {"metavar": "BUNDLE", "type": Path, "help": "an exported bundle, in place of a run"},
+    "out": {"metavar": "PATH", "type": Path, "help": "where to write the result"},
+    "coverage": {
+        "metavar": "SHARE",
+        "type": float,
+        "help": "add a set that holds the truth so often",
+    },
+    "format": {"default": "bundle", "help": "bundle (default), onnx or keras"},
+    "check": {
+        "action": "append",
+        "metavar": "PATH",
+        "type": Path,
+        "help": "images to check on (default: the run's)",
+    },
 }
 _RUN = ("run", "preset", "config", "overwrite")
 _FILES = ("images", "image-column", "encoding", "include", "exclude")
@@ -72,6 +85,7 @@ _MEMBERS = ("backbone", "depth", "head", "image-size", "weights")
 _TRAINING = ("epochs", "batch-size", "flips", "class-weights")
 _META = ("learner", "metric", "positive", "recall", "combine", "image-features")
 _PLACE = ("device", "executor", "ray-address", "workers")
+_MODEL = ("run", "model", "out")
 _JOB = (*_RUN, *_DATA, *_SPLIT, *_MEMBERS, *_TRAINING, *_META, *_PLACE)
 _COMMANDS = {
     "run": ("do every stage, skipping what is already done", (*_JOB, "time-limit")),
@@ -82,8 +96,16 @@ _COMMANDS = {
         "add another tool's predictions as a member",
         ("run", "overwrite", "image-column", "encoding"),
     ),
-    "evaluate": ("score the stack on the held-out test set", ("run",)),
-    "predict": ("label new images", ("run", "out", "overwrite", *_FILES, "device", "batch-size")),
+    "evaluate": (
+        "score the held-out test set and write the report, or score new --data",
+        (*_MODEL, "overwrite", *_DATA, "group", "group-pattern", "device"),
+    ),
+    "predict": (
+        "label new images",
+        (*_MODEL, "overwrite", "coverage", *_FILES, "device", "batch-size"),
+    ),
+    "explain": ("draw where the stack looked", (*_MODEL, *_FILES, "device")),
+    "export": ("write the stack as one model", (*_MODEL, "overwrite", "format", "check")),
     "status": ("show a run's members, finished folds and scores", ("run",)),
     "cache": ("show the trunk cache's place and size, or clear it", ()),
 }
@@ -97,7 +119,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (summary, options) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name == "predict":
+        if name in ("predict", "explain"):
             command.add_argument(
                 "paths",
                 nargs="+",

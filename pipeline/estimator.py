@@ -6,25 +6,26 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from stackfold import export as exporting
 from stackfold import learners, presets, request, stages
 from stackfold.backbones.own import ALREADY_BUILT, KerasMember
 from stackfold.backbones.spec import BackboneSpec
 from stackfold.config import IN_MEMORY, OWN_BACKBONE, Config
 from stackfold.data import arrays
-from stackfold.data.decode import UnreadableImage
 from stackfold.data.labels import refuse_too_many
 from stackfold.data.sources import with_digest
 from stackfold.errors import StackfoldError, some
 from stackfold.learners.estimators import from_classifier
 from stackfold.meta.features import Evidence
-from stackfold.meta.scoring import Answers, summarise
-from stackfold.stack import FirstLevel
+from stackfold.meta.scoring import Answers, Scored, summarise
+from stackfold.stack import FirstLevel, Stack
+from stackfold.store.bundle import Provenance, is_bundle, read_bundle
 from stackfold.store.run import Run
 
 _FLAGS = (
@@ -115,7 +116,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
             stages.train_meta(run, config, own_learner)
         run.write_python_types({"classes": classes.tolist(), "white": white})
         self._folder = folder  # Removed when the estimator is.
-        return self._attach(run, own_learner)
+        return self._attach_run(run, own_learner)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
@@ -129,44 +130,68 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         return float(super().score(X, _labels(y, len(X)), sample_weight))
 
-    def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
+    def evaluate(self, X: Any, y: Any, groups: Any = None) -> dict[str, Any]:
         """The scores of `stackfold evaluate`, on these images."""
         check_is_fitted(self)
         position = dict(zip(self.classes_.tolist(), self._columns, strict=True))
         labels = _labels(y, len(X)).tolist()
         if unknown := set(labels) - position.keys():
             raise StackfoldError(f"y has classes that fit did not see: {some(map(repr, unknown))}.")
-        stack = self._stack
-        trained = [name for name in stack.record.members if name in stack.files.member_records()]
-        evidence = self._examine(X, tuple(dict.fromkeys([*trained, *stack.meta.choice.inputs])))
+        evidence = self._examine(X, self._stack.scorable_members)
         truth = np.array([position[label] for label in labels])
-        scores = summarise(
-            truth, Answers.of(stack.meta, evidence), evidence, stack.classes, self._labels
-        )
-        return {"scored_on": "test", "learner": stack.meta.choice.learner, **scores}
+        units = np.arange(len(truth)) if groups is None else _column(groups, len(truth), "groups")
+        scored = Scored(truth, units, Answers.of(self._stack.meta, evidence), evidence)
+        return summarise(scored, self._stack.record, "test")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a run folder, which `load` and the commands open."""
+        self._refuse_pickle_only()
+        if self._run is None:
+            raise StackfoldError("A model that came from a bundle has no run. Use export.")
+        self._run.copy_to(Path(path))
+
+    def export(self, path: str | os.PathLike[str], format: str = "bundle", X: Any = None) -> None:
+        """As `stackfold export`. It is checked on `X`, or else on the training files."""
+        self._refuse_pickle_only()
+        with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
+            if X is not None:
+                rows = arrays.to_rows(
+                    arrays.as_images(X)[: exporting.CHECK_IMAGES], self._white, Path(scratch)
+                )
+            elif self._run is None:
+                raise StackfoldError("A bundle holds no images. Pass a few as X, to check on.")
+            else:
+                rows = exporting.images_to_check(self._run)
+            own = _own_backbones(self.backbones, len(self.classes_))
+            wanted = exporting.Request(format, Path(path))
+            exporting.export(self._stack, self._provenance, wanted, rows, own)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], members: Sequence[KerasMember] = ()) -> Self:
+        """Open a run or a bundle. They store no code, so pass any `KerasMember`s again."""
+        folder, own = Path(path).absolute(), {member.name: member for member in members}
+        if is_bundle(folder):
+            files, provenance = read_bundle(folder)
+            stack, saved = Stack.load(files), [r.settings for r in files.member_records().values()]
+            model = cls(settings=stack.record.settings.model_dump())._attach(stack, provenance)
+        else:
+            run = Run.find(folder)
+            config = request.settings_for(run, [])
+            settings = {k: v for k, v in config.saved().items() if k not in ("members", "preset")}
+            model, saved = (
+                cls(config.preset, settings=settings)._attach_run(run),
+                list(config.members),
+            )
+        model.backbones = [own.get(member.name) or member.model_dump() for member in saved]
+        return model
+
+    def _refuse_pickle_only(self) -> None:
         check_is_fitted(self)
         if self._stack.meta.choice.learner not in learners.registry():
             raise StackfoldError(
                 "A meta-learner from outside the registry could only be saved as a pickle, which "
                 "runs code when it is loaded. Fit with a registered learner to save the model."
             )
-        self._run.copy_to(Path(path))
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str], members: Sequence[KerasMember] = ()) -> Self:
-        """Open a run folder. A run stores no code, so pass any `KerasMember`s again."""
-        run = Run.find(Path(path).absolute())
-        config = request.settings_for(run, [])
-        own = {member.name: member for member in members}
-        model = cls(
-            config.preset,
-            backbones=[own.get(member.name) or member.model_dump() for member in config.members],
-            settings=config.model_dump(exclude={"members", "preset", "device"}),
-        )
-        return model._attach(run)
 
     def __getstate__(self) -> Any:
         if hasattr(self, "classes_"):
@@ -190,25 +215,31 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         request.members_of(config, None)
         return config
 
-    def _attach(self, run: Run, own_learner: Any = None) -> Self:
-        self._run = run
-        self._stack = stack = stages.load_stack(run, must_be_current=False, own_learner=own_learner)
+    def _attach(self, stack: Stack, provenance: Provenance) -> Self:
+        self._stack, self._provenance = stack, provenance
+        self._run: Run | None = None
         self._first_levels: dict[tuple[str, ...], FirstLevel] = {}
-        types = run.python_types() or {"classes": stack.classes, "white": stack.record.white_level}
+        types = provenance.python_types or {
+            "classes": stack.classes,
+            "white": stack.record.white_level,
+        }
         self._white = types["white"]
         self.classes_ = np.array(types["classes"])
         # The run orders its classes as text, where 10 comes before 2.
         self._columns = np.array([stack.classes.index(str(name)) for name in self.classes_])
+        self.leaderboard_ = stack.meta.choice.leaderboard
+        self.learner_ = stack.meta.choice.learner
+        return self
 
-        dataset = run.dataset()
-        self._labels = dataset.train.labels
+    def _attach_run(self, run: Run, own_learner: Any = None) -> Self:
+        stack = stages.load_stack(run, must_be_current=False, own_learner=own_learner)
+        self._attach(stack, run.provenance())
+        self._run, dataset = run, run.dataset()
         self.oof_proba_ = run.stack_oof()[:, self._columns]
         self.member_oof_proba_ = {
             name: run.features(name).read(dataset).oof[:, self._columns]
             for name in stack.record.members
         }
-        self.leaderboard_ = stack.meta.choice.leaderboard
-        self.learner_ = stack.meta.choice.learner
         return self
 
     def _answers(self, X: Any) -> Answers:
@@ -216,16 +247,13 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         return Answers.of(self._stack.meta, self._examine(X, self._stack.meta.choice.inputs))
 
     def _examine(self, X: Any, names: tuple[str, ...]) -> Evidence:
-        def refuse(error: UnreadableImage) -> NoReturn:
-            raise error
-
         with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
             rows = arrays.to_rows(arrays.as_images(X), self._white, Path(scratch))
             if names not in self._first_levels:
                 own = _own_backbones(self.backbones, len(self.classes_))
                 config = presets.resolve([{"device": self._device()}])
                 self._first_levels[names] = FirstLevel(self._stack, names, config, own)
-            return Evidence.joined([e for _, e in self._first_levels[names].examine(rows, refuse)])
+            return self._first_levels[names].examine_all(rows)
 
     def _device(self) -> str:
         return self.device or (self.settings or {}).get("device", "auto")

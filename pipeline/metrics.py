@@ -7,6 +7,7 @@ from scipy.stats import rankdata
 
 # Caps the cost of one confident mistake, and keeps logarithms finite.
 SMALLEST_PROBABILITY = 1e-7
+SMOOTHING = 0.01
 
 
 def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
@@ -15,7 +16,7 @@ def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
 
 def smoothed_log(probabilities: np.ndarray) -> np.ndarray:
     """Logarithms as evidence. A model that gives a class nothing has not ruled it out."""
-    return np.log(probabilities + 0.01 / probabilities.shape[-1])
+    return np.log(probabilities + SMOOTHING / probabilities.shape[-1])
 
 
 def log_loss(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NoReturn, Self
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from stackfold.data.dataset import Row
 from stackfold.data.decode import UnreadableImage, in_threads, load_pixels
 from stackfold.errors import StackfoldError
 from stackfold.learners.base import Learner
+from stackfold.meta.conformal import Conformal
 from stackfold.meta.features import Evidence
 from stackfold.meta.model import MetaModel
 from stackfold.meta.scoring import Answers
 from stackfold.nets import device
 from stackfold.store.model import MetaRecord, ModelFiles
 
-_BLOCK_IMAGES = 128
+_BLOCK_IMAGES = 64
 _LOW_LEVEL = "low-level"
 
 
@@ -45,6 +46,16 @@ class Stack:
     def classes(self) -> tuple[str, ...]:
         return self.record.classes
 
+    @property
+    def scorable_members(self) -> tuple[str, ...]:
+        """Those that the stack uses, and any other that can be run for comparison."""
+        records = self.files.member_records()
+        names = [name for name in self.record.members if name in records]
+        return tuple(dict.fromkeys([*names, *self.meta.choice.inputs]))
+
+    def prediction_sets(self, probabilities: np.ndarray, coverage: float) -> np.ndarray:
+        return Conformal(**self.files.read_conformal()).sets(probabilities, coverage)
+
     def header(self) -> list[str]:
         return ["image", "label", "confidence", *(f"p_{name}" for name in self.classes)]
 
@@ -64,7 +75,7 @@ class FirstLevel:
         config: Config,
         own_backbones: Mapping[str, BackboneSpec] | None = None,
     ) -> None:
-        self._stack = stack
+        self.stack = stack
         records, own = stack.files.member_records(), own_backbones or {}
         for name in names:
             if name not in records:
@@ -81,7 +92,7 @@ class FirstLevel:
         chosen = device.start(config.device)
         from stackfold.nets.folds import TrainedMember
 
-        self._members = {
+        self.members = {
             name: TrainedMember(
                 own.get(name) or backbones.get(records[name].settings.backbone),
                 stack.files.member(name),
@@ -113,17 +124,25 @@ class FirstLevel:
                     )
                 bar.update(len(block))
 
+    def examine_all(self, rows: Sequence[Row]) -> Evidence:
+        """For images that must all be readable."""
+
+        def refuse(error: UnreadableImage) -> NoReturn:
+            raise error
+
+        return Evidence.joined([evidence for _, evidence in self.examine(rows, refuse)])
+
     def _decode(self, row: Row) -> dict[object, np.ndarray] | UnreadableImage:
         """The image in each form that is needed."""
-        decodings = {member.settings.decoding for member in self._members.values()}
+        decodings = {member.settings.decoding for member in self.members.values()}
         try:
             views: dict[object, np.ndarray] = {d: load_pixels(row.path, *d) for d in decodings}
-            if self._stack.meta.choice.image_features:
-                views[_LOW_LEVEL] = lowlevel.describe(row.path, self._stack.record.white_level)
+            if self.stack.meta.choice.image_features:
+                views[_LOW_LEVEL] = lowlevel.describe(row.path, self.stack.record.white_level)
         except UnreadableImage as error:
             return error
         return views
 
     def _evidence(self, views: Mapping[object, np.ndarray]) -> Evidence:
-        members = {n: m.predict_proba(views[m.settings.decoding]) for n, m in self._members.items()}
+        members = {n: m.predict_proba(views[m.settings.decoding]) for n, m in self.members.items()}
         return Evidence(members, views.get(_LOW_LEVEL))

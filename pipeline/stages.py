@@ -20,12 +20,14 @@ from stackfold.data.sources import list_labelled
 from stackfold.errors import StackfoldError, unknown_name
 from stackfold.learners.base import Learner
 from stackfold.meta import features as meta_features
+from stackfold.meta.conformal import Conformal
 from stackfold.meta.model import check_settings, fit_meta
-from stackfold.meta.scoring import Answers, cross_validate, summarise
+from stackfold.meta.scoring import Answers, Scored, cross_validate, summarise, summarise_training
 from stackfold.nets.executors import run_job
 from stackfold.nets.job import MemberJob
 from stackfold.planning import Clock, OutOfTime
 from stackfold.progress import say, warn
+from stackfold.report.page import write_report
 from stackfold.stack import Stack
 from stackfold.store.cache import cache_root, unpacked_images_folder
 from stackfold.store.features import Predictions
@@ -53,13 +55,13 @@ def prepare(
             check_settings(config, dataset.classes)
             return Prepared(dataset, files)
 
-        dataset, excluded = check_and_split(rows, config)
-        check_settings(config, dataset.classes)
+        checked = check_and_split(rows, config)
+        check_settings(config, checked.dataset.classes)
         with ExitStack() as locks:
             for name in run.model.member_records():
                 locks.enter_context(run.member_lock(name))
-            run.write_data(config, rows, dataset, excluded)
-    return Prepared(dataset, files)
+            run.write_data(config, rows, checked)
+    return Prepared(checked.dataset, files)
 
 
 def train_oof(
@@ -143,6 +145,9 @@ def _train_member(
             run.model.member(member.name).write_record(job.record)
             run_job(job, config, check_time)
         if job.folds or not features.is_finished():
+            logs = zip(features.finished_folds(), features.fold_logs(), strict=True)
+            earlier = sum(log["seconds"] for fold, log in logs if fold not in job.folds)
+            features.write_seconds(earlier + time.monotonic() - started)
             features.assemble(job.dataset)
     note = f"{time.monotonic() - started:.0f} s" if job.folds else "already trained"
     _announce(run, member.name, job.dataset, note)
@@ -173,22 +178,27 @@ def train_meta(run: Run, config: Config, own_learner: Learner | None = None) -> 
         for name in set(config.combine) - members.keys():
             raise StackfoldError(unknown_name("finished member", name, members))
         if config.image_features and run.image_features(config.white_level) is None:
-            described = lowlevel.describe_dataset(dataset, run.listed_rows(), config.white_level)
+            described = lowlevel.describe_dataset(dataset, run.image_files(), config.white_level)
             run.write_image_features(config.white_level, described)
 
         oof, _ = meta_features.load(run, dataset, list(members), config.white_level)
-        meta, held_out = fit_meta(oof, config, own_learner)
+        fitted = fit_meta(oof, config, own_learner)
         record = MetaRecord(
             settings=config.meta_settings(),
-            choice=meta.choice,
+            choice=fitted.meta.choice,
             classes=dataset.classes,
             members=members,
             white_level=config.white_level,
+            training=summarise_training(oof, fitted, config.metric),
         )
         if record != run.model.meta_record():
-            run.remove_results()
+            run.results.remove()
         run.write_config(run.config().model_copy(update=dict(record.settings)))
-        run.write_meta(record, meta.model.arrays(), held_out)
+        # The record goes first and comes back last, so it never describes other arrays.
+        run.model.withdraw_meta()
+        run.write_trials(fitted.held_out, fitted.seconds)
+        conformal = Conformal.calibrate(oof.labels, fitted.held_out)
+        run.model.write_meta(record, fitted.meta.model.arrays(), vars(conformal))
     return record
 
 
@@ -206,14 +216,13 @@ def evaluate(run: Run) -> dict[str, Any]:
         else:
             rows, evidence = dataset.train, oof.evidence
             answers = cross_validate(oof, record.settings)
-        scores = {
-            "scored_on": "test" if len(dataset.test) else "cross-validation",
-            "learner": record.choice.learner,
-            **summarise(rows.labels, answers, evidence, dataset.classes, dataset.train.labels),
-        }
+        scored = Scored(rows.labels, rows.units, answers, evidence)
+        scores = summarise(scored, record, "test" if len(dataset.test) else "cross-validation")
         predicted = zip(stack.table_rows(rows.ids, answers), rows.labels, strict=True)
         table = [[*cells, dataset.classes[label]] for cells, label in predicted]
-        run.write_results(scores, [[*stack.header(), "true_label"], *table])
+        run.results.write_predictions([[*stack.header(), "true_label"], *table])
+        write_report(run, stack, oof, scored, scores)
+        run.results.write_metrics(scores)
     return scores
 
 

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from stackfold import backbones, cli
 from stackfold.nets import device
+from stackfold.report import page
 
 settings.register_profile(
     "seeded",
@@ -27,6 +28,13 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("STACKFOLD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setitem(backbones.registry(), "tiny", tiny.SPEC)
+
+
+@pytest.fixture(autouse=True)
+def figures(request, monkeypatch):
+    """Drawing takes longer than a small run, so only the report's own tests do it."""
+    if request.module.__name__ != "test_report":
+        monkeypatch.setattr(page, "_figures", lambda *arguments: {})
 
 
 @pytest.fixture(scope="session")

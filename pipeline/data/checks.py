@@ -7,7 +7,7 @@ import numpy as np
 
 from stackfold import progress
 from stackfold.config import Config
-from stackfold.data.dataset import TEST, TRAIN, VALIDATION, Dataset, Exclusion, Row
+from stackfold.data.dataset import TEST, TRAIN, VALIDATION, Checked, Exclusion, Row
 from stackfold.data.decode import RefusedImage, UnreadableImage, in_threads
 from stackfold.data.duplicates import Look, find_copies
 from stackfold.data.masks import refuse_masks
@@ -19,17 +19,17 @@ _MOST_UNUSABLE = 0.1
 _SHRINK_WORTH_A_WARNING = 4
 
 
-def check_and_split(listed: Sequence[Row], config: Config) -> tuple[Dataset, list[Exclusion]]:
+def check_and_split(listed: Sequence[Row], config: Config) -> Checked:
     excluded = [Exclusion(row.id, row.skipped) for row in listed if row.skipped]
     rows = _without_unlabelled_splits([row for row in listed if not row.skipped], excluded)
     refuse_masks(rows)
-    rows, looks = _usable(rows, config, excluded)
+    rows, looks = usable(rows, config, excluded)
     rows = _listed_once(settle_given_splits(rows, config), excluded)
     _warn_of_lost_detail([looks[row.id] for row in rows], config)
 
     numbers = find_copies([looks[row.id] for row in rows], config.duplicates == "exact")
     pictures = {row.id: int(number) for row, number in zip(rows, numbers, strict=True)}
-    _report_copies(rows, pictures)
+    copies = _report_copies(rows, pictures)
     if leaks := leaks_into_test(rows, pictures):
         warn(
             f"Left out {count(len(leaks), 'training image')} that would give the test set away, "
@@ -41,7 +41,7 @@ def check_and_split(listed: Sequence[Row], config: Config) -> tuple[Dataset, lis
     sizes = Counter(sample.label for sample in dataset.samples if sample.split == TRAIN)
     if rare := [f"{name} ({size})" for name, size in sizes.items() if size < dataset.n_folds]:
         warn(f"Classes with fewer training images than folds will be learnt poorly: {some(rare)}.")
-    return dataset, excluded
+    return Checked(dataset, excluded, copies)
 
 
 def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
@@ -59,7 +59,7 @@ def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> li
     return [row for row in rows if row.split not in hidden]
 
 
-def _usable(
+def usable(
     rows: list[Row], config: Config, excluded: list[Exclusion]
 ) -> tuple[list[Row], dict[str, Look]]:
     def look_at(row: Row) -> Look | Exclusion:
@@ -72,18 +72,18 @@ def _usable(
         except UnreadableImage as error:
             return Exclusion(row.id, error.reason)
 
-    usable, looks, unusable = [], {}, []
+    kept, looks, unusable = [], {}, []
     with progress.bar("Checking", len(rows), "images") as bar:
         for row, result in zip(rows, in_threads(look_at, rows), strict=True):
             if isinstance(result, Exclusion):
                 unusable.append(result)
             else:
-                usable.append(row)
+                kept.append(row)
                 looks[row.id] = result
             bar.update()
 
     examples = "".join(f"\n  - {item.id}: {item.reason}" for item in unusable[:5])
-    if len(unusable) > _MOST_UNUSABLE * len(rows) or not usable:
+    if len(unusable) > _MOST_UNUSABLE * len(rows) or not kept:
         raise StackfoldError(
             f"{len(unusable):,} of {count(len(rows), 'image')} are missing, unreadable or "
             f"unlabelled, which is over a tenth:{examples}\nFix them, check --images, or leave "
@@ -92,7 +92,7 @@ def _usable(
     if unusable:
         warn(f"Left out {count(len(unusable), 'unusable image')}; see excluded.csv:{examples}")
     excluded += unusable
-    return usable, looks
+    return kept, looks
 
 
 def _listed_once(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
@@ -127,7 +127,7 @@ def _warn_of_lost_detail(looks: Sequence[Look], config: Config) -> None:
         )
 
 
-def _report_copies(rows: Sequence[Row], pictures: Pictures) -> None:
+def _report_copies(rows: Sequence[Row], pictures: Pictures) -> list[list[str]]:
     by_picture = defaultdict(list)
     for row in rows:
         by_picture[pictures[row.id]].append(row)
@@ -140,3 +140,4 @@ def _report_copies(rows: Sequence[Row], pictures: Pictures) -> None:
             for copies in conflicts[:20]
         )
         warn(f"Copies of {count(len(conflicts), 'picture')} have conflicting labels:{listing}")
+    return [[row.id for row in copies] for copies in copied]

@@ -91,6 +91,10 @@ class Dataset:
     def n_folds(self) -> int:
         return int(self.train.folds.max()) + 1
 
+    @property
+    def has_groups(self) -> bool:
+        return any(sample.group for sample in self.samples)
+
     @cached_property
     def fingerprint(self) -> str:
         """Covers all that a member depends on. That leaves out the test labels."""
@@ -108,3 +112,14 @@ class Dataset:
             folds=np.array([sample.fold or 0 for sample in samples], dtype=np.int64),
             units=np.array([sample.unit for sample in samples], dtype=np.int64),
         )
+
+
+class Checked(NamedTuple):
+    dataset: Dataset
+    excluded: list[Exclusion]
+    #: The ids of each picture that the source holds more than once.
+    copies: list[list[str]]
+
+
+def is_unchanged(path: Path, digest: str) -> bool:
+    return path.is_file() and file_digest(path) == digest

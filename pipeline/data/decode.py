@@ -72,6 +72,12 @@ class Decoded:
     #: The value that was taken as white, for a file with more than 8 bits.
     white_level: float | None
 
+    def in_proportion(self) -> np.ndarray:
+        """For people to look at: with its original shape, and no larger than it is now."""
+        shrink = min(np.divide(self.pixels.shape[:2], self.original_size))
+        height, width = (max(1, round(side * shrink)) for side in self.original_size)
+        return np.asarray(Image.fromarray(self.pixels).resize((width, height)))
+
 
 def load_pixels(path: Path, size: tuple[int, int], white_level: float | None = None) -> np.ndarray:
     return decode(path, size, white_level).pixels

@@ -1,13 +1,13 @@
 """Colour, texture and size: what a network that sees a small, normalised picture may miss."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage, stats
 
 from stackfold import progress
-from stackfold.data.dataset import Dataset, Row, file_digest
+from stackfold.data.dataset import Dataset, is_unchanged
 from stackfold.data.decode import decode, in_threads
 from stackfold.errors import StackfoldError
 
@@ -29,14 +29,13 @@ def describe(path: Path, white_level: float | None) -> np.ndarray:
 
 
 def describe_dataset(
-    dataset: Dataset, listed: Sequence[Row], white_level: float | None
+    dataset: Dataset, paths: Mapping[str, Path], white_level: float | None
 ) -> np.ndarray:
     """One row for each training image, and then for each test image."""
-    paths = {row.digest: row.path for row in listed}
 
     def describe_unchanged(digest: str) -> np.ndarray:
         path = paths[digest]
-        if not path.is_file() or file_digest(path) != digest:
+        if not is_unchanged(path, digest):
             raise StackfoldError(
                 f"Image features need the images, and {path} has moved or changed. "
                 "Run 'stackfold prepare' with --run and --data first."

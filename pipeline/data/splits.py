@@ -57,7 +57,7 @@ def split_rows(rows: Sequence[Row], pictures: Pictures, settings: SplitSettings)
     labels = np.array([row.label for row in rows])
     in_test = np.array([row.split == TEST for row in rows])
     classes = _classes(labels, in_test)
-    units = _units(rows, pictures)
+    units = units_of(rows, pictures)
     if not in_test.any() and settings.test_size != 0:
         in_test = hold_out(labels, units, settings.test_size or DEFAULT_TEST_SIZE, settings.seed)
         if not in_test.any():
@@ -97,7 +97,7 @@ def _classes(labels: np.ndarray, in_test: np.ndarray) -> tuple[str, ...]:
     return tuple(classes)
 
 
-def _units(rows: Sequence[Row], pictures: Pictures) -> np.ndarray:
+def units_of(rows: Sequence[Row], pictures: Pictures) -> np.ndarray:
     """Rows tied by a group or by a picture, directly or through other rows, form one unit."""
     tied = DisjointSet(range(len(rows)))
     first: dict[int | str, int] = {}

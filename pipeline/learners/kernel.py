@@ -54,8 +54,11 @@ class PairedModel:
     linear: LinearModel
     kernel: KernelModel
 
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return (self.linear.logits(features) + self.kernel.logits(features)) / 2
+
     def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return softmax((self.linear.logits(features) + self.kernel.logits(features)) / 2, axis=1)
+        return softmax(self.logits(features), axis=1)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.linear.arrays() | self.kernel.arrays()

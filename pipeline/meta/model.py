@@ -25,6 +25,15 @@ class MetaModel:
         return selection.tempered(self.model.predict_proba(features), self.choice.temperature)
 
 
+@dataclass(frozen=True)
+class Fitted:
+    meta: MetaModel
+    #: Its cross-validated probabilities for the training rows.
+    held_out: np.ndarray
+    #: What trying each learner took.
+    seconds: dict[str, float]
+
+
 def check_settings(settings: MetaSettings, classes: tuple[str, ...]) -> None:
     if settings.recall and settings.positive is None:
         raise StackfoldError("--recall needs --positive, with the class that is to be found.")
@@ -40,10 +49,7 @@ def check_settings(settings: MetaSettings, classes: tuple[str, ...]) -> None:
         )
 
 
-def fit_meta(
-    oof: OutOfFold, settings: MetaSettings, own_learner: Learner | None = None
-) -> tuple[MetaModel, np.ndarray]:
-    """The fitted model, and its cross-validated probabilities for the training rows."""
+def fit_meta(oof: OutOfFold, settings: MetaSettings, own_learner: Learner | None = None) -> Fitted:
     inputs = list(settings.combine or oof.evidence.members)
     if own_learner is None and settings.learner in (learners.AUTO, learners.ALL):
         inputs = [inputs[index] for index in selection.useful_members(oof.problem(inputs))]
@@ -77,4 +83,5 @@ def fit_meta(
         rule=chosen.rule.with_recall(settings, oof.classes, oof.labels, chosen.held_out),
         leaderboard=leaderboard,
     )
-    return MetaModel(choice, model), chosen.held_out
+    seconds = {trial.learner.name: trial.seconds for trial in trials}
+    return Fitted(MetaModel(choice, model), chosen.held_out, seconds)

@@ -1,5 +1,6 @@
 """Compares learners on the out-of-fold rows, and takes the simplest that is not clearly beaten."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,7 @@ class Trial:
     #: Each row's probabilities from a model that was fitted without it.
     held_out: np.ndarray
     rule: DecisionRule
+    seconds: float
     temperature: float = 1.0
 
     def merit(
@@ -44,13 +46,14 @@ def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
 def try_learner(
     learner: Learner, problem: Problem, folds: np.ndarray, settings: MetaSettings
 ) -> Trial:
+    started = time.monotonic()
     parameters = learner.tune(problem, settings.search.get(learner.name))
     held_out = np.full((len(folds), problem.n_classes), 1 / problem.n_classes)
     for fit, held in fold_rows(folds):
         model = learner.fit(problem.take(fit), parameters)
         held_out[held] = model.predict_proba(problem.features[held])
     rule = DecisionRule.for_metric(settings.metric, problem.labels, held_out)
-    return Trial(learner, parameters, held_out, rule)
+    return Trial(learner, parameters, held_out, rule, time.monotonic() - started)
 
 
 def calibrated(trial: Trial, labels: np.ndarray, metric: str) -> Trial:

@@ -31,7 +31,7 @@ class Network:
     def __init__(
         self, spec: BackboneSpec, member: Member, device: Device, max_batch: int | None = None
     ) -> None:
-        self._spec, self.member, self.device = spec, member, device
+        self.spec, self.member, self.device = spec, member, device
         self.batch_size = min(member.batch_size, max_batch or member.batch_size)
         self.trunk: keras.Model | None = None
         self.tail: keras.Model | None = None
@@ -42,11 +42,11 @@ class Network:
         with self.building():
             self.body = first_part = body = spec.build(member.image_size)
             self.layers = spec.name_layers(body)
-            self._cut = body.inputs[0] if member.depth == "full" else body.outputs[0]
+            self.cut = body.inputs[0] if member.depth == "full" else body.outputs[0]
             if member.depth == "tail":
-                self._cut = body.get_layer(spec.tail_cut).output
-                first_part = keras.Model(body.input, self._cut)
-                self.tail = keras.Model(self._cut, body.output)
+                self.cut = body.get_layer(spec.tail_cut).output
+                first_part = keras.Model(body.input, self.cut)
+                self.tail = keras.Model(self.cut, body.output)
             pixels = keras.Input((*member.image_size, 3))
             normalise = keras.layers.Rescaling(self.scale.tolist(), self.offset.tolist())
             from_pixels = keras.Model(pixels, first_part(normalise(pixels)))
@@ -69,7 +69,7 @@ class Network:
     def cut_bytes(self) -> int:
         """What one image's activations take in the cache."""
         per_value = 1 if self.trunk is None else 2
-        return self.member.n_views * per_value * math.prod(self._cut.shape[1:])
+        return self.member.n_views * per_value * math.prod(self.cut.shape[1:])
 
     @property
     def pooled_bytes(self) -> int:
@@ -95,7 +95,7 @@ class Network:
             convert.randomise(self.layers, seed)
         else:
             size = self.member.image_size
-            convert.load_checkpoint(self.layers, checkpoint, lambda t: self._spec.adapt(t, size))
+            convert.load_checkpoint(self.layers, checkpoint, lambda t: self.spec.adapt(t, size))
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: np.array(variable.numpy()) for name, variable in self.variables.items()}
@@ -121,7 +121,7 @@ class Network:
         """From activations to pooled features, with the weights that the tail has now."""
         forward: Forward = np.asarray
         if self.tail is not None and self._uses_runtime:
-            forward = runtime.compiled(self.write_tail, self._cut.shape[1:])
+            forward = runtime.compiled(self.write_tail, self.cut.shape[1:])
         elif self.tail is not None:
             forward = partial(self._run_in_keras, self.tail, self.tail_weights())
         return lambda cut: _on_each_view(forward, cut).mean(axis=1, dtype=np.float32)
@@ -152,10 +152,10 @@ class Network:
     # As ONNX, for one view
 
     def write_trunk(self, graph: Graph, pixels: str) -> str:
-        return pixels if self.trunk is None else self._write(graph, pixels, None, self._cut)
+        return pixels if self.trunk is None else self._write(graph, pixels, None, self.cut)
 
     def write_tail(self, graph: Graph, cut: str) -> str:
-        start = None if self.trunk is None else self._cut
+        start = None if self.trunk is None else self.cut
         return cut if self.tail is None else self._write(graph, cut, start, self.body.outputs[0])
 
     def _write(

@@ -28,7 +28,7 @@ def describe(run: Run) -> str:
 
 
 def _stack(run: Run) -> str:
-    record, scores = run.model.meta_record(), run.metrics()
+    record, scores = run.model.meta_record(), run.results.metrics()
     if record is None:
         step = "train-meta" if run.finished_members() else "train-oof"
         return f"The meta-learner is not fitted yet. Next: stackfold {step}"

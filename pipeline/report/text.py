@@ -16,7 +16,7 @@ _MAX_CLASSES_LISTED = 30
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     """Align the first column to the left and the others to the right."""
-    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     lines = []
     for first, *rest in cells:
@@ -25,9 +25,11 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join(lines)
 
 
-def _printable(text: str) -> str:
-    """A control character in a class name must not steer the terminal."""
-    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+def printable(text: str) -> str:
+    """A control character in a class name must not steer the terminal, or break a figure."""
+    return "".join(
+        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c for c in text
+    )
 
 
 def _width(text: str) -> int:
@@ -47,19 +49,26 @@ def data_summary(dataset: Dataset, excluded: Sequence[Exclusion]) -> str:
         rows.sort(key=lambda row: -counts[str(row[0]), TRAIN])
         rows[5:-5] = [(f"({len(rows) - 10:,} more)", "", "")]
     total = ("all", f"{len(dataset.train):,}", f"{len(dataset.test):,}")
+    lines = [data_heading(dataset), table([("class", TRAIN, TEST), *rows, total])]
+    if excluded:
+        reasons = Counter(kind_of(item.reason) for item in excluded)
+        lines.append("Left out, and listed in excluded.csv:")
+        lines += [f"{number:7,}  {reason}" for reason, number in reasons.most_common()]
+    return "\n".join(lines)
+
+
+def data_heading(dataset: Dataset) -> str:
+    groups = {sample.group.casefold() for sample in dataset.samples} - {""}
     heading = (
         f"{count(len(dataset.samples), 'image')}, {len(dataset.classes):,} classes, "
         f"{dataset.n_folds} folds"
     )
-    if groups := {sample.group.casefold() for sample in dataset.samples} - {""}:
-        heading += f", {count(len(groups), 'group')}"
-    lines = [heading, table([("class", TRAIN, TEST), *rows, total])]
-    if excluded:
-        # A reason's details follow a colon or a bracket.
-        reasons = Counter(re.split(r": | \(", item.reason)[0] for item in excluded)
-        lines.append("Left out, and listed in excluded.csv:")
-        lines += [f"{number:7,}  {reason}" for reason, number in reasons.most_common()]
-    return "\n".join(lines)
+    return f"{heading}, {count(len(groups), 'group')}" if groups else heading
+
+
+def kind_of(reason: str) -> str:
+    """A reason without its details, which follow a colon or a bracket."""
+    return re.split(r": | \(", reason)[0]
 
 
 def _score_table(models: Mapping[str, Mapping[str, Any]]) -> str:
@@ -106,7 +115,7 @@ def meta_summary(record: MetaRecord) -> str:
 def rare_class_advice(metrics: Mapping[str, Any], rule: DecisionRule) -> str:
     usual_size = metrics["n_images"] / len(metrics["per_class"])
     missed = [
-        _printable(name)
+        printable(name)
         for name, score in metrics["per_class"].items()
         if 0 < score["support"] < 0.75 * usual_size and score["recall"] < 0.5
     ]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,17 @@ class FeatureFiles:
     def write_fold(self, fold: int, predictions: Predictions, log: dict[str, object]) -> None:
         write_array(self._fold(fold, ".npy"), np.concatenate([predictions.oof, predictions.test]))
         write_json(self._fold(fold, ".json"), log)
+
+    def fold_logs(self) -> list[dict[str, Any]]:
+        return [read_json(self._fold(fold, ".json")) for fold in self.finished_folds()]
+
+    def write_seconds(self, seconds: float) -> None:
+        write_json(self.folder / "seconds.json", seconds)
+
+    def seconds(self) -> float | None:
+        """What training took, with any trunk pass. `None` for an imported member."""
+        path = self.folder / "seconds.json"
+        return read_json(path) if path.exists() else None
 
     def assemble(self, dataset: Dataset) -> None:
         """Join the folds. A test prediction is the mean over the fold models."""

@@ -1,7 +1,7 @@
 """A run's `model/` folder: all that prediction needs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -42,6 +42,19 @@ class MetaChoice(BaseModel):
     leaderboard: list[dict[str, Any]]
 
 
+class TrainingSummary(BaseModel):
+    """What later scores are compared with. The scores are out of fold."""
+
+    model_config = ConfigDict(frozen=True)
+
+    class_sizes: tuple[int, ...]
+    #: With the ends of its interval.
+    stack: tuple[float, float, float]
+    members: dict[str, float]
+    #: Each input's share of what the meta-learner relies on.
+    importance: dict[str, float]
+
+
 class MetaRecord(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -51,6 +64,7 @@ class MetaRecord(BaseModel):
     #: The members that were finished, each with the hash of its saved features.
     members: dict[str, str]
     white_level: float | None
+    training: TrainingSummary
 
 
 def _read_record(path: Path, kind: type[Record]) -> Record | None:
@@ -61,6 +75,7 @@ def _read_record(path: Path, kind: type[Record]) -> Record | None:
 @dataclass(frozen=True)
 class MemberModelFiles:
     folder: Path
+    network_file: Path
 
     def record(self) -> MemberRecord | None:
         return _read_record(self.record_file, MemberRecord)
@@ -73,14 +88,14 @@ class MemberModelFiles:
         return self.folder / "member.json"
 
     def has_network(self) -> bool:
-        return self._network.exists()
+        return self.network_file.exists()
 
     def read_network(self) -> dict[str, np.ndarray]:
         """The weights that every fold starts from."""
-        return read_arrays(self._network)
+        return read_arrays(self.network_file)
 
     def write_network(self, weights: Mapping[str, np.ndarray]) -> None:
-        write_arrays(self._network, weights)
+        write_arrays(self.network_file, weights)
 
     def read_fold(self, fold: int) -> dict[str, np.ndarray]:
         """The weights that one fold trained."""
@@ -89,10 +104,6 @@ class MemberModelFiles:
     def write_fold(self, fold: int, weights: Mapping[str, np.ndarray]) -> None:
         write_arrays(self._fold(fold), weights)
 
-    @property
-    def _network(self) -> Path:
-        return self.folder / "network.safetensors"
-
     def _fold(self, fold: int) -> Path:
         return self.folder / f"fold{fold}.safetensors"
 
@@ -100,9 +111,13 @@ class MemberModelFiles:
 @dataclass(frozen=True)
 class ModelFiles:
     folder: Path
+    #: In a bundle, the members that use another member's copy of their network.
+    borrowed: Mapping[str, str] = field(default_factory=dict)
 
     def member(self, name: str) -> MemberModelFiles:
-        return MemberModelFiles(self.folder / "members" / name)
+        members = self.folder / "members"
+        network = members / self.borrowed.get(name, name) / "network.safetensors"
+        return MemberModelFiles(members / name, network)
 
     def member_records(self) -> dict[str, MemberRecord]:
         """Every member that has been started, by name."""
@@ -115,10 +130,19 @@ class ModelFiles:
     def read_meta_arrays(self) -> dict[str, np.ndarray]:
         return read_arrays(self._meta.with_suffix(".safetensors"))
 
+    def read_conformal(self) -> dict[str, np.ndarray]:
+        return read_arrays(self.folder / "conformal.safetensors")
+
     def withdraw_meta(self) -> None:
         self._meta.unlink(missing_ok=True)
 
-    def write_meta(self, record: MetaRecord, arrays: Mapping[str, np.ndarray]) -> None:
+    def write_meta(
+        self,
+        record: MetaRecord,
+        arrays: Mapping[str, np.ndarray],
+        conformal: Mapping[str, np.ndarray],
+    ) -> None:
+        write_arrays(self.folder / "conformal.safetensors", conformal)
         write_arrays(self._meta.with_suffix(".safetensors"), arrays)
         write_json(self._meta, record.model_dump(mode="json"))
 

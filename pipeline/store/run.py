@@ -1,7 +1,7 @@
 """The run folder."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +12,9 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from stackfold.config import Config, Member
-from stackfold.data.dataset import Dataset, Exclusion, Row, Sample
+from stackfold.data.dataset import Checked, Dataset, Exclusion, Row, Sample
 from stackfold.errors import StackfoldError
+from stackfold.store.bundle import Provenance
 from stackfold.store.features import FeatureFiles
 from stackfold.store.files import (
     DRAFT_SUFFIX,
@@ -25,14 +26,14 @@ from stackfold.store.files import (
     write_csv,
     write_json,
 )
-from stackfold.store.model import MetaRecord, ModelFiles
+from stackfold.store.model import ModelFiles
+from stackfold.store.results import ResultFiles
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
 
 _LOCKS = ".stackfold"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
-_RESULTS = ("metrics.json", "test_predictions.csv")
 
 
 class Plan(BaseModel):
@@ -182,10 +183,16 @@ class Run:
         """The source's rows as they were when the run was prepared."""
         return [Row(**{**row, "path": Path(row["path"])}) for row in self._inventory()["rows"]]
 
-    def write_data(
-        self, config: Config, rows: Sequence[Row], dataset: Dataset, excluded: Iterable[Exclusion]
-    ) -> None:
+    def copies(self) -> list[list[str]]:
+        return self._inventory()["copies"]
+
+    def image_files(self) -> dict[str, Path]:
+        """Where the images were last seen, by the hash of their content."""
+        return {row.digest: row.path for row in self.listed_rows()}
+
+    def write_data(self, config: Config, rows: Sequence[Row], checked: Checked) -> None:
         """Take this data. Members stay if it is the same to them, and the user's files always."""
+        dataset, excluded, copies = checked
         before = self._manifest() if self.exists() else {}
         trained_on = before.get("data_fingerprint") or before.get("members_fit")
         manifest = {
@@ -199,7 +206,7 @@ class Run:
         write_json(
             self.path / "run.json", {**manifest, "members_fit": trained_on if keep else None}
         )
-        self.remove_results()
+        self.results.remove()
         if not keep:
             for folder in (self.path / "features", self.model.folder, self.path / "meta"):
                 self._remove_folder(folder)
@@ -210,6 +217,7 @@ class Run:
             "rows": _plain(rows),
             "digests": {sample.id: sample.digest for sample in samples},
             "units": {sample.id: sample.unit for sample in samples},
+            "copies": copies,
             "test_labels": dataset.test.labels.tolist(),
         }
         table = [(s.id, s.label, s.group, s.split, s.fold) for s in samples]
@@ -232,10 +240,12 @@ class Run:
             )
         return manifest
 
-    def python_types(self) -> dict[str, Any] | None:
-        """For a run fitted from Python: its classes as the caller had them, and its pixel scale."""
-        return (
-            read_json(self.path / "python.json") if (self.path / "python.json").exists() else None
+    def provenance(self) -> Provenance:
+        types = self.path / "python.json"
+        return Provenance(
+            image_column=self.config().image_column,
+            python_types=read_json(types) if types.exists() else None,
+            trained_on=sorted(set(self.dataset().train.digests)),
         )
 
     def write_python_types(self, types: Mapping[str, Any]) -> None:
@@ -265,35 +275,22 @@ class Run:
     def stack_oof(self) -> np.ndarray:
         return read_array(self.path / "meta" / "oof.npy")
 
-    def write_meta(
-        self, record: MetaRecord, arrays: Mapping[str, np.ndarray], oof: np.ndarray
-    ) -> None:
-        # The record goes first and comes back last, so it never describes other arrays.
-        self.model.withdraw_meta()
+    def learner_seconds(self) -> dict[str, float]:
+        return read_json(self.path / "meta" / "seconds.json")
+
+    def write_trials(self, oof: np.ndarray, seconds: Mapping[str, float]) -> None:
         write_array(self.path / "meta" / "oof.npy", oof.astype(np.float32))
-        self.model.write_meta(record, arrays)
+        write_json(self.path / "meta" / "seconds.json", seconds)
 
-    # Results
-
-    def write_results(
-        self, metrics: Mapping[str, Any], test_predictions: Iterable[Sequence[object]]
-    ) -> None:
-        write_csv(self.path / "test_predictions.csv", test_predictions)
-        write_json(self.path / "metrics.json", metrics)
-
-    def metrics(self) -> dict[str, Any] | None:
-        path = self.path / "metrics.json"
-        return read_json(path) if path.exists() else None
+    @property
+    def results(self) -> ResultFiles:
+        return ResultFiles(self.path)
 
     # Removal
 
-    def remove_results(self) -> None:
-        for name in _RESULTS:
-            (self.path / name).unlink(missing_ok=True)
-
     def remove_member(self, name: str) -> None:
         if self.features(name).is_finished():
-            self.remove_results()
+            self.results.remove()
         # Predictions go first: weights without them are only an unfinished member.
         self._remove_folder(self.features(name).folder)
         self._remove_folder(self.model.member(name).folder)

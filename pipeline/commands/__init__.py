@@ -1,0 +1,26 @@
+"""One function per command: it calls the stages, and prints their results."""
+
+from stackfold.commands.training import (
+    cache,
+    import_member,
+    prepare,
+    run,
+    status,
+    train_meta,
+    train_oof,
+)
+from stackfold.commands.using import evaluate, explain, export, predict
+
+__all__ = [
+    "cache",
+    "evaluate",
+    "explain",
+    "export",
+    "import_member",
+    "predict",
+    "prepare",
+    "run",
+    "status",
+    "train_meta",
+    "train_oof",
+]
