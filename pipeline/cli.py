@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import sys
 import time
 from collections.abc import Sequence
@@ -141,6 +142,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Results hold names in any script.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         # Imported late, so that --help answers at once.
         from stackfold import commands

@@ -50,7 +50,9 @@ def as_documented(images, size=(16, 16)):
 
 def test_onnx_gives_what_evaluate_scored_for_every_learner_it_takes(stackfold, trained):
     settings = [["--learner", name] for name in formulas._EXPRESSIBLE["onnx"]]
-    settings += [["--learner", "auto", "--metric", "macro_f1", "--positive", "red", "--recall", 0.3]]
+    settings += [
+        ["--learner", "auto", "--metric", "macro_f1", "--positive", "red", "--recall", 0.3]
+    ]
     for options in settings:
         stackfold("train-meta", *options)
         stackfold("evaluate")

@@ -21,7 +21,7 @@ def tidy(text: str) -> str:
 
 def squeezed(text: str) -> str:
     """'Image ID', 'image_id' and 'imageId' are one name."""
-    return re.sub(r"[\W_]+", "", tidy(text).casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def split_named(name: str) -> str | None:
