@@ -33,14 +33,14 @@ def make_images(folder: Path, n_images: int) -> Path:
     return folder
 
 
-def measure(folder: Path, options: list[str]) -> str:
+def measure(folder: Path, arguments: list[str]) -> str:
     """The wall time, and the peak resident memory overall and during each fold."""
-    run = folder / "run"
-    command = [sys.executable, "-m", "stackfold", "run", "--run", str(run), *options]
+    run, log_file = folder / "run", folder / f"{arguments[0]}.txt"
+    command = [sys.executable, "-m", "stackfold", *arguments, "--run", str(run)]
     environment = {**os.environ, "STACKFOLD_CACHE": str(folder / "cache")}
     peaks: dict[int, int] = {}
     started = time.monotonic()
-    with (folder / "log.txt").open("w") as log:
+    with log_file.open("w") as log:
         process = psutil.Popen(command, env=environment, stdout=log, stderr=subprocess.STDOUT)
         while process.poll() is None:
             done = len(list(run.glob("features/*/folds/*.json")))
@@ -48,7 +48,7 @@ def measure(folder: Path, options: list[str]) -> str:
                 peaks[done] = max(peaks.get(done, 0), process.memory_info().rss)
             time.sleep(0.1)
     if process.returncode:
-        raise SystemExit(f"The run failed. See {folder / 'log.txt'}.")
+        raise SystemExit(f"That failed. See {log_file}.")
     by_fold = " ".join(f"{peak / 1e9:.2f}" for peak in peaks.values())
     return f"{time.monotonic() - started:.0f} s | {max(peaks.values()) / 1e9:.2f} GB | {by_fold}"
 
@@ -64,7 +64,10 @@ def main() -> None:
         folder = arguments.out / str(size)
         folder.mkdir(parents=True)
         data = ["--data", str(make_images(folder / "images", size))] if size else []
-        print(f"{size or 'demo'} | {measure(folder, data + sys.argv[divider + 1 :])}", flush=True)
+        options = ["run", *data, *sys.argv[divider + 1 :]]
+        print(f"run on {size or 'the demo'} | {measure(folder, options)}", flush=True)
+        if size:
+            print(f"predict {size} | {measure(folder, ['predict', data[1]])}", flush=True)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "learner": {"help": "the meta-learner: auto (default), all, mean, tied, logreg, xgboost, ..."},
     "metric": {"help": "log_loss (default), accuracy, balanced_accuracy, macro_f1 or auc"},
-    "positive": {"metavar": "CLASS", "help": "the class that --recall is about"},
+    "positive": {"metavar": "CLASS", "help": "the class to find, for --recall and sensitivity"},
     "recall": {"metavar": "SHARE", "help": "how much of --positive to find; 0 turns it off"},
     "combine": {"action": "append", "metavar": "MEMBER", "help": "stack only these, or all"},
     "image-features": {

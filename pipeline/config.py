@@ -179,6 +179,8 @@ class PlaceSettings(_Settings):
     ray_address: str | None = None
     workers: Whole | None = Field(None, ge=1)
     time_limit: Real | None = Field(None, gt=0)
+    #: Whether a time limit must leave the image size alone, as it does when one is given.
+    keep_size: bool = False
 
 
 class Config(DataSettings, SplitSettings, MetaSettings, Recipe, PlaceSettings):

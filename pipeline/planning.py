@@ -83,7 +83,7 @@ class Clock:
     dataset: Dataset
     files: Mapping[str, Path]
 
-    def plan(self, run: Run, wanted: Sequence[Member]) -> list[Member]:
+    def plan(self, run: Run, wanted: Sequence[Member], overwrite: bool) -> list[Member]:
         """The members to train, in order. The same request keeps its plan, and so can resume."""
         if self.config.time_limit is None:
             return list(wanted)
@@ -91,16 +91,19 @@ class Clock:
             names = {member.name for member in wanted}
             return [member for member in run.config().members if member.name in names]
 
-        # A size that the user chose may be what shows the details.
-        may_shrink = self.config.image_size == (USUAL_SIDE, USUAL_SIDE)
-        records, options = run.model.member_records(), []
+        records, options, begun_seconds = run.model.member_records(), [], 0.0
         for member in wanted:
+            # A size that the user chose may be what shows the details.
+            may_shrink = not self.config.keep_size and member.image_size == (USUAL_SIDE, USUAL_SIDE)
             forms = options_for(member, self.job_for(member).backbone, may_shrink, self.seconds_for)
-            if member.name in records:  # Work that is begun is kept, or is a conflict to report.
+            if member.name in records and not overwrite:
+                # Work that is begun is kept, or is a conflict that is reported later.
                 begun = records[member.name].settings
-                forms = [Option(begun if any(f.member == begun for f in forms) else member, 0, 1)]
+                kept = begun if any(form.member == begun for form in forms) else member
+                if kept != member:
+                    say(f"Keeping {_described(kept)}. With --overwrite, it may be trained further.")
+                forms, begun_seconds = [Option(kept, 0, 1)], begun_seconds + self.seconds_for(kept)
             options.append(forms)
-        begun_seconds = sum(self.seconds_for(f[0].member) for f in options if not f[0].seconds)
         chosen = choose(options, _PLANNED_SHARE * self._seconds_left() - begun_seconds)
         if not chosen:
             warn("No member fits the time limit, so the quickest one is trained.")

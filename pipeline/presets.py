@@ -49,6 +49,7 @@ def resolve(layers: list[Layer], saved: Config | None = None) -> Config:
     """Apply `layers` over a run's saved settings, or over the default preset for a new run."""
     preset = last_value(layers, "preset")
     state: Layer = saved.model_dump() if saved else {}
+    state["keep_size"] = last_value(layers, "image_size") is not None
     if preset is not None or saved is None:
         name = Config.model_fields["preset"].default if preset is None else str(preset)
         if saved and saved.preset != name:

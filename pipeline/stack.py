@@ -54,7 +54,10 @@ class Stack:
         return tuple(dict.fromkeys([*names, *self.meta.choice.inputs]))
 
     def prediction_sets(self, probabilities: np.ndarray, coverage: float) -> np.ndarray:
-        return Conformal(**self.files.read_conformal()).sets(probabilities, coverage)
+        sets = Conformal(**self.files.read_conformal()).sets(probabilities, coverage)
+        # Otherwise a set of one class, which looks certain, could contradict the label.
+        sets[np.arange(len(sets)), self.meta.choice.rule.decide(probabilities)] = sets.any(axis=1)
+        return sets
 
     def header(self) -> list[str]:
         return ["image", "label", "confidence", *(f"p_{name}" for name in self.classes)]

@@ -76,7 +76,7 @@ def train_oof(
     """Train each member's unfinished folds, and save its out-of-fold and test predictions."""
     job_for = partial(_job, run, config, data, own_backbones or {})
     clock = Clock(config, started or time.monotonic(), job_for, data.dataset, data.files)
-    planned = clock.plan(run, members)
+    planned = clock.plan(run, members, overwrite)
     # Every member is checked first, so that a mistake does not surface after hours of training.
     for member in planned:
         changes.of_member(run, job_for(member).record, overwrite)
@@ -91,6 +91,7 @@ def train_oof(
                 run.write_plan(Plan(time_limit=config.time_limit, wanted=tuple(members)))
 
     save(planned)
+    begun = [member for member in planned if run.features(member.name).finished_folds()]
     clock.announce(planned)
     for index, member in enumerate(planned):
         # The first member is always finished, so that there is a stack.
@@ -100,9 +101,9 @@ def train_oof(
         except OutOfTime:
             late = [m for m in planned[index:] if not run.features(m.name).is_finished()]
             warn(f"There is no time left for {', '.join(member.name for member in late)}.")
-            for member in late:
-                with run.member_lock(member.name):
-                    run.remove_member(member.name)
+            for name in (member.name for member in late if member not in begun):
+                with run.member_lock(name):
+                    run.remove_member(name)
             save([member for member in planned if member not in late])
             return
 
@@ -189,7 +190,7 @@ def train_meta(run: Run, config: Config, own_learner: Learner | None = None) -> 
             classes=dataset.classes,
             members=members,
             white_level=config.white_level,
-            training=summarise_training(oof, fitted, config.metric),
+            training=summarise_training(oof, fitted, config),
         )
         if record != run.model.meta_record():
             run.results.remove()

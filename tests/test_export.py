@@ -151,6 +151,11 @@ class TestBundle:
         other = make_folders(Path("other"), 2, ["red", "pink"])
         assert "'pink'" in refused("evaluate", "--model", "bundle", "--data", other)
 
+    def test_it_is_replaced_only_if_nothing_else_is_lost(self, stackfold, refused):
+        stackfold("export", "--out", "bundle", "--overwrite")
+        Path("bundle/notes.txt").write_text("mine")
+        assert "exists" in refused("export", "--out", "bundle", "--overwrite")
+
     def test_damage_and_a_newer_format_are_refused(self, refused, trained):
         command = ["predict", trained[0], "--model", "bundle"]
         for path in sorted(path for path in Path("bundle").rglob("*") if path.is_file()):

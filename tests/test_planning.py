@@ -119,3 +119,17 @@ def test_the_presets_members():
         "classic": three,
     }
     assert not any(m.flips for m in presets.resolve([{"preset": "best", "flips": False}]).members)
+
+
+def test_running_out_of_time_keeps_earlier_folds(stackfold, command):
+    stackfold(*command, "--depth", "head")
+    for name in ("origin.json", "folds/1.json"):
+        (RUN.path / "features/b" / name).unlink()
+    assert "no time left for b" in stackfold(*command, "--depth", "head", "--time-limit", 0.01).err
+    assert RUN.features("b").finished_folds() == [0]
+
+
+def test_only_a_size_that_nobody_chose_is_shrunk(stackfold, photos):
+    command = ["train-oof", "--data", photos, *TINY[:4], "--folds", 2, "--time-limit", 0.01]
+    assert "(head, 64x64)" in stackfold(*command, "--run", "a").err
+    assert "(head, 224x224)" in stackfold(*command, "--run", "b", "--image-size", 224).err

@@ -10,7 +10,17 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import HEAD, TINY, make_folders, metrics, picture, read_table, save, write_table
+from helpers import (
+    HEAD,
+    TINY,
+    make_folders,
+    make_rows,
+    metrics,
+    picture,
+    read_table,
+    save,
+    write_table,
+)
 from PIL import Image
 from scipy import stats
 from scipy.special import softmax
@@ -121,6 +131,7 @@ class TestUncertainty:
 
         scores = metrics(RUN)
         scores["members"]["other"] = scores["mean"]
+        scores["verdict"]["members_used"].append("other")
         scores["verdict"] |= {"interval": (0.7, 0.65, 0.75), "out_of_fold": (0.95, 0.93, 0.97)}
         scores["verdict"]["against_mean"] |= {"gain": 0.05, "p_value": 0.01}
         said = " ".join(verdict.sentences(scores, has_groups=True))
@@ -196,3 +207,22 @@ def test_grad_cam_finds_the_patch_that_decides_the_class(stackfold, backbone, de
     if depth == "head":
         assert "new.png: patch" in stackfold("explain", new).out
         assert Image.open("explanations/new.gradcam.png").width > 600
+
+
+@pytest.mark.parametrize(
+    "goal", [["--metric", "balanced_accuracy"], ["--positive", "red", "--recall", 0.3]]
+)
+def test_the_stack_is_not_credited_with_its_decision_rule(stackfold, goal):
+    rows = [
+        row for i, row in enumerate(make_rows(Path(), 160, 2, tint=15)) if i % 8 in (0, 1, 3, 5, 7)
+    ]
+    Path("twins.yaml").write_text("members: [tiny, {backbone: tiny, name: twin}]")
+    options = [*HEAD[2:], "--config", "twins.yaml", "--learner", "mean", *goal]
+    stackfold("run", "--data", write_table(Path("set.csv"), rows), *options)
+    scores = metrics(RUN)
+    assert scores["stack"]["accuracy"] != scores["mean"]["accuracy"]
+    assert (
+        scores["verdict"]["against_best_member"]["gain"]
+        == scores["verdict"]["against_mean"]["gain"]
+        == 0
+    )

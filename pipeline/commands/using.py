@@ -50,6 +50,11 @@ def evaluate(arguments: Namespace) -> None:
         show_scores(scores, has_groups=bool(config.group or config.group_pattern))
     elif arguments.model:
         raise StackfoldError("A bundle holds no images. Pass --data with labelled ones to score.")
+    elif unused := [name for name in layers(arguments)[0] if name != "device"]:
+        raise StackfoldError(
+            f"--{unused[0].replace('_', '-')} needs --data. To change how a run's own data is read "
+            "or split, pass it to 'stackfold run'."
+        )
     else:
         folder = Run.find(arguments.run)
         scores = stages.evaluate(folder)

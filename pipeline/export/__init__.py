@@ -36,9 +36,13 @@ class Request:
             raise StackfoldError(unknown_name("format", self.kind, FORMATS))
         if self.kind == "keras" and self.out.suffix != ".keras":
             raise StackfoldError("Keras opens only files whose name ends in .keras. Change --out.")
+        if Path.cwd().is_relative_to(self.out.resolve()):
+            raise StackfoldError("--out cannot be the current folder. Name a new one.")
         if self.out.is_dir() and not any(self.out.iterdir()) and self.kind == "bundle":
             return
-        is_replaceable = bundle.is_bundle(self.out) if self.kind == "bundle" else self.out.is_file()
+        is_replaceable = (
+            bundle.holds_only_a_bundle(self.out) if self.kind == "bundle" else self.out.is_file()
+        )
         if self.out.exists() and not (self.overwrite and is_replaceable):
             advice = ", or pass --overwrite" if is_replaceable else ""
             raise StackfoldError(f"{self.out} exists. Choose a new --out{advice}.")

@@ -37,9 +37,7 @@ class Fitted:
 def check_settings(settings: MetaSettings, classes: tuple[str, ...]) -> None:
     if settings.recall and settings.positive is None:
         raise StackfoldError("--recall needs --positive, with the class that is to be found.")
-    if settings.positive is not None and settings.recall is None:
-        raise StackfoldError("--positive needs --recall, with the share of that class to find.")
-    if settings.recall and settings.positive not in classes:
+    if settings.positive is not None and settings.positive not in classes:
         raise StackfoldError(unknown_name("class", str(settings.positive), classes))
     named = learners.registry().get(settings.learner)
     if settings.image_features and named and named.only_combines:

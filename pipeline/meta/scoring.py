@@ -7,6 +7,7 @@ import numpy as np
 
 from stackfold import metrics
 from stackfold.config import MetaSettings
+from stackfold.decision import DecisionRule
 from stackfold.meta.diagnosis import importance
 from stackfold.meta.features import Evidence, OutOfFold
 from stackfold.meta.model import Fitted, MetaModel, fit_meta
@@ -49,16 +50,23 @@ class Scored:
     evidence: Evidence
 
 
-def summarise_training(oof: OutOfFold, fitted: Fitted, metric: str) -> TrainingSummary:
-    weights = _row_weights(oof.labels, metric)
+def summarise_training(oof: OutOfFold, fitted: Fitted, settings: MetaSettings) -> TrainingSummary:
+    def rule_for(held_out: np.ndarray) -> DecisionRule:
+        rule = DecisionRule.for_metric(settings.metric, oof.labels, held_out)
+        return rule.with_recall(settings, oof.classes, oof.labels, held_out)
+
+    weights, members = _row_weights(oof.labels, settings.metric), oof.evidence.members
+    rules = {name: rule_for(p) for name, p in members.items()}
     hits = fitted.meta.choice.rule.decide(fitted.held_out) == oof.labels
     return TrainingSummary(
         class_sizes=np.bincount(oof.labels, minlength=len(oof.classes)).tolist(),
         stack=interval(hits, oof.units, weights),
         members={
-            name: float(np.average(p.argmax(axis=1) == oof.labels, weights=weights))
-            for name, p in oof.evidence.members.items()
+            name: float(np.average(rules[name].decide(p) == oof.labels, weights=weights))
+            for name, p in members.items()
         },
+        member_rules=rules,
+        mean_rule=rule_for(np.mean(list(members.values()), axis=0)),
         importance=importance(fitted.meta, oof),
     )
 
@@ -94,8 +102,8 @@ def _verdict(scored: Scored, mean: np.ndarray, record: MetaRecord) -> dict[str, 
     weights, hits = _row_weights(truth, settings.metric), scored.answers.labels == truth
     members, rows = scored.evidence.members, np.arange(len(truth))
 
-    def against(name: str, rival: np.ndarray) -> dict[str, Any]:
-        gains = weights * (hits.astype(float) - (rival.argmax(axis=1) == truth))
+    def against(name: str, rival: np.ndarray, rule: DecisionRule) -> dict[str, Any]:
+        gains = weights * (hits.astype(float) - (rule.decide(rival) == truth))
         ours, theirs = (
             metrics.log_probabilities(p[rows, truth]) for p in (scored.answers.probabilities, rival)
         )
@@ -112,14 +120,15 @@ def _verdict(scored: Scored, mean: np.ndarray, record: MetaRecord) -> dict[str, 
         "score": "balanced_accuracy" if settings.metric in _BY_CLASS else "accuracy",
         "interval": interval(hits, units, weights),
         "out_of_fold": record.training.stack,
-        "against_best_member": against(best, members[best]),
-        "against_mean": against("mean", mean),
+        "against_best_member": against(best, members[best], record.training.member_rules[best]),
+        "against_mean": against("mean", mean, record.training.mean_rule),
+        "members_used": list(record.choice.inputs),
     }
     if len(record.classes) == 2 and len(set(truth)) == 2:
         # Unless the user names it, the class to find is the rarer one.
-        positive = record.choice.rule.positive
-        if positive is None:
-            positive = 1 - int(np.argmin(record.training.class_sizes[::-1]))
+        positive = 1 - int(np.argmin(record.training.class_sizes[::-1]))
+        if settings.positive is not None:
+            positive = record.classes.index(settings.positive)
         verdict["positive"] = record.classes[positive]
         for name, side in (("sensitivity", truth == positive), ("specificity", truth != positive)):
             verdict[name] = interval(hits[side], units[side])

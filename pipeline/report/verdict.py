@@ -37,13 +37,17 @@ def sentences(scores: Mapping[str, Any], has_groups: bool) -> list[str]:
             f"{with_interval(verdict['specificity'])}."
         )
     if len(scores["members"]) > 1:
-        member = verdict["against_best_member"]["name"]
-        cheaper = f"{member} alone is cheaper, and would do: train-meta --combine {member}"
+        member, used = verdict["against_best_member"]["name"], verdict["members_used"]
         rival = f"{member}, the best single member out of fold"
-        lines.append(_comparison(verdict["against_best_member"], rival, cheaper))
-        simpler = "The mean is simpler, and would do: train-meta --learner mean"
-        if scores["learner"] == "mean":
-            simpler = "It is that mean, calibrated, since no learner did clearly better."
+        if used == [member]:
+            lines.append(f"It uses only {rival}.")
+        else:
+            cheaper = f"{member} alone is cheaper, and would do: train-meta --combine {member}"
+            lines.append(_comparison(verdict["against_best_member"], rival, cheaper))
+        is_simple = scores["learner"] == "mean" or len(used) == 1
+        simpler = (
+            "" if is_simple else "The mean is simpler, and would do: train-meta --learner mean"
+        )
         lines.append(_comparison(verdict["against_mean"], "the plain mean of the members", simpler))
     if scores["scored_on"] == "test":
         lines += _gap(verdict["interval"], verdict["out_of_fold"])
@@ -58,16 +62,14 @@ def sentences(scores: Mapping[str, Any], has_groups: bool) -> list[str]:
 def _comparison(test: Mapping[str, Any], rival: str, alternative: str) -> str:
     chance = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.2g}"
     figures = f"({100 * test['gain']:+.1f} points, {chance})"
-    if test["p_value"] < _SIGNIFICANCE:
-        if test["gain"] > 0:
-            return f"It really beats {rival} {figures}."
-        return f"It is worse than {rival} {figures}. {alternative}"
-    if test["log_loss_p_value"] < _SIGNIFICANCE and test["log_loss_gain"] > 0:
-        return (
-            f"Its labels do not clearly beat {rival} {figures}, though its probabilities do. "
-            f"If only labels matter: {alternative}"
-        )
-    return f"It does not clearly beat {rival} {figures}. {alternative}"
+    is_clear = test["p_value"] < _SIGNIFICANCE
+    if is_clear and test["gain"] > 0:
+        return f"It really beats {rival} {figures}."
+    finding = f"It {'is worse than' if is_clear else 'does not clearly beat'} {rival} {figures}."
+    if not is_clear and test["log_loss_p_value"] < _SIGNIFICANCE and test["log_loss_gain"] > 0:
+        finding += " Its probabilities are better, though."
+        alternative = alternative.replace("would do", "would do for labels")
+    return f"{finding} {alternative}".strip()
 
 
 def _gap(test: Sequence[float], out_of_fold: Sequence[float]) -> list[str]:

@@ -31,6 +31,14 @@ def is_bundle(path: Path) -> bool:
     return (path / _MANIFEST).is_file()
 
 
+def holds_only_a_bundle(path: Path) -> bool:
+    """Whether replacing the folder would lose none of the user's own files."""
+    if not is_bundle(path):
+        return False
+    found = {file.relative_to(path).as_posix() for file in path.rglob("[!.]*") if file.is_file()}
+    return found <= {_MANIFEST, *read_json(path / _MANIFEST).get("files", ())}
+
+
 def write_bundle(source: ModelFiles, provenance: Provenance, folder: Path) -> None:
     """Copy the meta-learner and the members that it uses."""
     meta = source.meta_record()

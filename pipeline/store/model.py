@@ -51,6 +51,9 @@ class TrainingSummary(BaseModel):
     #: With the ends of its interval.
     stack: tuple[float, float, float]
     members: dict[str, float]
+    #: The rivals get decision rules too, so that the stack is not credited with its rule.
+    member_rules: dict[str, DecisionRule]
+    mean_rule: DecisionRule
     #: Each input's share of what the meta-learner relies on.
     importance: dict[str, float]
 
