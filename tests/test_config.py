@@ -6,6 +6,7 @@ from stackfold import presets
 from stackfold.errors import StackfoldError
 
 THE_THREE = ["mobilenetv2", "densenet121", "inceptionresnetv2"]
+NEWER = ["convnext_tiny", "dinov2_small"]
 
 
 def resolve(text="", saved=None, **flags):
@@ -14,12 +15,19 @@ def resolve(text="", saved=None, **flags):
 
 
 @pytest.mark.parametrize(
-    ("name", "depth"), [("fast", "head"), ("balanced", "tail"), ("classic", "full")]
+    ("name", "backbones", "depths"),
+    [
+        ("fast", [THE_THREE[0], *NEWER], ["head"] * 3),
+        ("balanced", THE_THREE + NEWER, ["tail"] * 3 + ["head", "tail"]),
+        ("best", THE_THREE + NEWER, ["tail"] * 3 + ["head", "tail"]),
+        ("classic", THE_THREE, ["full"] * 3),
+    ],
 )
-def test_presets(name, depth):
-    assert [(m.name, m.depth) for m in resolve(preset=name).members] == [
-        (n, depth) for n in THE_THREE
-    ]
+def test_presets(name, backbones, depths):
+    members = resolve(preset=name).members
+    assert ([m.backbone for m in members], [m.depth for m in members]) == (backbones, depths)
+    assert any(member.flips for member in members) == (name == "best")
+    assert not any(member.flips for member in resolve(preset=name, flips=False).members)
 
 
 def test_classic_is_the_textbook_recipe():
@@ -47,8 +55,9 @@ def test_members_have_their_own_settings():
 
 def test_a_later_stage_starts_from_the_saved_settings():
     saved = resolve(preset="classic", image_size="96", folds="3")
-    assert resolve(saved=saved) == saved
-    assert resolve(saved=saved, preset="fast") == resolve(preset="fast", image_size="96", folds="3")
+    assert resolve(saved=saved).saved() == saved.saved()
+    fresh = resolve(preset="fast", image_size="96", folds="3")
+    assert resolve(saved=saved, preset="fast").saved() == fresh.saved()
 
 
 def test_paths_in_a_file_are_relative_to_it():

@@ -202,8 +202,8 @@ def test_any_classifier_can_be_the_meta_learner_but_is_not_saved(learner):
 
 
 def test_an_own_learners_class_weights_go_by_label():
-    learner = LogisticRegression(class_weight={2: 1000})
-    assert set(classifier(learner=learner).fit(IMAGES, LABELS).predict(IMAGES)) == {2}
+    model = classifier(learner=LogisticRegression(C=1e-4, class_weight={2: 8})).fit(IMAGES, LABELS)
+    assert model.predict_proba(IMAGES).mean(axis=0) == pytest.approx([0.8, 0.1, 0.1], abs=0.02)
 
 
 def test_deep_files_are_scaled_as_the_arrays_were():

@@ -43,7 +43,7 @@ def simulate(seed, skills, shares=(0.25,) * 4, n_rows=800, sharpness=1.0):
 
 
 def fitted(oof, **settings):
-    return fit_meta(oof, MetaSettings(**settings))[0]
+    return fit_meta(oof, MetaSettings(**settings)).meta
 
 
 def test_auto_leaves_the_mean_only_when_it_is_clearly_beaten():

@@ -7,7 +7,7 @@ import pytest
 from helpers import TINY, metrics, picture, probabilities, save
 from PIL import ImageOps
 
-from stackfold import planning, presets
+from stackfold import planning
 from stackfold.nets.forecast import Machine
 from stackfold.planning import Option, choose
 from stackfold.store.run import Run
@@ -101,24 +101,6 @@ def test_with_flips_an_image_and_its_mirror_get_one_answer(stackfold, photos, de
         stackfold("predict", *pair, "--run", flag[2:], "--out", "pair.csv")
         gaps[flag] = np.ptp(np.log(probabilities("pair.csv")), axis=0).max()
     assert gaps["--flips"] < 1e-3 < gaps["--no-flips"]
-
-
-def test_the_presets_members():
-    three, newer = (
-        ["mobilenetv2", "densenet121", "inceptionresnetv2"],
-        ["convnext_tiny", "dinov2_small"],
-    )
-    found = {
-        preset: [member.backbone for member in presets.resolve([{"preset": preset}]).members]
-        for preset in presets.preset_names()
-    }
-    assert found == {
-        "fast": [three[0], *newer],
-        "balanced": three + newer,
-        "best": three + newer,
-        "classic": three,
-    }
-    assert not any(m.flips for m in presets.resolve([{"preset": "best", "flips": False}]).members)
 
 
 def test_running_out_of_time_keeps_earlier_folds(stackfold, command):
