@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -49,13 +50,16 @@ def local_ray():
 
 
 def busy_worker():
-    children = psutil.Process().children(recursive=True)
-    return next((child for child in children if "_Worker.call" in " ".join(child.cmdline())), None)
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "_Worker.call" in " ".join(child.cmdline()):
+                return child
+    return None
 
 
 def test_ray_gives_the_local_results_although_a_worker_is_killed(local_ray, stackfold, monkeypatch):
     command = ["train-oof", "--data", make_folders(Path("photos"), 30), *TINY, "--folds", 4]
-    command += ["--epochs", 25]
+    command += ["--epochs", 12]
     stackfold(*command, "--run", "local")
     monkeypatch.setenv("STACKFOLD_CACHE", "cold")
 

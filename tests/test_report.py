@@ -214,7 +214,7 @@ def test_grad_cam_finds_the_patch_that_decides_the_class(stackfold, backbone, de
 )
 def test_the_stack_is_not_credited_with_its_decision_rule(stackfold, goal):
     rows = [
-        row for i, row in enumerate(make_rows(Path(), 160, 2, tint=15)) if i % 8 in (0, 1, 3, 5, 7)
+        row for i, row in enumerate(make_rows(Path(), 160, 2, tint=6)) if i % 8 in (0, 1, 3, 5, 7)
     ]
     Path("twins.yaml").write_text("members: [tiny, {backbone: tiny, name: twin}]")
     options = [*HEAD[2:], "--config", "twins.yaml", "--learner", "mean", *goal]

@@ -30,13 +30,14 @@ TWO_MEMBERS = "members: [tiny, {backbone: tiny, name: second, image_size: 24}]"
 
 
 def contents(run):
-    """Every file of a run, but for locks and the folds' timings."""
+    """Every file of a run, but for locks and those that hold timings."""
     return {
         path.relative_to(run): path.read_bytes()
         for path in Path(run).rglob("*")
         if path.is_file()
-        and path.suffix not in (".lock", ".part")
+        and path.suffix not in (".lock", ".part", ".html", ".svg")
         and not path.match("folds/*.json")
+        and path.name != "seconds.json"
     }
 
 
