@@ -53,6 +53,6 @@ SPEC = BackboneSpec(
     name_layers=layers_by_name,
     tail_cut=_CUT,
     adapt=_adapt,
-    cost=Cost(network=11.5, tail=1.1),
+    cost=Cost(network=11.5, tail=0.8),
     worth=1.0,
 )

@@ -41,5 +41,5 @@ SPEC = BackboneSpec(
     build=_build,
     name_layers=_name_layers,
     tail_cut="pool4_pool",
-    cost=Cost(network=6.0, tail=0.75),
+    cost=Cost(network=6.0, tail=0.22),
 )

@@ -107,6 +107,6 @@ SPEC = BackboneSpec(
     tail_cut="encoder.layer.10",
     adapt=_adapt,
     min_side=28,
-    cost=Cost(network=13.5, tail=0.25),
+    cost=Cost(network=13.5, tail=0.15),
     worth=0.6,
 )

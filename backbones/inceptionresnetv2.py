@@ -70,5 +70,5 @@ SPEC = BackboneSpec(
     name_layers=_name_layers,
     tail_cut="block8_8_ac",
     min_side=75,
-    cost=Cost(network=12.5, tail=0.45),
+    cost=Cost(network=12.5, tail=0.3),
 )

@@ -69,5 +69,5 @@ SPEC = BackboneSpec(
     build=_build,
     name_layers=_name_layers,
     tail_cut="block_13_project_BN",
-    cost=Cost(network=0.85, tail=0.2),
+    cost=Cost(network=0.85, tail=0.13),
 )

@@ -36,6 +36,7 @@ class Explanation:
             for place, (title, heat) in enumerate(panels.items(), start=1):
                 axes = figure.add_subplot(n_rows, n_columns, place, title=title)
                 axes.axis("off")
+                axes.title.set_fontsize(8.5)
                 axes.imshow(self.picture)
                 if heat is not None:
                     axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.55)

@@ -25,7 +25,7 @@ _PROBE_SECONDS = 0.3
 _REFERENCE_CORE = 150.0
 _START_SECONDS = {"head": 3.0, "tail": 8.0, "full": 30.0}
 # A training step in Keras, against a forward pass in the runtime.
-_TRAINING_COST = 5.0
+_TRAINING_COST = {"tail": 5.0, "full": 8.0}
 _STEP_SECONDS = 0.01
 # Real networks reach a small part of what a GPU does on one large product.
 _GPU_EFFICIENCY = 0.05
@@ -66,7 +66,7 @@ class Machine:
             per_fold += _head_seconds(n_fitted, len(dataset.classes), member.head_learner)
         if member.depth != "head":
             per_fold += member.epochs * n_fitted / member.batch_size * _STEP_SECONDS
-            parallel += member.epochs * n_fitted * tail * _TRAINING_COST
+            parallel += member.epochs * n_fitted * tail * _TRAINING_COST[member.depth]
         return (
             n_new * (self.decode_seconds + member.n_views * whole)
             + len(job.folds) * (parallel + per_fold * self.slowness)
