@@ -59,11 +59,7 @@ def write_report(
     figures, excluded = _figures(run, dataset, oof, scored, confidence, scores), run.excluded()
     template = resources.files("stackfold.report").joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {
-        "percent": text.percent,
-        "name": _name,
-        "interval": verdict.with_interval,
-    }
+    environment.filters |= {"percent": text.percent, "name": _name}
     page = environment.from_string(template).render(
         title=run.path.resolve().name,
         version=__version__,

@@ -11,7 +11,7 @@ _SIGNIFICANCE = 0.05
 _GAP_WORTH_TELLING = 0.03
 
 
-def with_interval(interval: Sequence[float]) -> str:
+def _with_interval(interval: Sequence[float]) -> str:
     value, low, high = interval
     return f"{value:.1%} (95% interval {low:.1%} to {high:.1%})"
 
@@ -25,7 +25,7 @@ def sentences(scores: Mapping[str, Any], has_groups: bool) -> list[str]:
         place = f"by cross-validation on {images}"
     guess = scores["largest_class"][verdict["score"]]
     lines = [
-        f"The stack's {name} is {with_interval(verdict['interval'])}, {place}. "
+        f"The stack's {name} is {_with_interval(verdict['interval'])}, {place}. "
         f"Always guessing the largest class gives {guess:.1%}."
     ]
     if verdict["interval"][1] <= guess:
@@ -33,8 +33,8 @@ def sentences(scores: Mapping[str, Any], has_groups: bool) -> list[str]:
     if "positive" in verdict:
         lines.append(
             f"Taking '{printable(verdict['positive'])}' as positive, sensitivity is "
-            f"{with_interval(verdict['sensitivity'])} and specificity is "
-            f"{with_interval(verdict['specificity'])}."
+            f"{_with_interval(verdict['sensitivity'])} and specificity is "
+            f"{_with_interval(verdict['specificity'])}."
         )
     if len(scores["members"]) > 1:
         member, used = verdict["against_best_member"]["name"], verdict["members_used"]
