@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-N_IMAGES = 128
+N_IMAGES = 64
 
 
 def rate(embed: Callable[[list[Path]], object], paths: list[Path]) -> float:
