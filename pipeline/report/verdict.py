@@ -61,7 +61,7 @@ def sentences(scores: Mapping[str, Any], has_groups: bool) -> list[str]:
 
 def _comparison(test: Mapping[str, Any], rival: str, alternative: str) -> str:
     chance = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.2g}"
-    figures = f"({100 * test['gain']:+.1f} points, {chance})"
+    figures = f"({100 * test['gain']:+z.1f} points, {chance})"
     is_clear = test["p_value"] < _SIGNIFICANCE
     if is_clear and test["gain"] > 0:
         return f"It really beats {rival} {figures}."
