@@ -27,8 +27,8 @@ _TORCH_NAMES = {
 
 
 def layers_by_name(network: keras.Model) -> dict[str, keras.Layer]:
-    """For a network whose layers are named as in its checkpoint."""
-    return {layer.name: layer for layer in network.layers if layer.weights}
+    """For layers named as in the checkpoint, with hyphens for the dots that PyTorch refuses."""
+    return {layer.name.replace("-", "."): layer for layer in network.layers if layer.weights}
 
 
 def fold_scale(tensors: Tensors, scale: str, into: str) -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _STAGES = ((96, 3), (192, 3), (384, 9), (768, 3))
 # Also pooled: the last two blocks discard detail that ImageNet does not need.
-_CUT = "stages.3.blocks.0"
+_CUT = "stages-3-blocks-0"
 
 
 def _build(size: tuple[int, int]) -> keras.Model:
@@ -23,19 +23,19 @@ def _build(size: tuple[int, int]) -> keras.Model:
         return layers.LayerNormalization(epsilon=1e-6, name=name)
 
     pixels = keras.Input((*size, 3))
-    x = norm("stem.1")(layers.Conv2D(96, 4, strides=4, name="stem.0")(pixels))
+    x = norm("stem-1")(layers.Conv2D(96, 4, strides=4, name="stem-0")(pixels))
     for stage, (width, n_blocks) in enumerate(_STAGES):
         if stage:
-            x = norm(f"stages.{stage}.downsample.0")(x)
-            x = layers.Conv2D(width, 2, strides=2, name=f"stages.{stage}.downsample.1")(x)
+            x = norm(f"stages-{stage}-downsample-0")(x)
+            x = layers.Conv2D(width, 2, strides=2, name=f"stages-{stage}-downsample-1")(x)
         for index in range(n_blocks):
-            block = f"stages.{stage}.blocks.{index}"
-            y = layers.DepthwiseConv2D(7, padding="same", name=f"{block}.conv_dw")(x)
-            y = layers.Dense(4 * width, "gelu", name=f"{block}.mlp.fc1")(norm(f"{block}.norm")(y))
-            x = layers.Add(name=block)([x, layers.Dense(width, name=f"{block}.mlp.fc2")(y)])
+            block = f"stages-{stage}-blocks-{index}"
+            y = layers.DepthwiseConv2D(7, padding="same", name=f"{block}-conv_dw")(x)
+            y = layers.Dense(4 * width, "gelu", name=f"{block}-mlp-fc1")(norm(f"{block}-norm")(y))
+            x = layers.Add(name=block)([x, layers.Dense(width, name=f"{block}-mlp-fc2")(y)])
             if block == _CUT:
                 earlier = layers.GlobalAveragePooling2D()(x)
-    last = norm("head.norm")(layers.GlobalAveragePooling2D()(x))
+    last = norm("head-norm")(layers.GlobalAveragePooling2D()(x))
     return keras.Model(pixels, layers.Concatenate()([last, earlier]))
 
 

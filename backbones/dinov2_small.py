@@ -33,11 +33,11 @@ def _build(size: tuple[int, int]) -> keras.Model:
         return layers.Cropping1D((0, n_patches))(tokens)
 
     def block(name: str, x: keras.KerasTensor, kept: Callable[..., Any]) -> keras.KerasTensor:
-        y = norm(f"{name}.norm1")(x)
-        attention = layers.MultiHeadAttention(_HEADS, _WIDTH // _HEADS, name=f"{name}.attention")
+        y = norm(f"{name}-norm1")(x)
+        attention = layers.MultiHeadAttention(_HEADS, _WIDTH // _HEADS, name=f"{name}-attention")
         x = layers.Add()([kept(x), attention(kept(y), y)])
-        y = layers.Dense(4 * _WIDTH, "gelu", name=f"{name}.mlp.fc1")(norm(f"{name}.norm2")(x))
-        return layers.Add(name=name)([x, layers.Dense(_WIDTH, name=f"{name}.mlp.fc2")(y)])
+        y = layers.Dense(4 * _WIDTH, "gelu", name=f"{name}-mlp-fc1")(norm(f"{name}-norm2")(x))
+        return layers.Add(name=name)([x, layers.Dense(_WIDTH, name=f"{name}-mlp-fc2")(y)])
 
     rows, columns = _grid(size)
     n_patches = rows * columns
@@ -51,9 +51,9 @@ def _build(size: tuple[int, int]) -> keras.Model:
     x = layers.ZeroPadding1D((1, 0))(x)
     x = layers.EinsumDense("bnp,pc->bnc", (n_patches + 1, _WIDTH), bias_axes="nc", name="tokens")(x)
     for index in range(_BLOCKS - 1):
-        x = block(f"encoder.layer.{index}", x, lambda tokens: tokens)
+        x = block(f"encoder-layer-{index}", x, lambda tokens: tokens)
     # Only the class token goes through the last block, which makes it six times cheaper to train.
-    last = block(f"encoder.layer.{_BLOCKS - 1}", x, class_token)
+    last = block(f"encoder-layer-{_BLOCKS - 1}", x, class_token)
     parts = (last, class_token(x), layers.Cropping1D((1, 0))(x))
     features = [
         norm(name)(layers.GlobalAveragePooling1D()(tokens))
@@ -104,7 +104,7 @@ SPEC = BackboneSpec(
     checkpoint=Checkpoint("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
     build=_build,
     name_layers=_name_layers,
-    tail_cut="encoder.layer.10",
+    tail_cut="encoder-layer-10",
     adapt=_adapt,
     min_side=28,
     cost=Cost(network=13.5, tail=0.15),

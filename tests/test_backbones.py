@@ -37,6 +37,8 @@ def test_converted_network_matches_its_reference(name, cpu):
     pooled = keras.ops.convert_to_numpy(network.tail(network.trunk(pixels[None].astype("float32"))))
     assert np.linalg.norm(pooled[0] - PARITY[name]) < 1e-4 * np.linalg.norm(PARITY[name])
     assert len(network.variables) == len(network.trunk.weights) + len(network.tail.weights)
+    # The PyTorch backend refuses to build a layer with a dot in its name.
+    assert [layer.name for layer in network.body.layers if "." in layer.name] == []
 
     assert network.is_translatable
     on_runtime = network.frozen_tail()(network.run_trunk(pixels[None]))  # Rounded at the cut.
