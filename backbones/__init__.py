@@ -4,8 +4,11 @@ import importlib
 import pkgutil
 from functools import cache
 
-from stackfold.backbones.spec import BackboneSpec
-from stackfold.errors import StackfoldError, unknown_name
+from . import convert
+from .spec import BackboneSpec, Checkpoint
+
+__all__ = ["BackboneSpec", "Checkpoint", "convert", "get", "registry"]
+from ..errors import StackfoldError, unknown_name
 
 
 @cache

@@ -10,8 +10,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from stackfold.backbones.spec import Tensors
-from stackfold.errors import StackfoldError
+from ..errors import StackfoldError
+from .spec import Tensors
 
 if TYPE_CHECKING:
     import keras

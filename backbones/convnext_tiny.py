@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stackfold.backbones.convert import fold_scale, layers_by_name
-from stackfold.backbones.spec import BackboneSpec, Checkpoint, Cost, Tensors
+from .convert import fold_scale, layers_by_name
+from .spec import BackboneSpec, Checkpoint, Cost, Tensors
 
 if TYPE_CHECKING:
     import keras

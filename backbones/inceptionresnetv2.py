@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stackfold.backbones.spec import BackboneSpec, Checkpoint, Cost
+from .spec import BackboneSpec, Checkpoint, Cost
 
 if TYPE_CHECKING:
     import keras

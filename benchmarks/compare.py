@@ -16,7 +16,7 @@ import sys
 import time
 from pathlib import Path
 
-from stackfold.presets import preset_names
+from stackfold.settings.presets import preset_names
 from stackfold.store.run import Run
 
 PEERS = Path(__file__).with_name("peers")

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
-from stackfold import cli, stages
+from stackfold import stages
+from stackfold.cli import main as cli
 from stackfold.store.run import Run
 
 COVERAGE, FLIPPED_SHARE = 0.9, 0.05

@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from stackfold.data.demo import read_demo
+from stackfold.data.sources.demo import read_demo
 
 
 def make_images(folder: Path, n_images: int) -> Path:

@@ -14,10 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from stackfold import StackClassifier, presets, stages
-from stackfold.data.decode import load_pixels
-from stackfold.nets.runtime import open_session
-from stackfold.stack import FirstLevel
+from stackfold import StackClassifier, stages
+from stackfold.data.images.decode import load_pixels
+from stackfold.graphs.runtime import open_session
+from stackfold.inference.predictor import FirstLevel
+from stackfold.settings import presets
 from stackfold.store.run import Run
 
 N_IMAGES = 32

@@ -12,7 +12,7 @@ from statistics import mean
 
 from matplotlib.figure import Figure
 
-from stackfold.presets import preset_names
+from stackfold.settings.presets import preset_names
 
 
 def plot(points: dict[str, tuple[float, float]], textbook: float | None, path: Path) -> None:

@@ -33,13 +33,13 @@ def here(name: str, paths: list[Path]) -> float:
     import numpy as np
 
     from stackfold import backbones
-    from stackfold.backbones import weights
-    from stackfold.config import PRETRAINED, Member
-    from stackfold.data.decode import in_threads, load_pixels
-    from stackfold.nets import device
+    from stackfold.data.images.decode import load_pixels
+    from stackfold.members import device, weights
+    from stackfold.settings.schema import PRETRAINED, Member
+    from stackfold.utils.threads import in_threads
 
     cpu, spec = device.start("cpu"), backbones.get(name)
-    from stackfold.nets.network import Network
+    from stackfold.members.network import Network
 
     network = Network(spec, Member(name=name, backbone=name, depth="head"), cpu)
     network.initialise(weights.locate(spec, PRETRAINED), seed=0)

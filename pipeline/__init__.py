@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stackfold.backbones.own import KerasMember
-    from stackfold.errors import StackfoldError
-    from stackfold.estimator import StackClassifier
+    from .errors import StackfoldError
+    from .estimator import StackClassifier
+    from .members.own import KerasMember
 
 __all__ = ["KerasMember", "StackClassifier", "StackfoldError"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "KerasMember": "backbones.own",
+    "KerasMember": "members.own",
     "StackClassifier": "estimator",
     "StackfoldError": "errors",
 }

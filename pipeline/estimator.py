@@ -12,21 +12,23 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from stackfold import export as exporting
-from stackfold import learners, presets, request, stages
-from stackfold.backbones.own import ALREADY_BUILT, KerasMember
-from stackfold.backbones.spec import BackboneSpec
-from stackfold.config import IN_MEMORY, OWN_BACKBONE, Config
-from stackfold.data import arrays
-from stackfold.data.labels import refuse_too_many
-from stackfold.data.sources import with_digest
-from stackfold.errors import StackfoldError, some
-from stackfold.learners.estimators import from_classifier
-from stackfold.meta.features import Evidence
-from stackfold.meta.scoring import Answers, Scored, summarise
-from stackfold.stack import FirstLevel, Stack
-from stackfold.store.bundle import Provenance, is_bundle, read_bundle
-from stackfold.store.run import Run
+from . import learners, stages
+from .backbones.spec import BackboneSpec
+from .data.images import arrays
+from .data.sources import with_digest
+from .data.sources.labels import refuse_too_many
+from .errors import StackfoldError, some
+from .evaluation.scoring import Predictions, Scored, summarise
+from .inference import export as exporting
+from .inference.predictor import FirstLevel, Stack
+from .learners.estimators import from_classifier
+from .members.own import ALREADY_BUILT, KerasMember
+from .planning import request
+from .settings import presets
+from .settings.schema import IN_MEMORY, OWN_BACKBONE, Config
+from .stacking.features import MetaFeatures
+from .store.bundle import Provenance, is_bundle, read_bundle
+from .store.run import Run
 
 _FLAGS = (
     "preset",
@@ -140,7 +142,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         evidence = self._examine(X, self._stack.scorable_members)
         truth = np.array([position[label] for label in labels])
         units = np.arange(len(truth)) if groups is None else _column(groups, len(truth), "groups")
-        scored = Scored(truth, units, Answers.of(self._stack.meta, evidence), evidence)
+        scored = Scored(truth, units, Predictions.of(self._stack.meta, evidence), evidence)
         return summarise(scored, self._stack.record, "test")
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -242,11 +244,11 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         }
         return self
 
-    def _answers(self, X: Any) -> Answers:
+    def _answers(self, X: Any) -> Predictions:
         check_is_fitted(self)
-        return Answers.of(self._stack.meta, self._examine(X, self._stack.meta.choice.inputs))
+        return Predictions.of(self._stack.meta, self._examine(X, self._stack.meta.choice.inputs))
 
-    def _examine(self, X: Any, names: tuple[str, ...]) -> Evidence:
+    def _examine(self, X: Any, names: tuple[str, ...]) -> MetaFeatures:
         with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
             rows = arrays.to_rows(arrays.as_images(X), self._white, Path(scratch))
             if names not in self._first_levels:

@@ -8,31 +8,33 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stackfold import backbones, changes, metrics
-from stackfold.backbones import weights
-from stackfold.backbones.spec import BackboneSpec
-from stackfold.config import NO_WEIGHTS, OWN_BACKBONE, Config, Member
-from stackfold.data import lowlevel
-from stackfold.data.checks import check_and_split
-from stackfold.data.dataset import Dataset, Row
-from stackfold.data.predictions import read_predictions
-from stackfold.data.sources import list_labelled
-from stackfold.errors import StackfoldError, unknown_name
-from stackfold.learners.base import Learner
-from stackfold.meta import features as meta_features
-from stackfold.meta.conformal import Conformal
-from stackfold.meta.model import check_settings, fit_meta
-from stackfold.meta.scoring import Answers, Scored, cross_validate, summarise, summarise_training
-from stackfold.nets.executors import run_job
-from stackfold.nets.job import MemberJob
-from stackfold.planning import Clock, OutOfTime
-from stackfold.progress import say, warn
-from stackfold.report.page import write_report
-from stackfold.stack import Stack
-from stackfold.store.cache import cache_root, unpacked_images_folder
-from stackfold.store.features import Predictions
-from stackfold.store.model import MemberRecord, MetaRecord
-from stackfold.store.run import Plan, Run
+from . import backbones
+from .backbones.spec import BackboneSpec
+from .data.checks import check_and_split
+from .data.dataset import Dataset, Row
+from .data.images import lowlevel
+from .data.sources import list_labelled
+from .data.sources.predictions import read_predictions
+from .errors import StackfoldError, unknown_name
+from .evaluation.scoring import Predictions, Scored, cross_validate, summarise, summarise_training
+from .inference.predictor import Stack
+from .learners import metrics
+from .learners.base import Learner
+from .members import weights
+from .members.executors import run_job
+from .members.job import MemberJob
+from .planning import changes
+from .planning.time_limit import Clock, OutOfTime
+from .report.page import write_report
+from .settings.schema import NO_WEIGHTS, OWN_BACKBONE, Config, Member
+from .stacking import features as meta_features
+from .stacking.conformal import Conformal
+from .stacking.model import check_settings, fit_meta
+from .store.cache import cache_root, unpacked_images_folder
+from .store.features import MemberPredictions
+from .store.model import MemberRecord, MetaRecord
+from .store.run import Plan, Run
+from .utils.log import logger
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,9 @@ def train_oof(
             _train_member(run, config, partial(job_for, member), overwrite, check)
         except OutOfTime:
             late = [m for m in planned[index:] if not run.features(m.name).is_finished()]
-            warn(f"There is no time left for {', '.join(member.name for member in late)}.")
+            logger.warning(
+                f"There is no time left for {', '.join(member.name for member in late)}."
+            )
             for name in (member.name for member in late if member not in begun):
                 with run.member_lock(name):
                     run.remove_member(name)
@@ -142,7 +146,7 @@ def _train_member(
             if changes.of_member(run, job.record, overwrite):
                 run.remove_member(member.name)
             if member.weights == NO_WEIGHTS and member.backbone != OWN_BACKBONE:
-                say(f"{member.name} starts from random weights, as --weights none asks.")
+                logger.info(f"{member.name} starts from random weights, as --weights none asks.")
             run.model.member(member.name).write_record(job.record)
             run_job(job, config, check_time)
         if job.folds or not features.is_finished():
@@ -159,7 +163,7 @@ def import_member(
 ) -> None:
     """Add another tool's predictions as a member that has no model."""
     dataset = run.dataset()
-    predictions = Predictions(*read_predictions(tables, dataset, config))
+    predictions = MemberPredictions(*read_predictions(tables, dataset, config))
     with run.member_lock(name):
         if (run.features(name).is_finished() or run.model.member(name).record()) and not overwrite:
             raise StackfoldError(
@@ -213,7 +217,7 @@ def evaluate(run: Run) -> dict[str, Any]:
         record = stack.record
         oof, test = meta_features.load(run, dataset, list(record.members), record.white_level)
         if len(dataset.test):
-            rows, evidence, answers = dataset.test, test, Answers.of(stack.meta, test)
+            rows, evidence, answers = dataset.test, test, Predictions.of(stack.meta, test)
         else:
             rows, evidence = dataset.train, oof.evidence
             answers = cross_validate(oof, record.settings)
@@ -244,7 +248,7 @@ def load_stack(run: Run, must_be_current: bool = True, own_learner: Learner | No
         )
         if must_be_current or differing & record.members.keys():
             raise StackfoldError(message)
-        warn(message)
+        logger.warning(message)
     return Stack.load(run.model, own_learner)
 
 
@@ -256,7 +260,7 @@ def _feature_hashes(run: Run) -> dict[str, str]:
 
 def _announce(run: Run, member: str, dataset: Dataset, note: str) -> None:
     scored = dataset.train.labels, run.features(member).read(dataset).oof
-    say(
+    logger.info(
         f"{member}: out-of-fold accuracy {metrics.accuracy(*scored):.1%}, "
         f"log-loss {metrics.log_loss(*scored):.3f} ({note})"
     )

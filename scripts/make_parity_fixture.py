@@ -13,9 +13,9 @@ from safetensors.torch import load_file
 from transformers import Dinov2Model
 
 from stackfold import backbones
-from stackfold.backbones import weights
 from stackfold.backbones.spec import BackboneSpec
-from stackfold.config import PRETRAINED
+from stackfold.members import weights
+from stackfold.settings.schema import PRETRAINED
 
 FIXTURE = Path(__file__).parents[1] / "tests" / "fixtures" / "parity.npz"
 # Not square, and odd after a few strides, so that a mistake in padding shows.

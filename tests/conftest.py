@@ -7,8 +7,9 @@ import tiny
 from helpers import make_folders, read_table
 from hypothesis import HealthCheck, settings
 
-from stackfold import backbones, cli
-from stackfold.nets import device
+from stackfold import backbones
+from stackfold.cli import main as cli
+from stackfold.members import device
 from stackfold.report import page
 
 settings.register_profile(

@@ -11,7 +11,8 @@ import sys
 
 import tiny
 
-from stackfold import backbones, cli
+from stackfold import backbones
+from stackfold.cli import main as cli
 
 
 def kill():

@@ -22,8 +22,8 @@ from helpers import (
 )
 
 from stackfold import stages
-from stackfold.nets.device import Device
-from stackfold.nets.job import cache_key
+from stackfold.members.device import Device
+from stackfold.members.job import cache_key
 from stackfold.store.run import Run
 
 # Between them, these use every way in which a fold could learn from the wrong rows.

@@ -5,8 +5,9 @@ Run as a script, this is the command line with that backbone registered.
 
 import sys
 
-from stackfold import backbones, cli
+from stackfold import backbones
 from stackfold.backbones.spec import BackboneSpec, Checkpoint
+from stackfold.cli import main as cli
 
 
 def build(size):

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stackfold import progress
-from stackfold.config import Config
-from stackfold.data.dataset import TEST, TRAIN, VALIDATION, Checked, Exclusion, Row
-from stackfold.data.decode import RefusedImage, UnreadableImage, in_threads
-from stackfold.data.duplicates import Look, find_copies
-from stackfold.data.masks import refuse_masks
-from stackfold.data.splits import Pictures, leaks_into_test, settle_given_splits, split_rows
-from stackfold.errors import StackfoldError, count, some
-from stackfold.progress import say, warn
+from ..errors import StackfoldError, count, some
+from ..settings.schema import Config
+from ..utils.log import logger, progress_bar
+from ..utils.threads import in_threads
+from .dataset import TEST, TRAIN, VALIDATION, Checked, Exclusion, Row
+from .images.decode import RefusedImage, UnreadableImage
+from .related.duplicates import Thumbnail, find_copies
+from .sources.masks import refuse_masks
+from .splits import Pictures, leaks_into_test, settle_given_splits, split_rows
 
 _MOST_UNUSABLE = 0.1
 _SHRINK_WORTH_A_WARNING = 4
@@ -31,7 +31,7 @@ def check_and_split(listed: Sequence[Row], config: Config) -> Checked:
     pictures = {row.id: int(number) for row, number in zip(rows, numbers, strict=True)}
     copies = _report_copies(rows, pictures)
     if leaks := leaks_into_test(rows, pictures):
-        warn(
+        logger.warning(
             f"Left out {count(len(leaks), 'training image')} that would give the test set away, "
             "as copies or through their group."
         )
@@ -40,7 +40,9 @@ def check_and_split(listed: Sequence[Row], config: Config) -> Checked:
     dataset = split_rows([row for row in rows if row.id not in leaks], pictures, config)
     sizes = Counter(sample.label for sample in dataset.samples if sample.split == TRAIN)
     if rare := [f"{name} ({size})" for name, size in sizes.items() if size < dataset.n_folds]:
-        warn(f"Classes with fewer training images than folds will be learnt poorly: {some(rare)}.")
+        logger.warning(
+            f"Classes with fewer training images than folds will be learnt poorly: {some(rare)}."
+        )
     return Checked(dataset, excluded, copies)
 
 
@@ -52,7 +54,9 @@ def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> li
         instead = (
             "" if labelled & {TEST, VALIDATION} else " Test images are held out from training."
         )
-        say(f"The {' and '.join(sorted(hidden))} set is unlabelled, so it is not used.{instead}")
+        logger.info(
+            f"The {' and '.join(sorted(hidden))} set is unlabelled, so it is not used.{instead}"
+        )
         excluded += [
             Exclusion(r.id, f"in the unlabelled {r.split} set") for r in rows if r.split in hidden
         ]
@@ -61,19 +65,19 @@ def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> li
 
 def usable(
     rows: list[Row], config: Config, excluded: list[Exclusion]
-) -> tuple[list[Row], dict[str, Look]]:
-    def look_at(row: Row) -> Look | Exclusion:
+) -> tuple[list[Row], dict[str, Thumbnail]]:
+    def look_at(row: Row) -> Thumbnail | Exclusion:
         if not row.label:
             return Exclusion(row.id, "no label")
         try:
-            return Look.at(row.path, row.digest, config.white_level)
+            return Thumbnail.at(row.path, row.digest, config.white_level)
         except RefusedImage:
             raise
         except UnreadableImage as error:
             return Exclusion(row.id, error.reason)
 
     kept, looks, unusable = [], {}, []
-    with progress.bar("Checking", len(rows), "images") as bar:
+    with progress_bar("Checking", len(rows), "images") as bar:
         for row, result in zip(rows, in_threads(look_at, rows), strict=True):
             if isinstance(result, Exclusion):
                 unusable.append(result)
@@ -90,7 +94,9 @@ def usable(
             "them out with --exclude."
         )
     if unusable:
-        warn(f"Left out {count(len(unusable), 'unusable image')}; see excluded.csv:{examples}")
+        logger.warning(
+            f"Left out {count(len(unusable), 'unusable image')}; see excluded.csv:{examples}"
+        )
     excluded += unusable
     return kept, looks
 
@@ -109,18 +115,18 @@ def _listed_once(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
     return [row for row in rows if kept[row.id] is row]
 
 
-def _warn_of_lost_detail(looks: Sequence[Look], config: Config) -> None:
+def _warn_of_lost_detail(looks: Sequence[Thumbnail], config: Config) -> None:
     height, width = np.median([look.size for look in looks], axis=0)
     target = max(member.image_size for member in config.members)
     shrink = max(height / target[0], width / target[1])
     if shrink > _SHRINK_WORTH_A_WARNING:
-        warn(
+        logger.warning(
             f"A typical image ({height:.0f}x{width:.0f}) is shrunk {shrink:.0f} times, so small "
             "details are lost. If they decide the class, crop the images or raise --image-size."
         )
     levels = sorted({look.white_level for look in looks if look.white_level})
     if len(levels) > 1:
-        warn(
+        logger.warning(
             "The images with more than 8 bits seem to use different ranges, so each is scaled by "
             f"its own (white is {some(f'{level:g}' for level in levels)}). If they share one "
             "range, pass --white-level with it, so that dark images stay dark."
@@ -133,11 +139,15 @@ def _report_copies(rows: Sequence[Row], pictures: Pictures) -> list[list[str]]:
         by_picture[pictures[row.id]].append(row)
     copied = [copies for copies in by_picture.values() if len(copies) > 1]
     if copied:
-        say(f"Found copies of {count(len(copied), 'picture')}. Copies are never split apart.")
+        logger.info(
+            f"Found copies of {count(len(copied), 'picture')}. Copies are never split apart."
+        )
     if conflicts := [copies for copies in copied if len({row.label for row in copies}) > 1]:
         listing = "".join(
             f"\n  - {some(f'{row.id} ({row.label})' for row in copies)}"
             for copies in conflicts[:20]
         )
-        warn(f"Copies of {count(len(conflicts), 'picture')} have conflicting labels:{listing}")
+        logger.warning(
+            f"Copies of {count(len(conflicts), 'picture')} have conflicting labels:{listing}"
+        )
     return [[row.id for row in copies] for copies in copied]

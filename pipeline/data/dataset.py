@@ -1,28 +1,18 @@
 """The types that carry labelled images from a source to training."""
 
-import hashlib
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from ..utils.hashing import fingerprint
 
 TRAIN = "train"
 VALIDATION = "validation"
 TEST = "test"
-
-
-def fingerprint(value: Any) -> str:
-    """A short hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -119,7 +109,3 @@ class Checked(NamedTuple):
     excluded: list[Exclusion]
     #: The ids of each picture that the source holds more than once.
     copies: list[list[str]]
-
-
-def is_unchanged(path: Path, digest: str) -> bool:
-    return path.is_file() and file_digest(path) == digest

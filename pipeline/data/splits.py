@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from stackfold.config import SplitSettings
-from stackfold.data.dataset import TEST, TRAIN, VALIDATION, Dataset, Row, Sample
-from stackfold.errors import StackfoldError, count, some
-from stackfold.partition import assign_folds, hold_out
-from stackfold.progress import say, warn
+from ..errors import StackfoldError, count, some
+from ..settings.schema import SplitSettings
+from ..utils.log import logger
+from .dataset import TEST, TRAIN, VALIDATION, Dataset, Row, Sample
+from .partition import assign_folds, hold_out
 
 DEFAULT_TEST_SIZE = 0.2
 DEFAULT_FOLDS = 5
@@ -27,13 +27,17 @@ def settle_given_splits(rows: list[Row], settings: SplitSettings) -> list[Row]:
     if settings.test_size == 0:
         tested = None
         if given & {TEST, VALIDATION}:
-            say("With --test-size 0, the data's own test and validation images join training.")
+            logger.info(
+                "With --test-size 0, the data's own test and validation images join training."
+            )
     else:
         tested = next((split for split in (TEST, VALIDATION) if split in given), None)
         if VALIDATION in given:
-            say(f"The validation set {'joins training' if tested == TEST else 'is the test set'}.")
+            logger.info(
+                f"The validation set {'joins training' if tested == TEST else 'is the test set'}."
+            )
         if tested and settings.test_size is not None:
-            warn("The data has its own test set, so --test-size is not used.")
+            logger.warning("The data has its own test set, so --test-size is not used.")
     if given == {tested}:
         raise StackfoldError(f"There are no labelled training images: all are in the {tested} set.")
     return [replace(row, split=TEST if row.split == tested else TRAIN) for row in rows]
@@ -135,7 +139,7 @@ def _given_folds(rows: Sequence[Row], units: np.ndarray, settings: SplitSettings
     if len(order) < 2:
         raise StackfoldError("The table's fold column has one value. At least two are needed.")
     if settings.folds not in (None, len(order)):
-        warn(f"The table has its own {len(order)} folds, so --folds is not used.")
+        logger.warning(f"The table has its own {len(order)} folds, so --folds is not used.")
 
     folds_per_unit = Counter(unit for unit, _ in set(zip(units, names, strict=True)))
     parted = defaultdict(list)

@@ -4,8 +4,8 @@ import importlib
 import pkgutil
 from functools import cache
 
-from stackfold.errors import StackfoldError, unknown_name
-from stackfold.learners.base import Learner
+from ..errors import StackfoldError, unknown_name
+from .base import Learner
 
 #: Not learners, but ways to choose one: from a short list, or from the whole registry.
 AUTO = "auto"

@@ -10,9 +10,9 @@ from typing import Any, Protocol, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from stackfold.errors import StackfoldError, first_line, unknown_name
-from stackfold.metrics import balancing_weights, log_loss
-from stackfold.partition import assign_folds, fold_rows
+from ..data.partition import assign_folds, fold_rows
+from ..errors import StackfoldError, first_line, unknown_name
+from .metrics import balancing_weights, log_loss
 
 Parameters = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
@@ -91,7 +91,7 @@ class Learner:
     restore: Callable[[Mapping[str, np.ndarray]], Model]
     #: The values to try for each parameter.
     grid: Grid = field(default_factory=dict)
-    search: Callable[["Learner", Problem, Grid], Parameters] = grid_search
+    searcher: Callable[["Learner", Problem, Grid], Parameters] = grid_search
     #: The further parameters that a user's grid may name.
     options: Callable[[], Sequence[str]] = tuple
     #: Whether it only combines members' probabilities, and so cannot be a head.
@@ -114,11 +114,11 @@ class Learner:
                 valid = {*self.grid, *options} or {"(it has none)"}
                 raise StackfoldError(unknown_name(f"parameter of {self.name}", name, valid))
 
-    def tune(self, problem: Problem, grid: Grid | None = None) -> Parameters:
+    def search(self, problem: Problem, grid: Grid | None = None) -> Parameters:
         """Choose parameters. `grid` replaces the values of those that it names."""
         self.check(grid)
         with self._running(f"The search grid of {self.name} does not work" if grid else ""):
-            return self.search(self, problem, {**self.grid, **(grid or {})})
+            return self.searcher(self, problem, {**self.grid, **(grid or {})})
 
     def fit(self, problem: Problem, parameters: Parameters) -> Model:
         with self._running():

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 
-from stackfold.learners.base import Learner, Parameters, Problem, by_member
-from stackfold.metrics import SMALLEST_PROBABILITY
+from .base import Learner, Parameters, Problem, by_member
+from .metrics import SMALLEST_PROBABILITY
 
 _NEGLIGIBLE_WEIGHT = 0.01
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy.special import softmax
 
-from stackfold.learners.base import Grid, Learner, Parameters, Problem, by_member, combinations
-from stackfold.metrics import log_probabilities
+from .base import Grid, Learner, Parameters, Problem, by_member, combinations
+from .metrics import log_probabilities
 
 if TYPE_CHECKING:
     import xgboost

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from stackfold.learners.base import Parameters, Problem
-from stackfold.metrics import balancing_weights, log_loss
+from .base import Parameters, Problem
+from .metrics import balancing_weights, log_loss
 
 
 def fit_temperature(

@@ -10,8 +10,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from stackfold.learners.base import Grid, Learner, Parameters
-from stackfold.learners.estimators import from_estimator
+from .base import Grid, Learner, Parameters
+from .estimators import from_estimator
 
 
 class _MarginSVC(SVC):

@@ -16,10 +16,10 @@ from sklearn.dummy import DummyClassifier
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 
-from stackfold.errors import StackfoldError
-from stackfold.learners.base import Grid, Learner, Parameters, Problem, combinations
-from stackfold.learners.calibration import best_calibrated
-from stackfold.metrics import log_probabilities, smoothed_log
+from ..errors import StackfoldError
+from .base import Grid, Learner, Parameters, Problem, combinations
+from .calibration import best_calibrated
+from .metrics import log_probabilities, smoothed_log
 
 #: Makes an unfitted classifier, from the scaled training rows and the chosen parameters.
 Make = Callable[[np.ndarray, Parameters], Any]

@@ -15,10 +15,10 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 
-from stackfold.learners import logistic
-from stackfold.learners.base import Grid, Learner, Parameters, Problem
-from stackfold.learners.calibration import best_calibrated
-from stackfold.learners.logistic import LinearModel
+from . import logistic
+from .base import Grid, Learner, Parameters, Problem
+from .calibration import best_calibrated
+from .logistic import LinearModel
 
 # The exact kernel is quadratic in the rows. Past this many, a sample of them stands in.
 _LANDMARKS = 1500
@@ -121,6 +121,6 @@ LEARNERS = (
         ),
         PairedModel.restore,
         {**_LOGREG.grid, **_GRID},
-        lambda *arguments: _LOGREG.search(*arguments) | _search(*arguments),
+        lambda *arguments: _LOGREG.searcher(*arguments) | _search(*arguments),
     ),
 )

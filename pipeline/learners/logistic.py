@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from stackfold.learners.base import Grid, Learner, Parameters, Problem
+from .base import Grid, Learner, Parameters, Problem
 
 _ABSENT_CLASS_LOGIT = -12.0
 

@@ -15,9 +15,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from stackfold.errors import StackfoldError, unknown_name
-from stackfold.learners.base import Parameters
-from stackfold.learners.estimators import from_estimator
+from ..errors import StackfoldError, unknown_name
+from .base import Parameters
+from .estimators import from_estimator
 
 _BASES = {
     "tree": lambda: DecisionTreeClassifier(min_samples_leaf=2, max_features=0.5),

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from stackfold.learners.base import Learner, Parameters, Problem, by_member
-from stackfold.metrics import smoothed_log
+from .base import Learner, Parameters, Problem, by_member
+from .metrics import smoothed_log
 
 
 @dataclass(frozen=True)

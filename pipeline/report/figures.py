@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from stackfold.report.drawing import canvas, short
+from .drawing import canvas, short
 
 _MOST_CURVES = 6
 _MOST_NAMED = 25

@@ -13,16 +13,17 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from stackfold import __version__
-from stackfold.data.dataset import Dataset, Split, is_unchanged
-from stackfold.data.decode import UnreadableImage, decode
-from stackfold.meta import diagnosis
-from stackfold.meta.features import OutOfFold
-from stackfold.meta.scoring import Scored
-from stackfold.meta.uncertainty import interval
-from stackfold.report import text, verdict
-from stackfold.stack import Stack
-from stackfold.store.run import Run
+from .. import __version__
+from ..data.dataset import Dataset, Split
+from ..data.images.decode import UnreadableImage, decode
+from ..evaluation import diagnosis
+from ..evaluation.scoring import Scored
+from ..evaluation.uncertainty import interval
+from ..inference.predictor import Stack
+from ..stacking.features import OutOfFold
+from ..store.run import Run
+from ..utils.hashing import is_unchanged
+from . import text, verdict
 
 _PICTURES = 12
 _PICTURE_SIDE = 200
@@ -92,7 +93,7 @@ def _figures(
     scores: Mapping[str, Any],
 ) -> dict[str, bytes]:
     # Matplotlib takes a while to import, and only this stage needs it.
-    from stackfold.report import drawing, figures
+    from . import drawing, figures
 
     classes, members, truth = dataset.classes, oof.evidence.members, scored.truth
     hits = scored.answers.labels == truth

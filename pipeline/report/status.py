@@ -1,9 +1,9 @@
 """Where a run stands."""
 
-from stackfold import metrics
-from stackfold.errors import count
-from stackfold.report.text import percent, table
-from stackfold.store.run import Run
+from ..errors import count
+from ..learners import metrics
+from ..store.run import Run
+from .text import percent, table
 
 
 def describe(run: Run) -> str:

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stackfold.data.dataset import TEST, TRAIN, Dataset, Exclusion
-from stackfold.decision import DecisionRule
-from stackfold.errors import count, some
-from stackfold.store.model import MetaRecord
+from ..data.dataset import TEST, TRAIN, Dataset, Exclusion
+from ..errors import count, some
+from ..stacking.decision import DecisionRule
+from ..store.model import MetaRecord
 
 _MAX_CLASSES_LISTED = 30
 

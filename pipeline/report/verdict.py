@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stackfold.errors import count
-from stackfold.report.text import printable
+from ..errors import count
+from .text import printable
 
 _SIGNIFICANCE = 0.05
 _GAP_WORTH_TELLING = 0.03

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from stackfold.config import NO_WEIGHTS, PRETRAINED
-from stackfold.data.dataset import file_digest, fingerprint, is_unchanged
-from stackfold.errors import StackfoldError
-from stackfold.store.files import read_json, write_json
-from stackfold.store.model import ModelFiles
+from ..errors import StackfoldError
+from ..settings.schema import NO_WEIGHTS, PRETRAINED
+from ..utils.hashing import file_digest, fingerprint, is_unchanged
+from .files import read_json, write_json
+from .model import ModelFiles
 
 FORMAT_VERSION = 1
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from stackfold.data.dataset import fingerprint
-from stackfold.errors import StackfoldError
-from stackfold.store.files import DRAFT_SUFFIX, read_array, read_json, write_array, write_json
+from ..errors import StackfoldError
+from ..utils.hashing import fingerprint
+from .files import DRAFT_SUFFIX, read_array, read_json, write_array, write_json
 
 # The root may be a folder of the user's, so only these two are ever counted or removed.
 _ACTIVATIONS = "stackfold-activations"

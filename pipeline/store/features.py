@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from stackfold.data.dataset import Dataset, file_digest, fingerprint
-from stackfold.errors import StackfoldError
-from stackfold.store.files import read_array, read_json, write_array, write_json
+from ..data.dataset import Dataset
+from ..errors import StackfoldError
+from ..utils.hashing import file_digest, fingerprint
+from .files import read_array, read_json, write_array, write_json
 
 
 @dataclass(frozen=True)
-class Predictions:
+class MemberPredictions:
     """Class probabilities for training rows that the model never saw, and for the test rows."""
 
     oof: np.ndarray
@@ -28,7 +29,7 @@ class FeatureFiles:
     def finished_folds(self) -> list[int]:
         return sorted(int(path.stem) for path in self.folder.glob("folds/[0-9]*.json"))
 
-    def write_fold(self, fold: int, predictions: Predictions, log: dict[str, object]) -> None:
+    def write_fold(self, fold: int, predictions: MemberPredictions, log: dict[str, object]) -> None:
         write_array(self._fold(fold, ".npy"), np.concatenate([predictions.oof, predictions.test]))
         write_json(self._fold(fold, ".json"), log)
 
@@ -51,9 +52,9 @@ class FeatureFiles:
             rows = np.flatnonzero(dataset.train.folds == fold)
             oof[rows], on_test = np.split(read_array(self._fold(fold, ".npy")), [len(rows)])
             test += on_test
-        self.write(Predictions(oof, test / dataset.n_folds), dataset)
+        self.write(MemberPredictions(oof, test / dataset.n_folds), dataset)
 
-    def write(self, predictions: Predictions, dataset: Dataset) -> None:
+    def write(self, predictions: MemberPredictions, dataset: Dataset) -> None:
         write_array(self.folder / "oof.npy", predictions.oof.astype(np.float32))
         write_array(self.folder / "test.npy", predictions.test.astype(np.float32))
         write_json(self._seal, self._origin(dataset))
@@ -64,14 +65,14 @@ class FeatureFiles:
     def content_hash(self) -> str:
         return fingerprint([file_digest(path) for path in self._arrays])
 
-    def read(self, dataset: Dataset) -> Predictions:
+    def read(self, dataset: Dataset) -> MemberPredictions:
         if read_json(self._seal) != self._origin(dataset):
             raise StackfoldError(
                 f"The features in {self.folder} were not made from this run's data, folds and "
                 "model, or were changed since. Delete that folder, and train "
                 f"{self.folder.name} again."
             )
-        return Predictions(*map(read_array, self._arrays))
+        return MemberPredictions(*map(read_array, self._arrays))
 
     def _origin(self, dataset: Dataset) -> dict[str, str | None]:
         model = file_digest(self.model_record) if self.model_record.exists() else None

@@ -14,7 +14,7 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 import safetensors.numpy
 
-from stackfold.errors import StackfoldError
+from ..errors import StackfoldError
 
 DRAFT_SUFFIX = ".part"
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from stackfold.config import Member, MetaSettings
-from stackfold.decision import DecisionRule
-from stackfold.store.files import read_arrays, read_json, reading, write_arrays, write_json
+from ..settings.schema import Member, MetaSettings
+from ..stacking.decision import DecisionRule
+from .files import read_arrays, read_json, reading, write_arrays, write_json
 
 Record = TypeVar("Record", bound=BaseModel)
 

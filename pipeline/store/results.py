@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stackfold.store.files import atomic, read_json, write_csv, write_json
+from .files import atomic, read_json, write_csv, write_json
 
 _FIGURE_PREFIX = "report-"
 

@@ -11,12 +11,12 @@ import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from stackfold.config import Config, Member
-from stackfold.data.dataset import Checked, Dataset, Exclusion, Row, Sample
-from stackfold.errors import StackfoldError
-from stackfold.store.bundle import Provenance
-from stackfold.store.features import FeatureFiles
-from stackfold.store.files import (
+from ..data.dataset import Checked, Dataset, Exclusion, Row, Sample
+from ..errors import StackfoldError
+from ..settings.schema import Config, Member
+from .bundle import Provenance
+from .features import FeatureFiles
+from .files import (
     DRAFT_SUFFIX,
     read_array,
     read_csv,
@@ -26,8 +26,8 @@ from stackfold.store.files import (
     write_csv,
     write_json,
 )
-from stackfold.store.model import ModelFiles
-from stackfold.store.results import ResultFiles
+from .model import ModelFiles
+from .results import ResultFiles
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")

@@ -1,0 +1,1 @@
+"""Finds images that belong together, so that no split parts them."""

@@ -1,0 +1,1 @@
+"""ONNX graphs: writing them from Keras layers, and running them without Keras."""

@@ -1,0 +1,1 @@
+"""The first level: frozen trunks, their cache, and training fold by fold."""

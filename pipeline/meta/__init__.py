@@ -1,1 +1,0 @@
-"""The second level: from the members' saved predictions to the stack's. It needs no Keras."""

@@ -1,1 +1,0 @@
-"""Everything that runs Keras. Call `device.start` before importing the other modules."""

@@ -1,0 +1,1 @@
+"""The second level: from the members' probabilities to the stack's. It needs no Keras."""

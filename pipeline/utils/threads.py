@@ -1,0 +1,25 @@
+"""Work on several cores."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def n_cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], max_workers: int = 8
+) -> Iterator[Result]:
+    """`map` on several cores, which never runs far ahead of its consumer."""
+    workers, remaining = min(n_cores(), max_workers), iter(items)
+    with ThreadPoolExecutor(workers) as pool:
+        while block := list(islice(remaining, 16 * workers)):
+            yield from pool.map(work, block)

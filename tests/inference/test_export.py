@@ -1,0 +1,209 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    HEAD,
+    TINY,
+    in_new_process,
+    make_folders,
+    make_rows,
+    metrics,
+    probabilities,
+    read_table,
+    write_table,
+)
+from PIL import Image
+
+from stackfold import StackClassifier, StackfoldError, backbones
+from stackfold.graphs.runtime import open_session
+from stackfold.inference.export import formulas
+from stackfold.inference.predictor import FirstLevel
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format1"
+MEMBERS = """
+members:
+  - {backbone: tiny, depth: head}
+  - {backbone: tiny, name: mirrored, depth: tail, flips: true}
+  - {backbone: tiny, name: whole, depth: full}
+"""
+
+
+@pytest.fixture
+def trained(stackfold):
+    """Three members on classes that are hard enough to leave the probabilities unsure."""
+    Path("members.yaml").write_text(MEMBERS)
+    rows = make_rows(Path(), tint=25)
+    options = [*TINY[2:], "--config", "members.yaml", "--epochs", 1]
+    stackfold("run", "--data", write_table(Path("set.csv"), rows), *options, "--learner", "tied")
+    return [row["image"] for row in rows if row["split"] == "test"]
+
+
+def as_documented(images, size=(16, 16)):
+    return np.stack(
+        [Image.open(i).convert("RGB").resize(size, Image.Resampling.BICUBIC) for i in images]
+    )
+
+
+def test_onnx_gives_what_evaluate_scored_for_every_learner_it_takes(stackfold, trained):
+    settings = [["--learner", name] for name in formulas._EXPRESSIBLE["onnx"]]
+    settings += [
+        ["--learner", "auto", "--metric", "macro_f1", "--positive", "red", "--recall", 0.3]
+    ]
+    for options in settings:
+        stackfold("train-meta", *options)
+        stackfold("evaluate")
+        stackfold("export", "--format", "onnx", "--out", "model.onnx", "--overwrite")
+        session = open_session("model.onnx")
+        found, labels = session.run(None, {"pixels": as_documented(trained)})
+        classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+        table = Path("runs/set/test_predictions.csv")
+        np.testing.assert_allclose(found, probabilities(table), atol=5e-3, err_msg=str(options))
+        assert [classes[label] for label in labels] == [row["label"] for row in read_table(table)]
+    assert (labels != found.argmax(axis=1)).any()
+
+
+def test_plain_keras_opens_the_keras_export(stackfold, trained):
+    stackfold("train-meta", "--learner", "vote")
+    stackfold("export", "--format", "keras", "--out", "vote.keras")
+    stackfold("train-meta", "--learner", "tied")
+    stackfold("evaluate")
+    stackfold("export", "--format", "keras", "--out", "model.keras")
+    np.save("pixels.npy", as_documented(trained))
+    code = (
+        "import keras, numpy as np; model = keras.saving.load_model('model.keras');"
+        "np.save('p', model.predict(np.load('pixels.npy')))"
+    )
+    result = in_new_process(code, command=[sys.executable, "-c"])
+    assert result.returncode == 0, result.stderr
+    np.testing.assert_allclose(
+        np.load("p.npy"), probabilities("runs/set/test_predictions.csv"), atol=5e-3
+    )
+
+
+@pytest.mark.parametrize("name", sorted(backbones.registry()))
+def test_every_backbone_has_only_layers_that_plain_keras_can_load(name, cpu):
+    import keras
+
+    kinds = {type(layer): layer for layer in backbones.get(name).build((75, 75)).layers}
+    for kind, layer in kinds.items():
+        assert kind.__module__.startswith("keras.")
+        assert (
+            type(keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(layer)))
+            is kind
+        )
+
+
+def test_members_of_different_sizes_get_an_input_each(stackfold, photos):
+    Path("two.yaml").write_text("members: [{backbone: tiny, name: wide, image_size: 12x20}]")
+    stackfold("train-oof", "--data", photos, *HEAD)
+    stackfold("run", "--data", photos, "--config", "two.yaml", "--learner", "mean")
+    stackfold("export", "--format", "onnx", "--out", "model.onnx")
+    shapes = {x.name: x.shape[1:] for x in open_session("model.onnx").get_inputs()}
+    assert shapes == {"pixels": [12, 20, 3], "pixels_2": [16, 16, 3]}
+
+
+def test_what_cannot_be_exported_is_refused_by_name(stackfold, refused, trained, monkeypatch):
+    stackfold("train-meta", "--learner", "svm")
+    assert "meta-learner svm" in refused("export", "--format", "onnx", "--out", "model.onnx")
+    stackfold("train-meta", "--learner", "xgboost")
+    assert "xgboost cannot" in refused("export", "--format", "keras", "--out", "model.keras")
+    assert "exists" in refused("export", "--out", "runs", "--overwrite")
+
+    stackfold("train-meta", "--learner", "tied")
+    monkeypatch.setattr(formulas, "SMOOTHING", 3.0)
+    assert "nothing was written" in refused("export", "--format", "onnx", "--out", "model.onnx")
+    assert not list(Path().glob("*model*"))
+
+
+class TestBundle:
+    @pytest.fixture(autouse=True)
+    def bundle(self, stackfold, trained):
+        stackfold("run", "--run", "runs/set", "--learner", "logreg")
+        stackfold("export", "--format", "bundle", "--out", "bundle")
+
+    def test_it_stands_alone(self, stackfold, trained, tmp_path):
+        expected, scores = probabilities("runs/set/test_predictions.csv"), metrics("runs/set")
+        shutil.rmtree("runs")
+        shutil.rmtree("cache")
+        stackfold("predict", *trained, "--model", "bundle", "--out", "found.csv", "--coverage", 0.9)
+        np.testing.assert_allclose(probabilities("found.csv"), expected, atol=1e-3)
+        np.testing.assert_allclose(
+            StackClassifier.load("bundle").predict_proba(trained), expected, atol=1e-3
+        )
+        stackfold("evaluate", "--model", "bundle", "--data", "set.csv", "--out", "metrics.json")
+        assert metrics(".")["stack"] == pytest.approx(scores["stack"], abs=1e-3)
+
+        assert len(list(Path("bundle").rglob("network.safetensors"))) == 1
+        files = [path for path in Path("bundle").rglob("*") if path.is_file()]
+        assert {path.suffix for path in files} == {".json", ".safetensors"}
+        for secret in (tmp_path.name, ".png"):
+            assert not any(secret.encode() in path.read_bytes() for path in files)
+
+    def test_training_images_and_unknown_classes_are_never_scored(self, stackfold, refused):
+        write_table(Path("all.csv"), read_table("set.csv"), ["image", "label"])
+        printed = stackfold("evaluate", "--model", "bundle", "--data", "all.csv")
+        assert "Left out 48 images" in printed.err
+        assert "on 12 images" in printed.out
+        other = make_folders(Path("other"), 2, ["red", "pink"])
+        assert "'pink'" in refused("evaluate", "--model", "bundle", "--data", other)
+
+    def test_it_is_replaced_only_if_nothing_else_is_lost(self, stackfold, refused):
+        stackfold("export", "--out", "bundle", "--overwrite")
+        Path("bundle/notes.txt").write_text("mine")
+        assert "exists" in refused("export", "--out", "bundle", "--overwrite")
+
+    def test_damage_and_a_newer_format_are_refused(self, refused, trained):
+        command = ["predict", trained[0], "--model", "bundle"]
+        for path in sorted(path for path in Path("bundle").rglob("*") if path.is_file()):
+            whole = path.read_bytes()
+            path.write_bytes(whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:])
+            assert "damaged" in refused(*command)
+            path.write_bytes(whole)
+        manifest = Path("bundle/bundle.json")
+        manifest.write_text(manifest.read_text().replace('version": 1', 'version": 2'))
+        assert "Upgrade stackfold" in refused(*command)
+        assert "not a bundle" in refused("predict", trained[0], "--model", "runs/set")
+
+
+def test_a_model_fitted_on_arrays_exports_with_its_own_labels(photos):
+    paths = sorted(photos.rglob("*.png"))
+    images, labels = as_documented(paths) / 255, np.repeat([2, 10, 33], 10)
+    model = StackClassifier("fast", backbones=["tiny"], weights="none", image_size=16, device="cpu")
+    model.fit(images, labels)
+    with pytest.raises(StackfoldError, match="real images"):
+        model.export("bundle")
+    model.export("bundle", X=images)
+    assert StackClassifier.load("bundle").predict(images).tolist() == model.predict(images).tolist()
+
+
+def test_predict_writes_rows_as_they_come(stackfold, photos, monkeypatch):
+    stackfold("run", "--data", photos, *HEAD)
+    written, evidence = [], FirstLevel._evidence
+    monkeypatch.setattr(
+        FirstLevel,
+        "_evidence",
+        lambda *a: written.append(len(read_table("out.csv"))) or evidence(*a),
+    )
+    stackfold("predict", *[photos] * 5, "--out", "out.csv")
+    assert written == [0, 64, 128]
+
+
+@pytest.mark.parametrize("option", ["--run", "--model"])
+def test_format_1_still_opens(stackfold, option):
+    shutil.copytree(FORMAT_1, "old")
+    images = sorted(Path("old/images").iterdir())
+    stored = "old/run" if option == "--run" else "old/bundle"
+    stackfold("predict", *images, option, stored, "--out", "found.csv", "--coverage", 0.8)
+    np.testing.assert_allclose(
+        probabilities("found.csv"), probabilities("old/expected.csv"), atol=1e-3
+    )
+    if option == "--run":
+        scores = metrics(stored)
+        stackfold("evaluate", "--run", stored)
+        assert "Stack (test)" in stackfold("status", "--run", stored).out
+        assert metrics(stored)["stack"] == pytest.approx(scores["stack"])
+        stackfold("train-meta", "--run", stored, "--learner", "mean")

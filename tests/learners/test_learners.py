@@ -1,0 +1,191 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn import metrics as reference
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
+
+from stackfold import learners
+from stackfold.data.partition import assign_folds, fold_rows
+from stackfold.errors import StackfoldError
+from stackfold.learners import metrics
+from stackfold.learners.base import Problem
+from stackfold.store.files import read_arrays, write_arrays
+
+HEADS = [name for name, learner in learners.registry().items() if not learner.only_combines]
+
+
+def fit(name, problem, **grid):
+    learner = learners.get(name)
+    return learner.fit(problem, learner.search(problem, grid))
+
+
+def stacking_problem(n_rows, n_classes, seed, skills=(2.5, 1.5, 0.0)):
+    """Members of differing skill. One of skill 0 is noise."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(0, n_classes, n_rows)
+    members = [
+        softmax(skill * np.eye(n_classes)[labels] + rng.normal(size=(n_rows, n_classes)), axis=1)
+        for skill in skills
+    ]
+    return Problem(
+        np.hstack(members).astype("float32"), labels, np.arange(n_rows), n_classes, 0, len(skills)
+    )
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("name", ["weighted", "tied", "logreg", "xgboost"])
+def test_stackers_beat_a_mean_that_includes_noise(name, n_classes):
+    model = fit(name, stacking_problem(400, n_classes, seed=0))
+    new = stacking_problem(1000, n_classes, seed=1)
+    mean = new.features.reshape(1000, 3, n_classes).mean(axis=1)
+    loss = metrics.log_loss(new.labels, model.predict_proba(new.features))
+    assert loss < 0.85 * metrics.log_loss(new.labels, mean)
+
+
+@pytest.mark.parametrize("name", learners.registry())
+def test_a_saved_learner_predicts_the_same(name, tmp_path):
+    learner, problem = learners.get(name), stacking_problem(60, 3, seed=0)
+    model = fit(name, problem)
+    write_arrays(tmp_path / "saved", model.arrays())
+    restored = learner.restore(read_arrays(tmp_path / "saved"))
+    np.testing.assert_allclose(
+        restored.predict_proba(problem.features), model.predict_proba(problem.features), atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("present", [[0, 2, 3], [1, 3], [2]])
+@pytest.mark.parametrize("name", learners.registry())
+def test_a_class_absent_from_training_keeps_its_column(name, present):
+    problem = stacking_problem(160, 4, seed=0, skills=(6, 6))
+    problem = problem.take(np.isin(problem.labels, present))
+    predicted = fit(name, problem).predict_proba(problem.features)
+    assert predicted.shape == (len(problem.labels), 4)
+    np.testing.assert_allclose(predicted.sum(axis=1), 1, atol=1e-5)
+    assert metrics.accuracy(problem.labels, predicted) > 0.95
+
+
+def test_tied_weighs_members_by_their_skill():
+    weights = fit("tied", stacking_problem(2000, 5, seed=0)).weights
+    np.testing.assert_allclose(weights, (2.5, 1.5, 0), atol=0.3)
+    assert (weights >= 0).all()
+
+
+@pytest.mark.parametrize("n_features", [10, 200])
+def test_logreg_is_scikit_learns_on_standardised_features(n_features):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 3, 90)
+    features = 50 + 9 * (rng.normal(size=(90, n_features)) + 0.3 * labels[:, None])
+    model = fit("logreg", Problem(features, labels, np.arange(90), 3, 0), C=[0.05])
+    scaled = (features - features.mean(axis=0)) / features.std(axis=0)
+    expected = LogisticRegression(C=0.05).fit(scaled, labels).predict_proba(scaled)
+    np.testing.assert_allclose(model.predict_proba(features), expected, atol=5e-3)
+
+
+def test_scores_agree_with_scikit_learn():
+    problem = stacking_problem(200, 4, seed=0, skills=(1,))
+    labels, p = problem.labels, problem.features
+    assert metrics.score(labels, p) == pytest.approx(
+        {
+            "accuracy": reference.accuracy_score(labels, p.argmax(axis=1)),
+            "balanced_accuracy": reference.balanced_accuracy_score(labels, p.argmax(axis=1)),
+            "macro_f1": reference.f1_score(labels, p.argmax(axis=1), average="macro"),
+            "auc": reference.roc_auc_score(labels, p, multi_class="ovr"),
+            "log_loss": reference.log_loss(labels, p),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def iris():
+    features, labels = load_iris(return_X_y=True)
+    train, test = train_test_split(np.arange(150), test_size=0.3, random_state=42)
+    whole = Problem(features, labels, np.arange(150), 3, 42)
+    return whole.take(train), whole.take(test)
+
+
+@pytest.fixture(scope="module")
+def iris_stack(iris):
+    """A tree's, an SVM's and a logistic regression's predictions, as meta-features."""
+    train, test = iris
+    oof, on_test = np.empty((105, 3, 3)), []
+    for column, name in enumerate(("tree", "svm", "logreg")):
+        for rows, held in fold_rows(assign_folds(train.labels, train.units, 5, 42)):
+            oof[held, column] = fit(name, train.take(rows)).predict_proba(train.features[held])
+        on_test.append(fit(name, train).predict_proba(test.features))
+    return (
+        replace(train, features=oof.reshape(105, 9), n_members=3),
+        replace(test, features=np.hstack(on_test), n_members=3),
+    )
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_iris(iris, name):
+    train, test = iris
+    assert metrics.accuracy(test.labels, fit(name, train).predict_proba(test.features)) >= 0.93
+
+
+@pytest.mark.parametrize("name", ["mean", "weighted", "vote", "tied", "logreg"])
+def test_iris_blends_and_stacks(iris_stack, name):
+    train, test = iris_stack
+    assert metrics.accuracy(test.labels, fit(name, train).predict_proba(test.features)) >= 0.93
+
+
+@pytest.mark.parametrize("sampling", ["bootstrap", "undersample", "isolation_forest"])
+@pytest.mark.parametrize("base", ["svm", "tree+logreg+knn"])
+def test_iris_bagging(iris, base, sampling):
+    train, test = iris
+    model = fit("bagging", train, base=[base], sampling=[sampling], n_estimators=[6])
+    assert metrics.accuracy(test.labels, model.predict_proba(test.features)) >= 0.93
+
+
+@pytest.mark.parametrize(
+    ("name", "balanced"),
+    [
+        ("logreg", True),
+        ("xgboost", True),
+        ("svm", True),
+        ("knn", True),
+        ("balanced_bagging", False),
+    ],
+)
+def test_balancing_finds_a_rare_class(name, balanced):
+    rng = np.random.default_rng(0)
+    labels = (np.arange(400) % 16 == 0).astype(int)
+    problem = Problem(rng.normal(size=(400, 2)) + labels[:, None], labels, np.arange(400), 2, 0)
+    rare = rng.normal(size=(300, 2)) + 1
+    plain = fit(name.removeprefix("balanced_"), problem)
+    weighted = fit(name, replace(problem, balanced=balanced))
+    assert (
+        weighted.predict_proba(rare).argmax(1).mean()
+        > plain.predict_proba(rare).argmax(1).mean() + 0.15
+    )
+
+
+def test_a_vote_follows_the_majority_where_the_mean_does_not():
+    problem = Problem(
+        np.array([[0.6, 0.4, 0.6, 0.4, 0.0, 1.0]]), np.zeros(1, int), np.zeros(1), 2, 0, 3
+    )
+    chosen = [
+        fit(name, problem).predict_proba(problem.features).argmax() for name in ("vote", "mean")
+    ]
+    assert chosen == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "grid", "message"),
+    [
+        ("svm", {"gama": [1]}, "Did you mean 'gamma'"),
+        ("svm", {"C": ["large"]}, "grid of svm does not work"),
+        ("logreg", {"C": ["large"]}, "grid of logreg does not work"),
+        ("tied", {"penalty": ["large"]}, "grid of tied does not work"),
+        ("xgboost", {"max_depth": ["deep"]}, "grid of xgboost does not work"),
+        ("bagging", {"base": ["trea"]}, "Did you mean 'tree'"),
+    ],
+)
+def test_a_faulty_grid_is_named(name, grid, message):
+    with pytest.raises(StackfoldError, match=message):
+        fit(name, stacking_problem(40, 2, seed=0), **grid)

@@ -1,0 +1,116 @@
+"""The Ray executor, on a real Ray on this machine."""
+
+import http.server
+import os
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from helpers import HEAD, TINY, features, in_new_process, make_folders
+
+from stackfold.errors import StackfoldError
+from stackfold.members import ray_workers
+from stackfold.members.ray_workers import Placement
+
+ON_RAY = ["--executor", "ray", "--workers", 2]
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    """Ray as the product starts it, behind a proxy that lists any web request that it makes."""
+    requests = []
+
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def parse_request(self):
+            requests.append(self.raw_requestline)
+            return False
+
+    with (
+        http.server.HTTPServer(("127.0.0.1", 0), Proxy) as proxy,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        for scheme in ("http", "https"):
+            patch.setenv(f"{scheme}_proxy", f"http://127.0.0.1:{proxy.server_port}")
+        patch.setenv("no_proxy", "127.0.0.1,localhost")
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+        ray_workers.connect(None)
+        import ray
+
+        yield ray
+        ray.shutdown()
+        proxy.shutdown()
+    assert requests == []
+
+
+def busy_worker():
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if "_Worker.call" in " ".join(child.cmdline()):
+                return child
+    return None
+
+
+def test_ray_gives_the_local_results_although_a_worker_is_killed(local_ray, stackfold, monkeypatch):
+    command = ["train-oof", "--data", make_folders(Path("photos"), 30), *TINY, "--folds", 4]
+    command += ["--epochs", 12]
+    stackfold(*command, "--run", "local")
+    monkeypatch.setenv("STACKFOLD_CACHE", "cold")
+
+    def kill_a_worker_in_mid_fold():
+        for _ in range(6000):
+            # Once a fold is finished, any busy worker is in another one.
+            if list(Path("ray").glob("features/tiny/folds/*.json")) and (worker := busy_worker()):
+                worker.kill()
+                return len(list(Path("ray").glob("features/tiny/folds/*.json")))
+            time.sleep(0.02)
+        return None
+
+    with ThreadPoolExecutor(1) as pool:
+        finished_at_the_kill = pool.submit(kill_a_worker_in_mid_fold)
+        assert "2 CPU workers" in stackfold(*command, "--run", "ray", *ON_RAY).err
+    assert finished_at_the_kill.result() < 4
+    for part in ("oof", "test"):
+        np.testing.assert_array_equal(features("ray", part=part), features("local", part=part))
+
+
+def test_a_cluster_is_joined_by_address_and_a_workers_error_is_shown(local_ray, photos):
+    address = local_ray.get_runtime_context().gcs_address
+    assert address.startswith("127.0.0.1:")
+    Path("weights").mkdir()
+    Path("weights/tiny.safetensors").write_text("damaged")
+    options = [*HEAD, "--weights", "weights", *ON_RAY, "--ray-address", address]
+    result = in_new_process("run", "--data", photos, *options)
+    assert result.returncode == 2
+    assert "tiny.safetensors is damaged" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("nodes", "device", "workers", "expected"),
+    [
+        ([{"CPU": 16, "GPU": 4}], "auto", None, Placement(4, "gpu")),
+        ([{"CPU": 16, "GPU": 4}, {"CPU": 8, "GPU": 1}], "gpu", 9, Placement(5, "gpu")),
+        ([{"CPU": 16, "GPU": 4}], "cpu", None, Placement(1, "cpu")),
+        ([{}, {"CPU": 4}, {"CPU": 4}], "auto", None, Placement(2, "cpu")),
+        ([{"CPU": 2}], "auto", 5, Placement(2, "cpu")),
+    ],
+)
+def test_placement(nodes, device, workers, expected):
+    assert ray_workers.place(nodes, device, workers) == expected
+
+
+def test_a_cluster_without_gpus_refuses_gpu_work():
+    with pytest.raises(StackfoldError, match="Ray sees no GPU"):
+        ray_workers.place([{"CPU": 4}], "gpu", None)
+
+
+def test_without_the_extra_the_message_says_what_to_install(refused, photos, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert ".[ray]" in refused("run", "--data", photos, *HEAD, *ON_RAY)
