@@ -25,7 +25,8 @@ from .learners.estimators import from_classifier
 from .members.own import ALREADY_BUILT, KerasMember
 from .planning import request
 from .settings import presets
-from .settings.schema import IN_MEMORY, OWN_BACKBONE, Config
+from .settings.data import IN_MEMORY
+from .settings.schema import OWN_BACKBONE, Config
 from .stacking.features import MetaFeatures
 from .store.bundle import Provenance, is_bundle, read_bundle
 from .store.run import Run

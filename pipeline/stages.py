@@ -14,7 +14,7 @@ from .data.checks import check_and_split
 from .data.dataset import Dataset, Row
 from .data.images import lowlevel
 from .data.sources import list_labelled
-from .data.sources.predictions import read_predictions
+from .data.sources.imported import read_predictions
 from .errors import StackfoldError, unknown_name
 from .evaluation.scoring import Predictions, Scored, cross_validate, summarise, summarise_training
 from .inference.predictor import Stack

@@ -1,7 +1,7 @@
 """The types that carry labelled images from a source to training."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +29,8 @@ class Row:
     digest: str = ""
     #: Why the user's patterns leave it out.
     skipped: str = ""
+    #: A table's other cells by their header, in which a group may show.
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 class Exclusion(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from ..errors import StackfoldError, count, some
-from ..settings.schema import SplitSettings
+from ..settings.splits import SplitSettings
 from ..utils.log import logger
 from .dataset import TEST, TRAIN, VALIDATION, Dataset, Row, Sample
 from .partition import assign_folds, hold_out

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.partition import fold_rows
 from ..learners import metrics
-from ..settings.schema import MetaSettings
+from ..settings.meta import MetaSettings
 from ..stacking.decision import DecisionRule
 from ..stacking.features import MetaFeatures, OutOfFold
 from ..stacking.model import Fitted, MetaModel, fit_meta

@@ -6,7 +6,8 @@ from .. import backbones, learners
 from ..data.sources import data_name
 from ..errors import StackfoldError
 from ..settings import presets
-from ..settings.schema import DEMO, OWN_BACKBONE, Config, Member
+from ..settings.data import DEMO
+from ..settings.schema import OWN_BACKBONE, Config, Member
 from ..store.run import RUNS, Run
 from ..utils.log import logger
 

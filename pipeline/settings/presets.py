@@ -11,7 +11,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from ..errors import StackfoldError, unknown_name
-from .schema import DEMO, IN_MEMORY, NO_WEIGHTS, PRETRAINED, TFDS_PREFIX, Config, Member, Recipe
+from .data import DEMO, IN_MEMORY, TFDS_PREFIX
+from .schema import NO_WEIGHTS, PRETRAINED, Config, Member, Recipe
 
 Layer = dict[str, Any]
 

@@ -5,41 +5,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
-    JsonValue,
     field_validator,
 )
 
-DEMO = "demo:elpv"
-TFDS_PREFIX = "tfds:"
-IN_MEMORY = "python:fit"
+from .data import DataSettings
+from .fields import Choices, Real, Settings, Size, Whole
+from .meta import MetaSettings
+from .splits import SplitSettings
+
 OWN_BACKBONE = "own"
 PRETRAINED = "pretrained"
 NO_WEIGHTS = "none"
-MAX_IMAGE_SIDE = 2048
 USUAL_SIDE = 224
-
-
-def _parse_size(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return value
-    match = re.fullmatch(r"\s*(\d+)\s*(?:[xX\u00d7]\s*(\d+)\s*)?", str(value))
-    if not match:
-        raise ValueError("a size is one number, as in 224, or height x width, as in 192x256")
-    return int(match[1]), int(match[2] or match[1])
-
-
-def _refuse_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("it takes a number")
-    return value
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
 
 
 def portable_name(name: str) -> str:
@@ -49,21 +27,10 @@ def portable_name(name: str) -> str:
     return name
 
 
-Whole = Annotated[int, BeforeValidator(_refuse_bool)]
-Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
-Side = Annotated[Whole, Field(ge=1, le=MAX_IMAGE_SIDE)]
-Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
-Text = Annotated[str, Field(coerce_numbers_to_str=True)]
-Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
-Choices = Annotated[tuple[JsonValue, ...], Field(min_length=1), BeforeValidator(_as_list)]
 Name = Annotated[str, AfterValidator(portable_name)]
 
 
-class _Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Training(_Settings):
+class Training(Settings):
     """How Keras trains a tail or a whole network. None of it matters at `head` depth."""
 
     epochs: Whole = Field(4, ge=1)
@@ -119,59 +86,7 @@ class Member(Recipe):
         return self.model_dump(mode="json", exclude={"weights", *idle})
 
 
-class DataSettings(_Settings):
-    """Where the labelled images are, and how to read them."""
-
-    data: str = Field(DEMO, min_length=1)
-    images: str | None = None
-    tfds_dir: str | None = None
-    include: Texts = ()
-    exclude: Texts = ()
-    image_column: Text | None = None
-    label_column: Text | None = None
-    encoding: Text | None = None
-    label_case: Literal["refuse", "merge", "keep"] = "refuse"
-    group: Text | None = None
-    group_pattern: str | None = None
-
-    @field_validator("group_pattern")
-    @classmethod
-    def _pattern_compiles(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except re.error as error:
-            raise ValueError(f"it is not a regular expression ({error})") from error
-        return pattern
-
-
-class SplitSettings(_Settings):
-    """What fixes the test set and the folds. `None` follows the data, where it has its own."""
-
-    test_size: Real | None = Field(None, ge=0, lt=1)
-    folds: Whole | None = Field(None, ge=2)
-    seed: Whole = Field(42, ge=0, lt=2**32)
-    duplicates: Literal["near", "exact"] = "near"
-
-
-class MetaSettings(_Settings):
-    """How the members are combined, and how probabilities become labels."""
-
-    learner: str = "auto"
-    metric: Literal["log_loss", "accuracy", "balanced_accuracy", "macro_f1", "auc"] = "log_loss"
-    positive: Text | None = None
-    recall: Real | None = Field(None, ge=0, le=1)
-    #: The members to combine. Empty means all that are finished.
-    combine: Texts = ()
-    image_features: bool = False
-    search: dict[str, dict[str, Choices]] = Field(default_factory=dict)
-
-    @field_validator("combine")
-    @classmethod
-    def _all_means_no_restriction(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        return () if "all" in names else tuple(dict.fromkeys(names))
-
-
-class PlaceSettings(_Settings):
+class PlaceSettings(Settings):
     """Where and how long one command computes. It is not saved, since a run can be moved."""
 
     device: Literal["auto", "cpu", "gpu"] = "auto"

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from ..learners import metrics
-from ..settings.schema import MetaSettings
+from ..settings.meta import MetaSettings
 
 # For calibrated probabilities these exponents are about right, so they win any tie.
 _EXPECTED_EXPONENT = {"balanced_accuracy": 1.0, "macro_f1": 0.5}

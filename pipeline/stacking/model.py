@@ -10,7 +10,7 @@ from ..learners import metrics
 from ..learners.base import Learner, Model
 from ..learners.blends import Blend
 from ..learners.tied import TiedModel
-from ..settings.schema import MetaSettings
+from ..settings.meta import MetaSettings
 from ..store.model import MetaChoice
 from . import selection
 from .features import MetaFeatures, OutOfFold

@@ -13,7 +13,7 @@ from ..errors import StackfoldError
 from ..learners import metrics
 from ..learners.base import Learner, Parameters, Problem, by_member
 from ..learners.calibration import fit_temperature
-from ..settings.schema import MetaSettings
+from ..settings.meta import MetaSettings
 from ..utils.log import logger, progress_bar
 from .decision import DecisionRule
 

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from ..settings.schema import Member, MetaSettings
+from ..settings.meta import MetaSettings
+from ..settings.schema import Member
 from ..stacking.decision import DecisionRule
 from .files import read_arrays, read_json, reading, write_arrays, write_json
 

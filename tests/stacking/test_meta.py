@@ -23,7 +23,7 @@ from stackfold import learners
 from stackfold.evaluation.scoring import Predictions
 from stackfold.learners.base import Problem
 from stackfold.learners.metrics import log_loss, score
-from stackfold.settings.schema import MetaSettings
+from stackfold.settings.meta import MetaSettings
 from stackfold.stacking.features import MetaFeatures, OutOfFold
 from stackfold.stacking.model import fit_meta
 

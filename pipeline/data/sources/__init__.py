@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...errors import StackfoldError, count, some
-from ...settings.schema import DEMO, IN_MEMORY, TFDS_PREFIX, DataSettings
+from ...settings.data import DEMO, IN_MEMORY, TFDS_PREFIX, DataSettings
 from ...utils.hashing import file_digest
 from ...utils.log import logger
 from ...utils.threads import in_threads
@@ -41,7 +41,7 @@ def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
     if not (is_named or path.exists()):
         raise StackfoldError(f"{path} does not exist. --data takes a folder, a table or tfds:NAME.")
     is_table = not is_named and path.is_file()
-    if settings.group and not is_table:
+    if settings.group_column and not is_table:
         raise StackfoldError(
             "--group names a column, and the data is not a table. To take groups from file names, "
             "use --group-pattern."
@@ -100,7 +100,7 @@ def _with_groups(rows: list[Row], settings: DataSettings) -> list[Row]:
             f"--group-pattern finds no group in the names of {count(len(loose), 'image')}: "
             f"{some(loose)}. It is a regular expression, such as '^([^_]+)_' for p17_left.jpg."
         )
-    if loose and settings.group:
+    if loose and settings.group_column:
         logger.warning(
             f"No group for {count(len(loose), 'row')}, so each stands alone: {some(loose)}."
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import StackfoldError, some, unknown_name
-from ...settings.schema import DataSettings
+from ...settings.data import DataSettings
 from .names import split_named, squeezed
 
 # Within each role, the first group of names that the table has is the one that counts.

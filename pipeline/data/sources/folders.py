@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import StackfoldError, some
-from ...settings.schema import DataSettings
+from ...settings.data import DataSettings
 from ...utils.log import logger
 from ..dataset import TEST, TRAIN, Row
 from ..images.decode import IMAGE_SUFFIXES, looks_like_image

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from fnmatch import fnmatchcase
 
-from ...settings.schema import DataSettings
+from ...settings.data import DataSettings
 from ..dataset import TEST, TRAIN, VALIDATION
 
 _SPLITS = {

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ...errors import StackfoldError, some
-from ...settings.schema import DataSettings
+from ...settings.data import DataSettings
 from ...utils.log import logger
 from ..dataset import Row
 from .columns import Table, header_score
@@ -31,7 +32,7 @@ def read_table(path: Path, settings: DataSettings) -> list[Row]:
     table, image = open_table(path, settings, labelled=True)
     label = table.find("label", settings.label_column)
     split, fold = table.find("split"), table.find("fold")
-    group = table.named(settings.group) if settings.group else None
+    group = table.named(settings.group_column) if settings.group_column else None
     used = [image, label, split, fold, group]
     _refuse_swallowed_lines(table, used)
 
@@ -53,11 +54,16 @@ def read_table(path: Path, settings: DataSettings) -> list[Row]:
             f"The column '{hints[0]}' looks like a group, and is not used. If its images belong "
             f"together, pass --group with that name, or the score may be too high."
         )
-    columns = {
+    taken = {*used, *(flags if label is None or is_a_class else ())}
+    columns: dict[str, list[Any]] = {
         "label": labels,
         "group": table.values(group),
         "split": _splits(table, split),
         "fold": table.values(fold),
+        "columns": [
+            {name: row[i] for i, name in enumerate(table.header) if name and i not in taken}
+            for row in table.rows
+        ],
     }
     return [
         replace(row, **dict(zip(columns, given, strict=True)))

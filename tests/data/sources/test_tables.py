@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from stackfold.data.sources import list_labelled
 from stackfold.errors import StackfoldError
-from stackfold.settings.schema import DataSettings
+from stackfold.settings.data import DataSettings
 
 CLEAN = "image,label,split\n001.png,café,train\n002.png,NA,train\n003.png,007,test\n"
 EXPECTED = [("001.png", "café", "train"), ("002.png", "NA", "train"), ("003.png", "007", "test")]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import StackfoldError, count, some
-from ...settings.schema import DataSettings
+from ...settings.data import DataSettings
 from ..dataset import Dataset
 from .columns import Table
 from .names import tidy

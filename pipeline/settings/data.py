@@ -1,0 +1,53 @@
+"""Settings that say where the labelled images are, and how to read them."""
+
+import re
+from typing import Literal
+
+from pydantic import field_validator
+
+from .fields import Settings, Text, Texts, setting
+
+DEMO = "demo:elpv"
+TFDS_PREFIX = "tfds:"
+IN_MEMORY = "python:fit"
+
+
+class DataSettings(Settings):
+    """Reading the data."""
+
+    data: str = setting(DEMO, "PATH", "a folder, a table or tfds:NAME", usual=True, min_length=1)
+    images: str | None = setting(None, "FOLDER", "where a table's images are")
+    tfds_dir: str | None = setting(None, "FOLDER", "the data folder of TensorFlow Datasets")
+    include: Texts = setting((), "PATTERN", "use only files that match")
+    exclude: Texts = setting((), "PATTERN", "leave out files that match")
+    image_column: Text | None = setting(None, "NAME", "the table's column of images")
+    label_column: Text | None = setting(None, "NAME", "the table's column of labels")
+    encoding: Text | None = setting(None, "NAME", "the table's encoding, unless Unicode or Western")
+    label_case: Literal["refuse", "merge", "keep"] = setting(
+        "refuse", "HOW", "what to do with labels that differ only in letter case"
+    )
+    group: Text | None = setting(
+        None,
+        "COLUMN",
+        "what ties images together, such as a patient, or none; without it, related images are "
+        "found",
+        usual=True,
+    )
+    group_pattern: str | None = setting(None, "REGEX", "finds the group in each file's name")
+
+    @property
+    def group_column(self) -> str | None:
+        return None if (self.group or "none").lower() == "none" else self.group
+
+    @property
+    def guesses_groups(self) -> bool:
+        return not (self.group or self.group_pattern)
+
+    @field_validator("group_pattern")
+    @classmethod
+    def _pattern_compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression ({error})") from error
+        return pattern

@@ -1,0 +1,32 @@
+"""Settings of the second level."""
+
+from typing import Literal
+
+from pydantic import field_validator
+
+from .fields import Choices, Real, Settings, Text, Texts, setting
+
+
+class MetaSettings(Settings):
+    """Combining the members."""
+
+    learner: str = setting(
+        "auto", "NAME", "the meta-learner: all, mean, tied, logreg, xgboost, ...", usual=True
+    )
+    metric: Literal["log_loss", "accuracy", "balanced_accuracy", "macro_f1", "auc"] = setting(
+        "log_loss", "NAME", "what the meta-learner is chosen by"
+    )
+    positive: Text | None = setting(None, "CLASS", "the class to find, for recall and sensitivity")
+    recall: Real | None = setting(
+        None, "SHARE", "how much of the positive class to find; 0 turns it off", ge=0, le=1
+    )
+    combine: Texts = setting((), "MEMBER", "stack only these members, or all")
+    image_features: bool = setting(False, "", "let the meta-learner see colour, texture and size")
+    search: dict[str, dict[str, Choices]] = setting(
+        {}, "YAML", "values to search for each learner, as in '{svm: {C: [1, 10]}}'"
+    )
+
+    @field_validator("combine")
+    @classmethod
+    def _all_means_no_restriction(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return () if "all" in names else tuple(dict.fromkeys(names))
