@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from ...errors import StackfoldError
 from ..dataset import Row
 from .bitdepth import rescale
+from .decode import Decoding, ImageSource
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _RANGES = "uint8, uint16, or floats in 0..1 or 0..255"
@@ -19,7 +20,7 @@ _ROUNDING = 1e-3
 _DARKEST = 16
 
 
-def as_images(images: Any) -> list[Any]:
+def as_images(images: Any) -> list[ImageSource]:
     """Each of the caller's images as a path, a PIL image or an array. Nothing is copied."""
     if isinstance(images, str | os.PathLike | Image.Image) or not hasattr(images, "__len__"):
         raise StackfoldError("X must be a list or array of images, even if there is only one.")
@@ -27,10 +28,14 @@ def as_images(images: Any) -> list[Any]:
     items = list(np.asarray(images)[:, 0] if is_table_column else images)
     if not items:
         raise StackfoldError("X holds no images.")
-    return [i if isinstance(i, str | os.PathLike | Image.Image) else _checked(i) for i in items]
+    return [_checked(item) for item in items]
 
 
-def _checked(item: Any) -> np.ndarray:
+def _checked(item: Any) -> ImageSource:
+    if isinstance(item, str | os.PathLike):
+        return Path(item)
+    if isinstance(item, Image.Image):
+        return item
     array = np.asarray(item)
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
@@ -58,7 +63,8 @@ def infer_white(images: Sequence[Any]) -> float | None:
     return 255
 
 
-def check_range(images: Sequence[Any], white: float) -> None:
+def check_range(images: Sequence[ImageSource], decoding: Decoding) -> None:
+    white = decoding.array_white or 255
     arrays = [image for image in images if isinstance(image, np.ndarray)]
     if not arrays:
         return
@@ -75,9 +81,9 @@ def check_range(images: Sequence[Any], white: float) -> None:
         )
 
 
-def to_rows(images: Sequence[Any], white: float | None, folder: Path) -> list[Row]:
-    white = white or infer_white(images) or 255
-    check_range(images, white)
+def to_rows(images: Sequence[ImageSource], decoding: Decoding, folder: Path) -> list[Row]:
+    white = decoding.array_white or 255
+    check_range(images, decoding)
     rows, ids = [], set()
     for index, image in enumerate(images):
         name = f"image {index}"

@@ -1,6 +1,8 @@
 """The one path from an image file to 8-bit RGB pixels, for training and prediction alike."""
 
 import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from pydantic import BaseModel, ConfigDict
 
 from ...errors import StackfoldError, first_line, install_hint
 from . import bitdepth, dicom
@@ -44,9 +47,22 @@ _UPRIGHT = {
 }
 
 
+ImageSource = Path | np.ndarray | Image.Image
+
+
+class Decoding(BaseModel):
+    """How an image becomes pixels. It is fixed at training, and saved with the model."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    white: float | None = None
+    array_white: float | None = None
+
+
 class UnreadableImage(StackfoldError):
-    def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(f"{path} cannot be read: {reason}.")
+    def __init__(self, image: ImageSource, reason: str) -> None:
+        name = image if isinstance(image, Path) else "An image"
+        super().__init__(f"{name} cannot be read: {reason}.")
         self.reason = reason
 
 
@@ -61,8 +77,6 @@ class Decoded:
     original_size: tuple[int, int]
     #: Equal for files that were written with the same format and quality.
     encoding: str
-    #: The value that was taken as white, for a file with more than 8 bits.
-    white_level: float | None
 
     def in_proportion(self) -> np.ndarray:
         """For people to look at: with its original shape, and no larger than it is now."""
@@ -71,16 +85,26 @@ class Decoded:
         return np.asarray(Image.fromarray(self.pixels).resize((width, height)))
 
 
-def load_pixels(path: Path, size: tuple[int, int], white_level: float | None = None) -> np.ndarray:
-    return decode(path, size, white_level).pixels
+def load_pixels(image: ImageSource, size: tuple[int, int], decoding: Decoding) -> np.ndarray:
+    return decode(image, size, decoding).pixels
 
 
-def decode(path: Path, size: tuple[int, int], white_level: float | None = None) -> Decoded:
+def load_sizes(
+    image: ImageSource, sizes: Sequence[tuple[int, int]], decoding: Decoding
+) -> list[np.ndarray]:
+    """What `load_pixels` gives for each of `sizes`."""
+    return [load_pixels(image, size, decoding) for size in sizes]
+
+
+def decode(image: ImageSource, size: tuple[int, int], decoding: Decoding) -> Decoded:
     """The whole frame as uint8 (height, width, 3). A crop could cut off what decides the class."""
+    path = image if isinstance(image, Path) else Path("An image")
+    if isinstance(image, np.ndarray):
+        image = Image.fromarray(bitdepth.rescale(image, 0, decoding.array_white or 255))
     try:
-        with _open(path) as image:
-            _refuse_oversized(path, *image.size)
-            return _decode(image, path, size, white_level)
+        with _open(image) if isinstance(image, Path) else nullcontext(image.copy()) as opened:
+            _refuse_oversized(path, *opened.size)
+            return _decode(opened, path, size, decoding.white)
     except UnreadableImage:
         raise
     except FileNotFoundError as error:
@@ -114,7 +138,7 @@ def _decode(
     full_size = image.size
     # JPEG can decode at a fraction of its size. Twice the target loses nothing visible.
     drafted = image.draft(None, (2 * max(size), 2 * max(size)))
-    picture, white_level = bitdepth.to_eight_bits(image, path, white_level)
+    picture, _ = bitdepth.to_eight_bits(image, path, white_level)
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
@@ -129,7 +153,7 @@ def _decode(
     picture = picture.resize(size[::step], Image.Resampling.BICUBIC, box)  # type: ignore[arg-type]
     if orientation in _UPRIGHT:
         picture = picture.transpose(_UPRIGHT[orientation])
-    return Decoded(np.asarray(picture.convert("RGB")), (height, width), encoding, white_level)
+    return Decoded(np.asarray(picture.convert("RGB")), (height, width), encoding)
 
 
 def _open(path: Path) -> Image.Image:

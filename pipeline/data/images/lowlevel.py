@@ -11,13 +11,13 @@ from ...utils.hashing import is_unchanged
 from ...utils.log import progress_bar
 from ...utils.threads import in_threads
 from ..dataset import Dataset
-from .decode import decode
+from .decode import Decoding, ImageSource, decode
 
 _SIZE = (128, 128)
 
 
-def describe(path: Path, white_level: float | None) -> np.ndarray:
-    decoded = decode(path, _SIZE, white_level)
+def describe(image: ImageSource, decoding: Decoding) -> np.ndarray:
+    decoded = decode(image, _SIZE, decoding)
     rgb = decoded.pixels / 255
     grey = rgb.mean(axis=2)
     colour = [*rgb.mean(axis=(0, 1)), *rgb.std(axis=(0, 1)), np.ptp(rgb, axis=2).mean()]
@@ -30,9 +30,7 @@ def describe(path: Path, white_level: float | None) -> np.ndarray:
     return np.array([*colour, *texture, height + width, height - width], dtype=np.float32)
 
 
-def describe_dataset(
-    dataset: Dataset, paths: Mapping[str, Path], white_level: float | None
-) -> np.ndarray:
+def describe_dataset(dataset: Dataset, paths: Mapping[str, Path], decoding: Decoding) -> np.ndarray:
     """One row for each training image, and then for each test image."""
 
     def describe_unchanged(digest: str) -> np.ndarray:
@@ -42,7 +40,7 @@ def describe_dataset(
                 f"Image features need the images, and {path} has moved or changed. "
                 "Run 'stackfold prepare' with --run and --data first."
             )
-        return describe(path, white_level)
+        return describe(path, decoding)
 
     digests, rows = (*dataset.train.digests, *dataset.test.digests), []
     with progress_bar("Image features", len(digests), "images") as bar:

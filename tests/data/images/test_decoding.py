@@ -11,7 +11,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, SecondaryCaptureImageStorage, generate_uid
 
 from stackfold.data.images import decode
-from stackfold.data.images.decode import RefusedImage, UnreadableImage, load_pixels
+from stackfold.data.images.decode import Decoding, RefusedImage, UnreadableImage, load_pixels
 from stackfold.data.sources.folders import image_files
 
 SIZE = (24, 32)
@@ -22,7 +22,7 @@ FORMATS = SHARED / "formats"
 
 def distance(path, expected):
     reference = np.asarray(expected.convert("RGB").resize(SIZE[::-1], Image.Resampling.BICUBIC))
-    return np.abs(load_pixels(path, SIZE).astype(int) - reference).mean()
+    return np.abs(load_pixels(path, SIZE, Decoding()).astype(int) - reference).mean()
 
 
 def write_png(path, width, height, depth, colour_type, rows=b""):
@@ -92,7 +92,7 @@ def test_deep_colour(factor):
 
 def test_a_white_level_keeps_a_dark_picture_dark():
     path = save(Image.fromarray(np.full((8, 8), 2570, "uint16")), Path("a.png"))
-    assert (load_pixels(path, SIZE, white_level=65535) == 10).all()
+    assert (load_pixels(path, SIZE, Decoding(white=65535)) == 10).all()
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp", ".avif"])
@@ -105,13 +105,13 @@ def test_exif_rotation(suffix, orientation, stored):
     exif[0x0112] = orientation
     path = save(COLOUR.transpose(Image.Transpose[stored]), Path(f"a{suffix}"), exif=exif)
     assert distance(path, COLOUR) < 3
-    assert decode.decode(path, SIZE).original_size == (120, 160)
+    assert decode.decode(path, SIZE, Decoding()).original_size == (120, 160)
 
 
 def test_what_hides_under_transparency_is_white():
     hidden = COLOUR.copy()
     hidden.putalpha(0)
-    assert (load_pixels(save(hidden, Path("a.png")), SIZE) == 255).all()
+    assert (load_pixels(save(hidden, Path("a.png")), SIZE, Decoding()) == 255).all()
 
 
 def test_heic():
@@ -146,13 +146,13 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(decode, "_pillow_formats", lambda: ("JPEG", "AVIF"))
     for name, extra in (("a.heic", "heic"), ("a.dcm", "dicom")):
         with pytest.raises(RefusedImage, match=rf"pip install \"\.\[{extra}\]"):
-            load_pixels(Path(name), SIZE)
+            load_pixels(Path(name), SIZE, Decoding())
 
 
 @pytest.mark.parametrize("side", [16_000, 100_000])
 def test_a_huge_image_is_refused_from_its_header(side):
     with pytest.raises(RefusedImage, match="250 million pixels"):
-        load_pixels(write_png(Path("a.png"), side, side, 8, 0), SIZE)
+        load_pixels(write_png(Path("a.png"), side, side, 8, 0), SIZE, Decoding())
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
@@ -161,14 +161,14 @@ def test_a_cut_off_file_is_unreadable(suffix, kept):
     path = save(COLOUR, Path(f"a{suffix}"))
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(UnreadableImage):
-        load_pixels(path, SIZE)
+        load_pixels(path, SIZE, Decoding())
 
 
 @needs_shared
 def test_every_real_format_gives_a_picture():
     files = list(image_files(FORMATS))
     assert len(files) > 60
-    assert [file.name for file in files if np.ptp(load_pixels(file, SIZE)) < 5] == []
+    assert [file.name for file in files if np.ptp(load_pixels(file, SIZE, Decoding())) < 5] == []
 
 
 @needs_shared
@@ -176,5 +176,7 @@ def test_every_real_format_gives_a_picture():
     "pattern", ["*/Landscape_?.jpg", "*/hopper.*", "*/16bit.*", "*/bas?2c16.png"]
 )
 def test_real_files_of_one_picture_agree(pattern):
-    first, *others = (load_pixels(file, SIZE).astype(int) for file in FORMATS.glob(pattern))
+    first, *others = (
+        load_pixels(file, SIZE, Decoding()).astype(int) for file in FORMATS.glob(pattern)
+    )
     assert max(np.abs(first - other).mean() for other in others) < 4
