@@ -15,11 +15,30 @@ IN_MEMORY = "python:fit"
 class DataSettings(Settings):
     """Reading the data."""
 
-    data: str = setting(DEMO, "PATH", "a folder, a table or tfds:NAME", usual=True, min_length=1)
+    data: str = setting(
+        DEMO, "PATH", "a folder, a table, a zip file or tfds:NAME", usual=True, min_length=1
+    )
     images: str | None = setting(None, "FOLDER", "where a table's images are")
     tfds_dir: str | None = setting(None, "FOLDER", "the data folder of TensorFlow Datasets")
     include: Texts = setting((), "PATTERN", "use only files that match")
     exclude: Texts = setting((), "PATTERN", "leave out files that match")
+    labels_from: Text | None = setting(
+        None,
+        "WHERE",
+        "where a folder's labels are, if it can be read in several ways: folders:CLASS, names:N "
+        "or a table's name",
+    )
+    split_from: Text | None = setting(
+        None,
+        "WHERE",
+        "your own split: a column, COLUMN=VALUE for the test rows, a table's name, or none",
+    )
+    task: Literal["auto", "single"] = setting(
+        "auto", "TASK", "single takes a cell as one class even if it looks like several labels"
+    )
+    masks: Literal["refuse", "keep"] = setting(
+        "refuse", "HOW", "what to do with files that look like annotation masks"
+    )
     image_column: Text | None = setting(None, "NAME", "the table's column of images")
     label_column: Text | None = setting(None, "NAME", "the table's column of labels")
     encoding: Text | None = setting(None, "NAME", "the table's encoding, unless Unicode or Western")
@@ -38,6 +57,10 @@ class DataSettings(Settings):
     @property
     def group_column(self) -> str | None:
         return None if (self.group or "none").lower() == "none" else self.group
+
+    @property
+    def ignores_split(self) -> bool:
+        return (self.split_from or "").lower() == "none"
 
     @property
     def guesses_groups(self) -> bool:

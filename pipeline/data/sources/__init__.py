@@ -10,12 +10,17 @@ from ...settings.data import DEMO, IN_MEMORY, TFDS_PREFIX, DataSettings
 from ...utils.hashing import file_digest
 from ...utils.log import logger
 from ...utils.threads import in_threads
-from ..dataset import Row
+from ..dataset import TEST, TRAIN, VALIDATION, Row
+from . import parquet
+from .archives import unpack_zip
 from .demo import read_demo
-from .folders import image_files, read_folder
-from .grids import TABLE_SUFFIXES
-from .labels import refuse_multi_label, unify_labels
+from .folders import Listing, image_files
+from .formats import PARQUET, TABLE_SUFFIXES, ZIP, is_other_format
+from .labels import one_label_each, unify_labels
+from .layouts import NO_GROUP_COLUMN, read_folder
+from .masks import refuse_masks
 from .names import filtered_out, tidy
+from .readings import Fit, Reading
 from .tables import read_images, read_table
 from .tfds import read_tfds
 
@@ -31,39 +36,33 @@ def data_name(data: str) -> str:
 
 
 def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
-    """Every row of the source, with its class, its group and the hash of its file."""
+    """Every row of the source, with its class, its group and the hash of its file.
+
+    Images that come packed in a zip, Parquet or TFDS file are unpacked below `unpack_to`.
+    """
     if settings.data == IN_MEMORY:
         raise StackfoldError(
             "This run was fitted from Python, and has no data to read. Pass --data and a new --run."
         )
-    path = Path(settings.data)
     is_named = settings.data == DEMO or settings.data.startswith(TFDS_PREFIX)
-    if not (is_named or path.exists()):
-        raise StackfoldError(f"{path} does not exist. --data takes a folder, a table or tfds:NAME.")
-    is_table = not is_named and path.is_file()
-    if settings.group_column and not is_table:
-        raise StackfoldError(
-            "--group names a column, and the data is not a table. To take groups from file names, "
-            "use --group-pattern."
-        )
-
-    if is_named:
-        name = settings.data.removeprefix(TFDS_PREFIX)
-        rows = (
-            read_demo() if settings.data == DEMO else read_tfds(name, settings.tfds_dir, unpack_to)
-        )
-        rows = [replace(row, skipped=filtered_out(settings, row.id)) for row in rows]
-    else:
-        rows = read_table(path, settings) if is_table else read_folder(path, settings)
-    rows = unify_labels(rows, settings.label_case)
-    if is_table:
-        refuse_multi_label(rows)
-    return list(in_threads(with_digest, _with_groups(rows, settings)))
+    reading = _read_named(settings, unpack_to) if is_named else _read_path(settings, unpack_to)
+    rows = unify_labels(reading.rows, settings.label_case)
+    if reading.is_from_table:
+        rows = one_label_each(rows, settings.task)
+    if settings.ignores_split:
+        rows = _without_split(rows)
+    if settings.masks == "refuse":
+        refuse_masks([row for row in rows if row.label and not row.skipped])
+    rows = _with_groups(rows, settings)
+    logger.info(replace(reading, rows=rows).summary())
+    _point_out_a_lone_class(rows)
+    return list(in_threads(with_digest, rows))
 
 
 def list_unlabelled(
     paths: Sequence[Path], settings: DataSettings, usual_column: str | None = None
 ) -> list[Row]:
+    """The images in files, folders and tables. `usual_column` is preferred if a table has it."""
     rows = []
     for path in paths:
         if path.is_dir():
@@ -72,7 +71,9 @@ def list_unlabelled(
                 for file in image_files(path)
                 if not filtered_out(settings, file.relative_to(path).as_posix())
             ]
-        elif path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
+        elif path.is_file() and (
+            path.suffix.lower() in {*TABLE_SUFFIXES, ZIP} or is_other_format(path)
+        ):
             rows += [row for row in read_images(path, settings, usual_column) if not row.skipped]
         else:
             rows.append(Row(str(path), path))
@@ -86,6 +87,53 @@ def with_digest(row: Row) -> Row:
         return row if row.skipped else replace(row, digest=file_digest(row.path))
     except (OSError, ValueError):
         return row  # Decoding fails too, and gives the reason.
+
+
+def _read_named(settings: DataSettings, unpack_to: Path) -> Reading:
+    if settings.group_column:
+        raise StackfoldError(NO_GROUP_COLUMN)
+    name = settings.data.removeprefix(TFDS_PREFIX)
+    rows = read_demo() if settings.data == DEMO else read_tfds(name, settings.tfds_dir, unpack_to)
+    rows = [replace(row, skipped=row.skipped or filtered_out(settings, row.id)) for row in rows]
+    return Reading(name, settings.data, Fit.GOOD, rows, split_source="the set")
+
+
+def _read_path(settings: DataSettings, unpack_to: Path) -> Reading:
+    path = Path(settings.data)
+    if not path.exists():
+        raise StackfoldError(
+            f"{path} does not exist. --data takes a folder, a table, a zip file or tfds:NAME."
+        )
+    if path.is_dir():
+        listing = Listing.of(path)
+    elif path.suffix.lower() == ZIP:
+        listing = Listing.of(unpack_zip(path, settings.encoding, unpack_to))
+    elif path.suffix.lower() in PARQUET and parquet.file_column(path):
+        listing = Listing(path.parent, {}, {path.name: path})
+    else:
+        return read_table(path, settings)
+    tables = {name: p for name, p in listing.others.items() if p.suffix.lower() in PARQUET}
+    if not listing.images and (
+        packed := {n: p for n, p in tables.items() if parquet.file_column(p)}
+    ):
+        listing = Listing.of(parquet.unpack(packed, unpack_to))
+    return read_folder(listing, settings)
+
+
+def _without_split(rows: list[Row]) -> list[Row]:
+    hidden = {TEST, VALIDATION} - {row.split for row in rows if row.label}
+    return [row if row.split in hidden else replace(row, split="") for row in rows]
+
+
+def _point_out_a_lone_class(rows: list[Row]) -> None:
+    """Sets for anomaly detection, such as MVTec AD, have their defects in the test set only."""
+    classes = {row.label for row in rows if row.label and not row.skipped}
+    trained = {row.label for row in rows if row.split == TRAIN and row.label in classes}
+    if len(trained) == 1 < len(classes):
+        logger.warning(
+            f"The data's training set has only the class '{trained.pop()}'. To learn the others "
+            "too, pass --split-from none, which pools the images and splits them anew."
+        )
 
 
 def _with_groups(rows: list[Row], settings: DataSettings) -> list[Row]:

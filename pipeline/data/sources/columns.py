@@ -1,13 +1,18 @@
-"""Works out what each column of a table is for."""
+"""A table's cells, and the usual names of its columns."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from statistics import mode
 
 from ...errors import StackfoldError, some, unknown_name
 from ...settings.data import DataSettings
-from .names import split_named, squeezed
+from ..images.decode import IMAGE_SUFFIXES
+from .formats import WORKBOOKS
+from .grids import read_grid
+from .names import squeezed
 
 # Within each role, the first group of names that the table has is the one that counts.
 _USUAL = {
@@ -24,25 +29,22 @@ _USUAL = {
         "labels|labelname|class|classname|category|target|diagnosis|dx|species|breed",
         "classid|labelid|categoryid|y",
     ),
-    "split": ("split", "subset|set|partition|usage|datasplit|dataset", ".*(split|train|test).*"),
     "fold": ("fold", "kfold|cvfold|foldid"),
 }
-_GROUP_WORDS = (
-    "group|patient|subject|person|sender|user|author|case|study|lesion|slide|part|serial|^lot|"
-    "batch|video|site|id$"
-)
-_ON, _OFF = {"1", "1.0", "1,0", "true"}, {"0", "0.0", "0,0", "false", ""}
+_VAGUE_IMAGE_NAMES = 2
+_CELLS_SAMPLED = 50
+_IMAGE_SUFFIXES = tuple(IMAGE_SUFFIXES)
+
+ON = frozenset({"1", "1.0", "1,0", "1.00", "true", "yes"})
+OFF = frozenset({"0", "0.0", "0,0", "0.00", "false", "no"})
+UNCERTAIN = frozenset({"-1", "-1.0", "-1,0", "-1.00"})
+
+#: Whether a cell stands for an image that exists.
+IsImage = Callable[[str], bool]
 
 
-def header_score(cells: list[str], settings: DataSettings, labelled: bool) -> int:
-    def has(role: str, given: str | None) -> bool:
-        pattern = re.escape(squeezed(given)) if given else "|".join(_USUAL[role])
-        return any(re.fullmatch(pattern, squeezed(cell)) for cell in cells)
-
-    is_wide = sum(map(bool, cells)) > 1
-    if not has("image", settings.image_column) or (labelled and not is_wide):
-        return 0
-    return 1 + is_wide + has("label", settings.label_column)
+def is_file_name(cell: str) -> bool:
+    return cell.lower().endswith(_IMAGE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,34 @@ class Table:
     header: list[str]
     lines: list[int]
     rows: list[list[str]]
+    #: Without a header, the columns are called 'column 1' and so on.
+    has_header: bool = True
 
     def values(self, column: int | None) -> list[str]:
         return ["" if column is None else row[column] for row in self.rows]
 
+    def distinct(self, column: int) -> set[str]:
+        return set(self.values(column)) - {""}
+
+    @cached_property
+    def flags(self) -> list[int]:
+        """The columns of 0 and 1, or of true and false."""
+        marks = ON | OFF | UNCERTAIN | {""}
+        return [
+            column
+            for column, name in enumerate(self.header)
+            if name
+            and all(row[column].lower() in marks for row in self.rows)
+            and self.distinct(column)
+        ]
+
+    def has(self, name: str) -> bool:
+        return squeezed(name) in map(squeezed, self.header)
+
     def named(self, name: str) -> int:
         for same in (lambda cell: cell == name, lambda cell: squeezed(cell) == squeezed(name)):
             if found := [index for index, cell in enumerate(self.header) if same(cell)]:
-                return self._only(found, f"called '{name}'", "Rename one.")
+                return self.only(found, f"called '{name}'", "Rename one.")
         raise StackfoldError(
             f"{self.path}: {unknown_name('column', name, filter(None, self.header))}"
         )
@@ -66,21 +88,38 @@ class Table:
     def find(self, role: str, given: str | None = None) -> int | None:
         if given:
             return self.named(given)
-        for pattern in _USUAL[role]:
-            found = [
-                i for i, cell in enumerate(self.header) if re.fullmatch(pattern, squeezed(cell))
-            ]
-            if role == "split" and pattern != "split":
-                # A column called 'set' may be about anything.
-                found = [i for i in found if self._holds_only(i, split_named)]
-            if role == "image":  # A one-hot class may be called 'photo'.
-                found = [i for i in found if len(self.rows) <= 2 or not self._is_flag(i)]
-            if found:
-                advice = (
-                    f"Choose with --{role}-column." if role in ("image", "label") else "Keep one."
-                )
-                return self._only(found, f"that could be the {role}", advice)
-        return None
+        found = next(self._usual(role), None)
+        advice = "Keep one." if role == "fold" else f"Choose with --{role}-column."
+        return self.only(found, f"that could be the {role}", advice) if found else None
+
+    def image_column(self, given: str | None, is_image: IsImage) -> int | None:
+        """The likeliest column by its name, among those that do name images if any does."""
+        if given:
+            return self.named(given)
+        sample = self.rows[:: max(1, len(self.rows) // _CELLS_SAMPLED)]
+        columns = range(len(self.header))
+
+        def share(column: int, test: IsImage) -> float:
+            return sum(test(row[column]) for row in sample) / len(sample)
+
+        def is_no_class(column: int) -> bool:  # A one-hot class may be called 'photo'.
+            return len(self.rows) <= 2 or column not in self.flags
+
+        def by_name(names: slice) -> list[list[int]]:
+            groups = (list(filter(is_no_class, found)) for found in self._usual("image", names))
+            return [group for group in groups if group]
+
+        clear = by_name(slice(-_VAGUE_IMAGE_NAMES))
+        vague = by_name(slice(-_VAGUE_IMAGE_NAMES, None))
+        files = [[column] for column in columns if share(column, is_file_name) > 0.5]
+        # Any numbers would find 1.jpg and 2.jpg, but an id does not repeat as a class does.
+        unique = [[c] for c in columns if 2 * len({row[c] for row in sample}) > len(sample)]
+        likely = [*clear, *files, *vague]
+        found = next((group for group in likely if any(share(c, is_image) for c in group)), None)
+        found = found or next((g for g in unique if share(g[0], is_image) > 0.5), None)
+        found = found or next(iter(likely), None)
+        advice = "Choose with --image-column."
+        return self.only(found, "that could be the image", advice) if found else None
 
     def missing(self, role: str) -> StackfoldError:
         return StackfoldError(
@@ -88,54 +127,62 @@ class Table:
             f"column '{role}' in a header row, or name it with --{role}-column."
         )
 
-    def one_hot_columns(self, used: Sequence[int | None]) -> list[int]:
-        flags = [
-            i for i, name in enumerate(self.header) if name and i not in used and self._is_flag(i)
-        ]
-        return flags if len(flags) > 1 else []
+    def refuse_swallowed_lines(self, *columns: int | None) -> None:
+        for column in columns:
+            for line, value in zip(self.lines, self.values(column), strict=True):
+                if "\n" in value or "\r" in value:
+                    raise StackfoldError(
+                        f"{self.path}, line {line}: the cell {value[:40]!r} runs over several "
+                        "lines. Look for a quote that is never closed."
+                    )
 
-    def is_one_hot(self, columns: Sequence[int]) -> bool:
-        return all(sum(row[i].lower() in _ON for i in columns) == 1 for row in self.rows)
-
-    def one_hot_labels(self, columns: Sequence[int]) -> list[str]:
-        labels = []
-        for line, row in zip(self.lines, self.rows, strict=True):
-            marked = [self.header[column] for column in columns if row[column].lower() in _ON]
-            if len(marked) > 1:
-                raise StackfoldError(
-                    f"{self.path}, line {line}, has several labels: {some(marked)}. Multi-label "
-                    "data is not supported: give each image one class."
-                )
-            labels.append(marked[0] if marked else "")
-        return labels
-
-    def group_like(self, used: Sequence[int | None]) -> list[str]:
-        """Unused columns whose values repeat, as ids of patients or parts would."""
-        found = []
-        for column, name in enumerate(self.header):
-            values = [value for value in self.values(column) if value]
-            distinct = set(values)
-            if column in used or not name or not 2 < len(distinct) < len(values):
-                continue
-            if re.search("label|class|category", squeezed(name)):
-                continue
-            # Without a telling name, plain numbers are more likely ages or sizes.
-            are_codes = all(re.fullmatch(r"[^\W\d]+[-_ ]?\d[\w-]*", value) for value in distinct)
-            if are_codes or re.search(_GROUP_WORDS, squeezed(name)):
-                found.append(name)
-        return found
-
-    def _holds_only(self, column: int, accepts: Callable[[str], object]) -> bool:
-        values = set(self.values(column)) - {""}
-        return bool(values) and all(map(accepts, values))
-
-    def _is_flag(self, column: int) -> bool:
-        return self._holds_only(column, lambda value: value.lower() in _ON | _OFF)
-
-    def _only(self, found: list[int], description: str, advice: str) -> int:
+    def only(self, found: list[int], description: str, advice: str) -> int:
         if any(self.values(column) != self.values(found[0]) for column in found):
             names = some(self.header[column] for column in found)
             raise StackfoldError(
                 f"{self.path} has several columns {description}: {names}. {advice}"
             )
         return found[0]
+
+    def _usual(self, role: str, groups: slice = slice(None)) -> Iterator[list[int]]:
+        names = [squeezed(cell) for cell in self.header]
+        for pattern in _USUAL[role][groups]:
+            if found := [i for i, name in enumerate(names) if re.fullmatch(pattern, name)]:
+                yield found
+
+
+def open_table(path: Path, settings: DataSettings, is_image: IsImage) -> Table:
+    """The table in a file, from its header on. A list whose rows all name images has none."""
+    grid, position = read_grid(path, settings.encoding, lambda row: _header_score(row, settings))
+    line, header = grid[position]
+    is_known = line == 0 or _header_score(header, settings) > 0
+    has_header = is_known or not (any(map(is_file_name, header)) or is_image(header[0]))
+    if has_header:
+        # A header that repeats is where two files were joined.
+        body = [(line, cells) for line, cells in grid[position + 1 :] if cells != header]
+    else:
+        body = [(line, cells) for line, cells in grid if not cells[0].startswith("#")]
+        header = [f"column {n + 1}" for n in range(mode(len(cells) for _, cells in body or grid))]
+    if not body:
+        raise StackfoldError(f"{path} has a header but no rows.")
+    for line, cells in body:
+        if any(cells[len(header) :]) and path.suffix.lower() not in WORKBOOKS:
+            raise StackfoldError(
+                f"{path}, line {line}, has more cells than the "
+                f"{'header' if has_header else 'other lines'}: {some(cells, 8)}. Put quotes around "
+                "a value that holds the separator, and give each image one label."
+            )
+    rows = [(cells + [""] * len(header))[: len(header)] for _, cells in body]
+    return Table(path, header, [line for line, _ in body], rows, has_header)
+
+
+def _header_score(cells: list[str], settings: DataSettings) -> int:
+    def has(role: str, given: str | None) -> bool:
+        pattern = "|".join([*_USUAL[role], *([re.escape(squeezed(given))] if given else [])])
+        return any(re.fullmatch(pattern, squeezed(cell)) for cell in cells)
+
+    is_wide = sum(map(bool, cells)) > 1
+    has_label = is_wide and has("label", settings.label_column)
+    if any(map(is_file_name, cells)) or not has("image", settings.image_column):
+        return 0
+    return 1 + is_wide + has_label

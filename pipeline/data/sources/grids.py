@@ -1,24 +1,28 @@
-"""Turns a CSV, TSV or xlsx file into rows of text. No cell is ever taken for a number."""
+"""Turns a table's file into rows of text. No cell is ever taken for a number."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import chardet
 
 from ...errors import StackfoldError, some
 from ...utils.log import logger
+from ..images.decode import IMAGE_SUFFIXES
+from . import formats, parquet
 from .names import tidy
-
-TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xls", ".ods"})
 
 # Left to choose among all code pages, detectors misread short Western tables.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
+_IMAGE_END = re.compile(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(?!\\S)", re.IGNORECASE)
+_NUMBER = re.compile(r"-?[\d.]+")
 
 #: The rows that are not empty, each under its line number.
 Grid = list[tuple[int, list[str]]]
@@ -26,35 +30,93 @@ Grid = list[tuple[int, list[str]]]
 HeaderScore = Callable[[list[str]], int]
 
 
-def read_grid(path: Path, encoding: str | None, header_score: HeaderScore) -> Grid:
-    """The rows from the header on, without any title above it."""
+def read_grid(path: Path, encoding: str | None, header_score: HeaderScore) -> tuple[Grid, int]:
+    """All the rows, and the position of the one that looks most like a header."""
+    formats.refuse_other_format(path)
     suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers"):
-        raise StackfoldError(f"{path} is in a format that is not read. Save it as xlsx or CSV.")
-    if suffix in (".xlsx", ".xlsm"):
-        sheets = _read_sheets(path)
-        tables = [name for name in sheets if _header(sheets[name], header_score)[0]]
-        if len(tables) > 1:
-            raise StackfoldError(
-                f"{path} has a table on several sheets: {some(tables)}. Keep one, with a 'split' "
-                "column if they are the training and the test set."
-            )
-        grid = sheets[tables[0]] if tables else next(iter(sheets.values()), [])
+    if suffix in formats.PARQUET:
+        grid = _from_records(enumerate(parquet.records(path, with_files=False), 1))
+    elif suffix in formats.JSON_LINES:
+        grid = _from_records(_json_lines(path, _read_text(path, encoding or "utf-8")))
+    elif suffix in formats.WORKBOOKS:
+        grid = _only_table(path, _read_sheets(path), header_score)
     else:
-        text = _read_text(path, encoding)
-        start = text.splitlines()[: 4 * _HEADER_WITHIN]
-
-        def fit(separator: str) -> tuple[int, int]:
-            rows = [
-                (0, next(csv.reader([line[:100_000]], delimiter=separator), [])) for line in start
-            ]
-            score, position = _header(rows, header_score)
-            return score, len(rows[position][1]) if rows else 0
-
-        grid = _parse(path, text, max(_SEPARATORS, key=fit))
+        grid = _parse_text(path, _read_text(path, encoding), header_score)
     if not grid:
         raise StackfoldError(f"{path} is empty.")
-    return grid[_header(grid, header_score)[1] :]
+    has_keys = suffix in formats.PARQUET | formats.JSON_LINES
+    return grid, 0 if has_keys else _header(grid, header_score)[1]
+
+
+def _only_table(path: Path, sheets: dict[str, Grid], header_score: HeaderScore) -> Grid:
+    tables = [name for name in sheets if _header(sheets[name], header_score)[0] > 1]
+    if len(tables) > 1:
+        raise StackfoldError(
+            f"{path} has a table on several sheets: {some(tables)}. Keep one, with a 'split' "
+            "column if they are the training and the test set."
+        )
+    grids = filter(None, sheets.values())
+    return max(grids, key=lambda grid: _header(grid, header_score)[0], default=[])
+
+
+def _parse_text(path: Path, text: str, header_score: HeaderScore) -> Grid:
+    start = [line[:100_000] for line in text.splitlines()[: 4 * _HEADER_WITHIN] if line.strip()]
+
+    def fit(separator: str) -> tuple[int, float]:
+        """The header's score, and the width of the header or else of a typical row."""
+        rows = [(0, next(csv.reader([line], delimiter=separator), [])) for line in start]
+        score, position = _header(rows, header_score)
+        widths = [len(cells) for _, cells in rows] or [0]
+        return score, widths[position] if score else median(widths)
+
+    fits = {separator: fit(separator) for separator in _SEPARATORS}
+    separator = max(fits, key=fits.__getitem__)
+    if fits[separator] > (0, 1):
+        return _parse(path, text, separator)
+    lines = enumerate(map(tidy, text.splitlines()), 1)
+    return [(n, _split_at_spaces(line)) for n, line in lines if line and not line.startswith("#")]
+
+
+def _split_at_spaces(line: str) -> list[str]:
+    """A line of a list such as Caffe's. The file's name and its label may have spaces too."""
+    end = _IMAGE_END.search(line.replace('"', " "))
+    if not end:
+        return line.split()
+    name, rest = line[: end.end()].strip('"'), line[end.end() :].strip('" \t')
+    number, _, after = name.partition(" ")
+    if not rest:
+        return [number, after.strip()] if number.isdecimal() and "/" in after else [name]
+    return [name, *(rest.split() if all(map(_NUMBER.fullmatch, rest.split())) else [rest])]
+
+
+def _json_lines(path: Path, text: str) -> Iterable[tuple[int, Mapping[str, Any]]]:
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if line.strip():
+            try:
+                record = json.loads(line, parse_float=str, parse_constant=lambda _: None)
+            except (ValueError, RecursionError) as error:
+                raise StackfoldError(f"{path}, line {number}, is not JSON ({error}).") from error
+            if not isinstance(record, dict):
+                raise StackfoldError(f"{path}, line {number}, is not a JSON object of one image.")
+            yield number, record
+
+
+def _from_records(records: Iterable[tuple[int, Mapping[str, Any]]]) -> Grid:
+    """The keys become a header, on line 0."""
+    listed = [(line, {tidy(key): record[key] for key in record}) for line, record in records]
+    keys = list(dict.fromkeys(key for _, record in listed for key in record))
+    rows = [(line, [_as_text(record.get(key)) for key in keys]) for line, record in listed]
+    return [(line, cells) for line, cells in [(0, keys), *rows] if any(cells)]
+
+
+def _as_text(value: Any) -> str:
+    """A list or an object of one value is that value. Longer ones stay JSON."""
+    if isinstance(value, dict | list):
+        items = list(value.values() if isinstance(value, dict) else value)
+        if len(items) > 1:
+            return json.dumps(value, ensure_ascii=False, default=str)
+        return _as_text(items[0]) if items else ""
+    return "" if value is None or value != value else tidy(str(value))
 
 
 def _header(grid: Grid, header_score: HeaderScore) -> tuple[int, int]:
@@ -64,7 +126,8 @@ def _header(grid: Grid, header_score: HeaderScore) -> tuple[int, int]:
         return 0, 0
     best = max(rows, key=header_score)
     if not header_score(best):
-        best = max(rows, key=lambda cells: sum(map(bool, cells)))
+        # pandas leaves the first cell of a header empty.
+        best = max(rows, key=lambda cells: sum(map(bool, cells[1:])))
     return header_score(best), [cells for _, cells in grid].index(best)
 
 
@@ -83,6 +146,11 @@ def _read_text(path: Path, encoding: str | None) -> str:
             f"{path} is not a text table in {name or 'a known encoding'}. Save it as CSV UTF-8, "
             "or name its encoding with --encoding."
         ) from error
+    if "\0" in text:
+        raise StackfoldError(
+            f"{path} is not a text table. Tables are read from CSV, TSV, xlsx, JSON Lines, "
+            f"Parquet and plain lists, and not from {path.suffix or 'binary'} files like this."
+        )
     if not encoding and not text.isascii() and not str(name).lower().startswith("utf"):
         logger.warning(
             f"{path.name} was read as Windows-1252. If names look wrong, pass --encoding."

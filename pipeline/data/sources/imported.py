@@ -1,5 +1,7 @@
 """Reads class probabilities that another tool has written, by id and by class name."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,27 +10,28 @@ import numpy as np
 from ...errors import StackfoldError, count, some
 from ...settings.data import DataSettings
 from ..dataset import Dataset
-from .columns import Table
+from .columns import Table, open_table
 from .names import tidy
-from .tables import open_table
 
 _ROUNDING = 0.02
+_PREFIXES = ("p_", "", "prob_", "proba_", "probability_")
 
 
 def read_predictions(
     paths: Sequence[Path], dataset: Dataset, settings: DataSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities of the run's training rows and of its test rows, in the run's order."""
+    ids = [_plain(name) for name in (*dataset.train.ids, *dataset.test.ids)]
+    known = set(ids)
     by_id: dict[str, np.ndarray] = {}
     for path in paths:
-        table, image = open_table(path, settings, labelled=False)
-        for name, row in zip(
-            table.values(image), _probabilities(table, dataset.classes), strict=True
-        ):
+        table = open_table(path, settings, lambda cell: _plain(cell) in known)
+        image = _id_column(table, known, settings)
+        rows = _probabilities(table, dataset.classes, image)
+        for name, row in zip(table.values(image), rows, strict=True):
             if by_id.setdefault(_plain(name), row) is not row:
                 raise StackfoldError(f"{path}: '{name}' has more than one row of predictions.")
 
-    ids = [_plain(name) for name in (*dataset.train.ids, *dataset.test.ids)]
     if missing := [name for name in ids if name not in by_id]:
         raise StackfoldError(
             f"There is no prediction for {count(len(missing), 'image')} of the run: "
@@ -43,9 +46,39 @@ def _plain(name: str) -> str:
     return tidy(name).replace("\\", "/").lstrip("'")
 
 
-def _probabilities(table: Table, classes: tuple[str, ...]) -> np.ndarray:
-    prefix = "p_" if any(f"p_{name}" in table.header for name in classes) else ""
-    given = [name for name in classes if prefix + name in table.header]
+def _id_column(table: Table, ids: set[str], settings: DataSettings) -> int:
+    # The run's own --image-column is about its data, so this table need not have it.
+    given = settings.image_column if table.has(settings.image_column or "?") else None
+    column = table.image_column(given, lambda cell: _plain(cell) in ids)
+    if column is None or not table.has_header:
+        raise StackfoldError(
+            f"{table.path} needs a header row, with a column 'id' and a column for each class."
+        )
+    table.refuse_swallowed_lines(column)
+    return column
+
+
+def _class_columns(table: Table, classes: tuple[str, ...], image: int) -> dict[str, int]:
+    """The column of each class that has one. Spelling matters only where it tells classes apart."""
+    header = {column: cell for column, cell in enumerate(table.header) if column != image}
+    best: dict[str, list[int]] = {}
+    for plain in (str, _loose):
+        for prefix in _PREFIXES:
+            names = {plain(prefix + name): name for name in classes}
+            found = defaultdict(list)
+            for column, cell in header.items():
+                if len(names) == len(classes) and plain(cell) in names:
+                    found[names[plain(cell)]].append(column)
+            best = max(best, found, key=len)
+    return {name: table.only(found, f"for '{name}'", "Keep one.") for name, found in best.items()}
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_-]+(?=.)", "", name.casefold())
+
+
+def _probabilities(table: Table, classes: tuple[str, ...], image: int) -> np.ndarray:
+    given = _class_columns(table, classes, image)
     # With two classes, one column says it all.
     absent = [name for name in classes if name not in given]
     if absent and (len(given), len(classes)) != (1, 2):
@@ -54,13 +87,11 @@ def _probabilities(table: Table, classes: tuple[str, ...]) -> np.ndarray:
             "Each class needs one, called CLASS or p_CLASS."
         )
     values = np.full((len(table.rows), len(classes)), np.nan)
-    for name in given:
-        values[:, classes.index(name)] = [
-            _number(v) for v in table.values(table.named(prefix + name))
-        ]
+    for name, column in given.items():
+        values[:, classes.index(name)] = [_number(cell) for cell in table.values(column)]
     if len(given) == 1:
-        known = classes.index(given[0])
-        values[:, 1 - known] = 1 - values[:, known]
+        first = classes.index(next(iter(given)))
+        values[:, 1 - first] = 1 - values[:, first]
     totals = values.sum(axis=1)
     valid = (values >= 0).all(axis=1) & (np.abs(totals - 1) <= _ROUNDING)
     if not valid.all():

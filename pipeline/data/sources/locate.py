@@ -1,66 +1,168 @@
 """Finds the file that a table's cell stands for."""
 
+import filecmp
 import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from ...errors import StackfoldError, some
+from ...settings.data import DataSettings
 from ..images.decode import IMAGE_SUFFIXES
-from .names import tidy
+from .folders import walk
+from .names import filtered_out, split_mentioned, tidy
+
+#: Files, each under its path from the folder that is searched.
+Files = Iterable[tuple[str, Path]]
+_Parts = tuple[str, ...]
+
+# Label Studio serves local files through a query, and puts a hash before the name of an upload.
+_SERVED = re.compile(r"^.*\?d=|\?.*$")
+_UPLOAD_HASH = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
 
 
 class ImageFinder:
-    """Tries the name as written, then without regard to extension, case or leading zeros."""
+    """Looks for a name where it says, and then among the ends of all the paths in the data.
 
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self.folders = folders
+    The data is `--images`, or else `root`. It is only walked if a name is not where it says.
+    Case, extension and leading zeros are ignored only where the exact name is not found.
+    """
+
+    def __init__(self, root: Path, settings: DataSettings, listed: Files | None = None) -> None:
+        """`listed` are the files below `root`, if they are known already."""
+        if settings.images and not Path(settings.images).is_dir():
+            raise StackfoldError(f"--images {settings.images} is not a folder.")
+        self.searched = Path(settings.images or root)
+        self._root, self._settings = root, settings
+        self._listed = None if settings.images else listed
         self._listings: dict[Path, dict[str, list[Path]]] = {}
+        self._bases: dict[Path, list[Path]] = {}
+        self._found_by_search: set[Path] = set()
 
-    def find(self, name: str) -> Path:
-        """The file, or the first place where it would have been."""
-        relative = Path(name.replace("\\", "/"))
-        candidates = [folder / relative for folder in self.folders]
-        for path in candidates:
+    def find(self, name: str, beside: Path, splits: Sequence[str] = ()) -> Path | None:
+        """The file that `name` stands for in a table in the folder `beside`, if there is one.
+
+        The row's likely `splits` decide between train/1.jpg and test/1.jpg.
+        """
+        matches = self._candidates(name, beside)
+        if len(matches) > 1:
+            matches = [path for path in matches if not self.skipped(name, path)] or matches[:1]
+        for split in splits:
+            if split and len(matches) > 1:
+                matches = [path for path in matches if self._split_of(path) == split] or matches
+        # Some downloads hold a folder twice.
+        if not all(filecmp.cmp(matches[0], path, shallow=False) for path in matches[1:]):
+            top = os.path.commonpath([path.parent for path in matches])
+            raise StackfoldError(
+                f"'{name}' could be {some(path.relative_to(top).as_posix() for path in matches)} "
+                f"in {top or '.'}. Write more of its path in the table, or leave the wrong "
+                "files out with --exclude."
+            )
+        return matches[0] if matches else None
+
+    def skipped(self, name: str, path: Path) -> str:
+        """Why the user's patterns leave out the file that was found for `name`."""
+        found = self._files[path] if path in self._found_by_search else path.name
+        return filtered_out(self._settings, name, found)
+
+    def knows(self, name: str, beside: Path) -> bool:
+        return bool(name) and bool(self._candidates(name, beside))
+
+    def _candidates(self, name: str, beside: Path) -> list[Path]:
+        relative = name.replace("\\", "/")
+        if beside not in self._bases:
+            first = [self.searched] if self._settings.images else []
+            bases = [*first, beside, beside / "images", self._root, self._root / "images"]
+            self._bases[beside] = [base for base in dict.fromkeys(bases) if base.is_dir()]
+        places = [base / relative for base in self._bases[beside]]
+        for path in places:
             if os.path.isfile(path):  # noqa: PTH113 (unlike Path, it takes any text)
-                return path
-        for path in candidates:
-            matches = self._matches(path)
-            if len(matches) > 1:
-                raise StackfoldError(
-                    f"'{name}' could be {some(match.name for match in matches)} in "
-                    f"{path.parent}. Write the whole file name in the table."
-                )
-            if matches:
-                return matches[0]
-        return candidates[0]
+                return [path]
+        for path in places:
+            if matches := [match for match in self._in_folder(path) if match.is_file()]:
+                return matches
+        served = unquote(_SERVED.sub("", relative))
+        for spelling in dict.fromkeys((relative, served, _UPLOAD_HASH.sub("", served))):
+            if matches := self._ending_like(spelling):
+                self._found_by_search.update(matches)
+                return matches
+        return []
 
-    def _matches(self, path: Path) -> list[Path]:
-        listing = self._listing(path.parent)
-        name = tidy(path.name)
-        # A spreadsheet turns the id 007 into 7.
-        keys = (f"exact:{name}", f"loose:{name.casefold()}", f"number:{name.lstrip('0')}")
-        return next((listing[key] for key in keys if key in listing), [])
-
-    def _listing(self, folder: Path) -> dict[str, list[Path]]:
-        if folder not in self._listings:
-            listing = defaultdict(list)
-            for path in self._entries(folder):
-                names = [tidy(path.name)]
-                if path.suffix.lower() in IMAGE_SUFFIXES:
-                    names.append(stem := tidy(path.stem))
-                    if stem.isdecimal():
-                        listing[f"number:{stem.lstrip('0')}"].append(path)
-                for name in names:
-                    listing[f"exact:{name}"].append(path)
-                    listing[f"loose:{name.casefold()}"].append(path)
-            self._listings[folder] = dict(listing)
-        return self._listings[folder]
+    def _in_folder(self, path: Path) -> list[Path]:
+        if path.parent not in self._listings:
+            by_key = defaultdict(list)
+            for entry in self._entries(path.parent):
+                for key in _keys_of_file(entry.name):
+                    by_key[key].append(entry)
+            self._listings[path.parent] = dict(by_key)
+        listing = self._listings[path.parent]
+        return next((listing[key] for key in _keys_of_cell(path.name) if key in listing), [])
 
     def _entries(self, folder: Path) -> list[Path]:
         try:
             return sorted(folder.iterdir())
         except (OSError, ValueError):
             # Folders too may be spelled in another case or Unicode form.
-            others = [] if folder == folder.parent else self._matches(folder)
+            others = [] if folder == folder.parent else self._in_folder(folder)
             return sorted(others[0].iterdir()) if len(others) == 1 and others[0].is_dir() else []
+
+    def _ending_like(self, name: str) -> list[Path]:
+        """The files whose paths share the longest end with `name`."""
+        folders, file = _folders_and_file(name)
+        for start in range(len(folders) + 1):
+            for key in _keys_of_cell(file):
+                if matches := self._ends.get((*folders[start:], key)):
+                    # If cat/1.jpg is missing from cat/, dog/1.jpg does not stand in for it.
+                    is_missing = start and folders[start - 1 :] in self._folder_ends
+                    return [] if is_missing else matches
+        return []
+
+    def _split_of(self, path: Path) -> str:
+        folders = self._files.get(path, "").split("/")[:-1]
+        return next(filter(None, map(split_mentioned, reversed(folders))), "")
+
+    @cached_property
+    def _files(self) -> dict[Path, str]:
+        files = walk(self.searched, skip_forbidden=True) if self._listed is None else self._listed
+        return {path: name for name, path in files}
+
+    @cached_property
+    def _ends(self) -> dict[_Parts, list[Path]]:
+        ends = defaultdict(list)
+        for path, name in self._files.items():
+            folders, file = _folders_and_file(name)
+            for key in _keys_of_file(file):
+                for start in range(len(folders) + 1):
+                    ends[*folders[start:], key].append(path)
+        return dict(ends)
+
+    @cached_property
+    def _folder_ends(self) -> set[_Parts]:
+        folders = {_folders_and_file(name)[0] for name in self._files.values()}
+        return {folder[start:] for folder in folders for start in range(len(folder))}
+
+
+def _folders_and_file(name: str) -> tuple[_Parts, str]:
+    *folders, file = name.split("/")
+    return tuple(tidy(folder).casefold() for folder in folders if folder not in ("", ".")), file
+
+
+def _keys_of_file(name: str) -> Iterator[str]:
+    name = tidy(name)
+    stem, suffix = os.path.splitext(name)  # noqa: PTH122 (faster)
+    is_image = suffix.lower() in IMAGE_SUFFIXES
+    for spelling in (name, stem.strip()) if is_image else (name,):
+        yield f"exact:{spelling}"
+        yield f"loose:{spelling.casefold()}"
+    if is_image and stem.isdecimal():
+        yield f"number:{stem.lstrip('0')}"
+
+
+def _keys_of_cell(name: str) -> tuple[str, ...]:
+    name = tidy(name)
+    # A spreadsheet turns the id 007 into 7, and pandas turns 7 into 7.0.
+    number = name.removesuffix(".0").lstrip("0") if name else "none"
+    return f"exact:{name}", f"loose:{name.casefold()}", f"number:{number}"

@@ -8,12 +8,11 @@ import numpy as np
 
 from ...errors import StackfoldError, count
 from ..dataset import Row
-from ..images.decode import UnreadableImage, load_pixels
+from ..images.decode import Decoding, UnreadableImage, load_pixels
+from .names import MASK_WORDS, means_masks
 
-_WORDS = "masks?|seg|segs|segmentations?|gt|ground[ _-]?truths?|labels?|annotations?|anno|trimaps?"
-_SUFFIX = re.compile(rf"(.+?)([ _.-](?:{_WORDS}))(?:[ _-]?\d+)?", re.IGNORECASE)
-_PREFIX = re.compile(rf"((?:{_WORDS})[ _.-])(.+)", re.IGNORECASE)
-_FOLDER = re.compile(rf"(.+[ _-])?({_WORDS})", re.IGNORECASE)
+_SUFFIX = re.compile(rf"(.+?)([ _.-](?:{MASK_WORDS}))(?:[ _-]?\d+)?", re.IGNORECASE)
+_PREFIX = re.compile(rf"((?:{MASK_WORDS})[ _.-])(.+)", re.IGNORECASE)
 _PAIRS_EXAMINED = 12
 
 
@@ -35,19 +34,21 @@ def refuse_masks(rows: list[Row]) -> None:
         raise StackfoldError(
             f"The data holds annotation masks beside its photos ({count(len(masks), 'file')}, such "
             f"as {mask} for {photo}). Masks give the label away. Leave them out with "
-            f"{' '.join(options)}"
+            f"{' '.join(options)}, or pass --masks keep if they are no masks."
         )
 
 
 def _named_after_photos(rows: list[Row]) -> dict[str, list[tuple[Row, Row]]]:
     """Pairs of a suspect and its photo, under the pattern that would leave the suspect out."""
-    by_stem = defaultdict(list)
+    by_stem: dict[str, list[Row]] = defaultdict(list)
     by_place = defaultdict(list)
-    for row in rows:
-        by_stem[row.path.stem].append(row)
+    for row in sorted(rows, key=lambda row: any(map(means_masks, row.path.parent.parts[-3:]))):
+        # A few namesakes are enough, and every clip may have a frame of this name.
+        if len(namesakes := by_stem[row.path.stem]) < _PAIRS_EXAMINED:
+            namesakes.append(row)
         by_place[row.path.parent, row.path.stem].append(row)
 
-    plain = [row for row in rows if not re.search(_WORDS, row.id, re.IGNORECASE)][:1]
+    plain = [row for row in rows if not re.search(MASK_WORDS, row.id, re.IGNORECASE)][:1]
     pairs = defaultdict(list)
     for row in rows:
         stem = row.path.stem
@@ -57,11 +58,11 @@ def _named_after_photos(rows: list[Row]) -> dict[str, list[tuple[Row, Row]]]:
         if match := _PREFIX.fullmatch(stem):
             suspicions.append((f"{match[1]}*", by_stem.get(match[2], [])))
         for folder in PurePosixPath(row.id.replace("\\", "/")).parent.parts:
-            if _FOLDER.fullmatch(folder):
+            if means_masks(folder):
                 outside = [other for other in by_stem[stem] if folder not in other.path.parts]
                 suspicions.append((f"{folder}/", outside))
         # A name such as 'mask' is suspect even without a namesake, unless it is the class's.
-        if len(suspicions) > 1 and not _FOLDER.fullmatch(row.label):
+        if len(suspicions) > 1 and not means_masks(row.label):
             suspicions[1:] = [(pattern, photos or plain) for pattern, photos in suspicions[1:]]
         for pattern, photos in suspicions:
             if photo := next((photo for photo in photos if photo is not row), None):
@@ -80,7 +81,7 @@ def _are_masks(pairs: list[tuple[Row, Row]]) -> bool:
 def _flatness(path: Path) -> float:
     """The share of a picture that its few commonest grey levels cover."""
     try:
-        grey = load_pixels(path, (256, 256))[..., 1]
+        grey = load_pixels(path, (256, 256), Decoding())[..., 1]
     except UnreadableImage:
         return 0.0
     return float(np.sort(np.bincount(grey.ravel()))[-4:].sum() / grey.size)

@@ -1,4 +1,4 @@
-"""The names that people give to splits and files, in the form that is compared."""
+"""The names that people give to splits, folders and files, in the form that is compared."""
 
 import re
 import unicodedata
@@ -8,10 +8,25 @@ from ...settings.data import DataSettings
 from ..dataset import TEST, TRAIN, VALIDATION
 
 _SPLITS = {
-    TRAIN: "train|training",
+    TRAIN: "train|training|trainval",
     VALIDATION: "val|valid|validation|validate|dev",
-    TEST: "test|testing|holdout|eval|evaluation",
+    TEST: "test|testing|holdout|heldout|eval|evaluation",
 }
+_UNLABELLED = (
+    "(seg|single|to|for)?(pred|predict|predictions?|inference)|to(label|sort|annotate|classify)|"
+    "no(label|tag)s?|(un|not)(labell?ed|tagged|annotated|sorted|classified|sup|supervised)"
+)
+
+#: What annotation masks, and their folders, are called.
+MASK_WORDS = (
+    "masks?|seg|segs|segmentations?|gt|ground[ _-]?truths?|labels?|annotations?|anno|trimaps?"
+)
+#: What one or more images of the same subject are called. Such names are rarely classes.
+VIEW_WORDS = (
+    "left|right|front|frontal|back|rear|top|bottom|side|lateral|axial|coronal|sagittal|"
+    "colou?r|rgb|gr[ae]y(scale)?|segmented|raw|orig(inals?)?|aug(mented)?|resized|cropped|crops|"
+    "(pre)?processed|thumb(nail)?s|jpe?g|png|tiff?|dicom|frames"
+)
 
 
 def tidy(text: str) -> str:
@@ -24,11 +39,41 @@ def squeezed(text: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())
 
 
-def split_named(name: str) -> str | None:
-    for split, words in _SPLITS.items():
-        if re.fullmatch(f"(seg)?({words})(set|data|dataset|images)?", squeezed(name)):
+def words(name: str) -> list[str]:
+    """'PublicTest2' is made of 'public', 'test' and '2'."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"\b(h[eo]ld)[ _-](out)", r"\1\2", spaced))
+
+
+def split_named(name: str) -> str:
+    """The split that this is a usual name of, such as 'Training' or 'test_set'. Else empty."""
+    for split, names in _SPLITS.items():
+        if re.fullmatch(f"(seg)?({names})(set|data|dataset|images)?", squeezed(name)):
             return split
-    return None
+    return ""
+
+
+def split_mentioned(name: str) -> str:
+    """The split that a name such as 'pets_train' or 'test1' speaks of. Else empty."""
+    if split := split_named(name):
+        return split
+    mentioned = {split_named(word) for word in words(name)} - {""}
+    if mentioned == {TRAIN, VALIDATION}:
+        return TRAIN
+    return mentioned.pop() if len(mentioned) == 1 else ""
+
+
+def means_unlabelled(name: str) -> bool:
+    return bool(re.fullmatch(f"(images?)?({_UNLABELLED})(set|data|images)?", squeezed(name)))
+
+
+def means_images(name: str) -> bool:
+    """Whether a folder's name says only that images are in it."""
+    return bool(re.fullmatch("(all|jpeg)?(images|imgs?)|all", squeezed(name)))
+
+
+def means_masks(name: str) -> bool:
+    return bool(re.fullmatch(rf"(.+[ _-])?({MASK_WORDS})", name, re.IGNORECASE))
 
 
 def filtered_out(settings: DataSettings, *paths: str) -> str:

@@ -1,134 +1,199 @@
 """Reads a table of images, with their labels, groups, splits and folds."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ...errors import StackfoldError, some
 from ...settings.data import DataSettings
 from ...utils.log import logger
-from ..dataset import Row
-from .columns import Table, header_score
-from .grids import read_grid
+from ..dataset import TRAIN, Row
+from .columns import Table, open_table
+from .label_columns import LabelColumns, evident_labels, remaining_labels
+from .labels import without_filler_labels
 from .locate import ImageFinder
-from .names import filtered_out, split_named
+from .names import split_mentioned
+from .places import Tree, folder_of
+from .readings import Fit, Reading
+from .split_columns import read_splits, split_columns
 
-_FORMULA_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
+
+@dataclass(frozen=True)
+class ImageTable:
+    """A table with the use of each column worked out."""
+
+    table: Table
+    image: int
+    labels: LabelColumns | None
+    splits: list[int]
+    #: The value that marks the test set, if the user gave one.
+    tested: str
+    fold: int | None
+    group: int | None
+    #: Why it is unclear which column has the labels.
+    problem: StackfoldError | None
+
+    @classmethod
+    def of(cls, table: Table, image: int, settings: DataSettings) -> "ImageTable":
+        """The columns that the settings name are used where the table has them."""
+
+        def if_present(name: str | None) -> int | None:
+            return table.named(name) if name and table.has(name) else None
+
+        fold, group = table.find("fold"), if_present(settings.group_column)
+        table.refuse_swallowed_lines(image, fold, group)
+        split_name, _, tested = (settings.split_from or "").partition("=")
+        split = None if settings.ignores_split else if_present(split_name)
+        used = {column for column in (image, fold, group, split) if column is not None}
+        labels, problem = None, None
+        try:
+            labels = evident_labels(table, settings.label_column, used)
+        except StackfoldError as error:
+            problem = error
+        taken = {*used, *(labels.columns if labels else ())}
+        splits = split_columns(table, taken) if split is None else [split]
+        if not (labels or problem):
+            labels = remaining_labels(table, image, {*used, *splits})
+        is_other_wanted = (
+            split_name and split is None and not split_name.endswith(table.path.suffix)
+        )
+        if settings.ignores_split or is_other_wanted:
+            splits = []
+        return cls(table, image, labels, splits, tested, fold, group, problem)
+
+    @property
+    def split_source(self) -> str:
+        return " and ".join(f"the column '{self.table.header[c]}'" for c in self.splits)
+
+    def rows(self, finder: ImageFinder, usual_split: str = "") -> list[Row]:
+        """Every row without its label. `usual_split` is for those to which no column gives one."""
+        table = self.table
+        splits = [s or usual_split for s in read_splits(table, self.splits, self.tested)]
+        others = self.other_columns()
+        return [
+            replace(
+                row,
+                group="" if self.group is None else cells[self.group],
+                fold="" if self.fold is None else cells[self.fold],
+                columns={table.header[column]: cells[column] for column in others},
+            )
+            for row, cells in zip(
+                image_rows(table, self.image, finder, splits), table.rows, strict=True
+            )
+        ]
+
+    def labelled(self, rows: list[Row], task: str) -> list[Row]:
+        if not self.labels:
+            raise self.problem or self.table.missing("label")
+        return [
+            replace(row, label=label, skipped=row.skipped or reason)
+            for row, (label, reason) in zip(rows, self.labels.read(task), strict=True)
+        ]
+
+    def other_columns(self) -> list[int]:
+        labels = self.labels.columns if self.labels else ()
+        used = {self.image, self.fold, self.group, *self.splits, *labels}
+        return [c for c, name in enumerate(self.table.header) if name and c not in used]
+
+    def mention_possible_split(self) -> None:
+        """For a table in which no split was found, since a name need not tell."""
+        table = self.table
+        if found := [
+            c for c in self.other_columns() if c in table.flags and len(table.distinct(c)) == 2
+        ]:
+            rarer = min(sorted(table.distinct(found[0])), key=table.values(found[0]).count)
+            names = [table.header[column] for column in found]
+            logger.info(
+                f"{table.path.name} seems to have no split. If a column of 0 and 1 ({some(names)}) "
+                f'marks your test set, name it as in --split-from "{names[0]}={rarer}".'
+            )
+
+
+def read_table(path: Path, settings: DataSettings) -> Reading:
+    """The table that --data names. Its ids are the cells of its image column."""
+    finder = ImageFinder(path.parent, settings)
+    table, image = _open_with_images(path, settings, finder)
+    split_name = None if settings.ignores_split else (settings.split_from or "").partition("=")[0]
+    for name in filter(None, (settings.group_column, split_name)):
+        table.named(name)
+    described = ImageTable.of(table, image, settings)
+    rows = without_filler_labels(described.labelled(described.rows(finder), settings.task))
+    _refuse_if_none_is_found(rows, table, image, settings, finder)
+    if not (described.splits or settings.ignores_split):
+        rows = with_split_of_folders(rows)
+        if not any(row.split for row in rows):
+            described.mention_possible_split()
+            _mention_other_splits(path)
+    source, split_source = f"{described.labels} of {path.name}", described.split_source
+    return Reading(path.name, source, Fit.GOOD, rows, None, split_source or "the folders", True)
 
 
 def read_images(path: Path, settings: DataSettings, trained_on: str | None) -> list[Row]:
     """Only the image column, for prediction: the one that was trained on, if the table has it."""
-    if trained_on and not settings.image_column:
-        as_trained = settings.model_copy(update={"image_column": trained_on})
-        score = partial(header_score, settings=as_trained, labelled=False)
-        if score(read_grid(path, settings.encoding, score)[0][1]):
-            settings = as_trained
-    table, image = open_table(path, settings, labelled=False)
-    return _image_rows(table, image, settings)
-
-
-def read_table(path: Path, settings: DataSettings) -> list[Row]:
-    table, image = open_table(path, settings, labelled=True)
-    label = table.find("label", settings.label_column)
-    split, fold = table.find("split"), table.find("fold")
-    group = table.named(settings.group_column) if settings.group_column else None
-    used = [image, label, split, fold, group]
-    _refuse_swallowed_lines(table, used)
-
-    flags = table.one_hot_columns([image, split, fold, group])
-    # One of the one-hot classes may be called 'Y' or 'Target'.
-    is_a_class = not settings.label_column and label in flags and table.is_one_hot(flags)
-    if label is not None and not is_a_class:
-        labels = ["" if cell in _FORMULA_ERRORS else cell for cell in table.values(label)]
-    elif flags:
-        logger.info(
-            f"Reading the labels from one-hot columns: {some(table.header[c] for c in flags)}"
-        )
-        labels = table.one_hot_labels(flags)
-    else:
-        raise table.missing("label")
-
-    if not (settings.group or settings.group_pattern) and (hints := table.group_like(used)):
-        logger.warning(
-            f"The column '{hints[0]}' looks like a group, and is not used. If its images belong "
-            f"together, pass --group with that name, or the score may be too high."
-        )
-    taken = {*used, *(flags if label is None or is_a_class else ())}
-    columns: dict[str, list[Any]] = {
-        "label": labels,
-        "group": table.values(group),
-        "split": _splits(table, split),
-        "fold": table.values(fold),
-        "columns": [
-            {name: row[i] for i, name in enumerate(table.header) if name and i not in taken}
-            for row in table.rows
-        ],
-    }
-    return [
-        replace(row, **dict(zip(columns, given, strict=True)))
-        for row, *given in zip(_image_rows(table, image, settings), *columns.values(), strict=True)
-    ]
-
-
-def open_table(path: Path, settings: DataSettings, labelled: bool) -> tuple[Table, int]:
-    (_, header), *body = read_grid(
-        path, settings.encoding, lambda cells: header_score(cells, settings, labelled)
-    )
-    # A header that repeats is where two files were joined.
-    body = [(line, cells) for line, cells in body if cells != header]
-    rows = [(cells + [""] * len(header))[: len(header)] for _, cells in body]
-    table = Table(path, header, [line for line, _ in body], rows)
-    image = table.find("image", settings.image_column)
-    if image is None:
-        raise table.missing("image")
-    if not body:
-        raise StackfoldError(f"{path} has a header but no rows.")
-    for line, cells in body:
-        if any(cells[len(header) :]) and path.suffix.lower() not in (".xlsx", ".xlsm"):
-            raise StackfoldError(
-                f"{path}, line {line}, has more cells than the header: {some(cells, 8)}. "
-                "Put quotes around a value that holds the separator, and give each image one label."
-            )
-    _refuse_swallowed_lines(table, [image])
-    return table, image
-
-
-def _refuse_swallowed_lines(table: Table, used: list[int | None]) -> None:
-    for column in used:
-        for line, value in zip(table.lines, table.values(column), strict=True):
-            if "\n" in value or "\r" in value:
-                raise StackfoldError(
-                    f"{table.path}, line {line}: the cell {value[:40]!r} runs over several lines. "
-                    "Look for a quote that is never closed."
-                )
-
-
-def _image_rows(table: Table, column: int, settings: DataSettings) -> list[Row]:
-    beside = [table.path.parent, table.path.parent / "images"]
-    if settings.images and not Path(settings.images).is_dir():
-        raise StackfoldError(f"--images {settings.images} is not a folder.")
-    finder = ImageFinder([Path(settings.images), *beside] if settings.images else beside)
-    rows = []
-    for line, name in zip(table.lines, table.values(column), strict=True):
-        path = finder.find(name or f"(line {line})")
-        skipped = filtered_out(settings, name, path.name)
-        rows.append(Row(name or path.name, path, skipped=skipped))
-    if not any(row.path.exists() for row in rows):
-        raise StackfoldError(
-            f"None of the images in the column '{table.header[column]}' of {table.path}, such as "
-            f"'{rows[0].id}', is in {some(finder.folders)}. Pass --images with their folder."
-        )
+    finder = ImageFinder(path.parent, settings)
+    table, image = _open_with_images(path, settings, finder, trained_on)
+    splits = [split_mentioned(path.stem)] * len(table.rows)
+    rows = [replace(row, split="") for row in image_rows(table, image, finder, splits)]
+    _refuse_if_none_is_found(rows, table, image, settings, finder)
     return rows
 
 
-def _splits(table: Table, column: int | None) -> list[str]:
-    values = table.values(column)
-    named = {value: split_named(value) or "" for value in set(values)}
-    for line, value in zip(table.lines, values, strict=True):
-        if value and not named[value]:
-            raise StackfoldError(
-                f"{table.path}, line {line}: the split '{value}' is none of train, validation "
-                "and test."
+def image_rows(table: Table, column: int, finder: ImageFinder, splits: list[str]) -> list[Row]:
+    """A file that is not found keeps the path that it would have had."""
+    beside, of_table = table.path.parent, split_mentioned(table.path.stem)
+    rows = []
+    for line, name, split in zip(table.lines, table.values(column), splits, strict=True):
+        path = finder.find(name, beside, [split, of_table]) if name else None
+        name = name or f"(line {line})"
+        path = path or finder.searched / name.replace("\\", "/")
+        rows.append(Row(name, path, split=split, skipped=finder.skipped(name, path)))
+    return rows
+
+
+def with_split_of_folders(rows: list[Row]) -> list[Row]:
+    """For a table that has no split, while its images lie in train/ and test/."""
+    names = [row.path.as_posix() for row in rows]
+    places = Tree(names).places()
+    splits = [places[folder_of(name)].split for name in names]
+    if TRAIN not in splits or not set(splits) - {"", TRAIN}:
+        return rows
+    return [replace(row, split=split) for row, split in zip(rows, splits, strict=True)]
+
+
+def _open_with_images(
+    path: Path, settings: DataSettings, finder: ImageFinder, usual_column: str | None = None
+) -> tuple[Table, int]:
+    is_image = partial(finder.knows, beside=path.parent)
+    given = settings.image_column
+    table = open_table(
+        path, settings.model_copy(update={"image_column": given or usual_column}), is_image
+    )
+    if usual_column and not given and table.has(usual_column):
+        given = usual_column
+    image = table.image_column(given, is_image)
+    if image is None:
+        raise table.missing("image")
+    table.refuse_swallowed_lines(image)
+    return table, image
+
+
+def _refuse_if_none_is_found(
+    rows: list[Row], table: Table, image: int, settings: DataSettings, finder: ImageFinder
+) -> None:
+    if not any(finder.knows(row.id, table.path.parent) for row in rows):
+        advice = "Check that folder" if settings.images else "Pass --images with their folder"
+        if not settings.image_column and len(table.header) > 2:
+            advice += ", or name another column with --image-column"
+        raise StackfoldError(
+            f"None of the images in the column '{table.header[image]}' of {table.path}, such as "
+            f"'{rows[0].id}', is anywhere under {finder.searched.absolute()}. {advice}."
+        )
+
+
+def _mention_other_splits(path: Path) -> None:
+    if split_mentioned(path.stem) == TRAIN:
+        siblings = sorted(other for other in path.parent.iterdir() if other.suffix == path.suffix)
+        if others := [p.name for p in siblings if split_mentioned(p.stem) not in ("", TRAIN)]:
+            logger.info(
+                f"The split in {some(others)} is not used. To use it, pass the folder as --data."
             )
-    return [named[value] for value in values]

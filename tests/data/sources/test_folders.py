@@ -9,6 +9,9 @@ import pytest
 from helpers import HEAD, make_folders, picture, read_table, save
 from PIL import Image
 
+from stackfold.data.sources import list_labelled
+from stackfold.settings.data import DataSettings
+
 ROOT = Path("set")
 
 
@@ -112,7 +115,8 @@ def test_masks_stop_the_run_and_the_named_pattern_removes_them(
         save(Image.fromarray(mask), ROOT / mask_path.format(label="red", stem=photo.stem))
     message = refused("prepare", "--data", ROOT)
     assert "masks" in message
-    assert message.strip().endswith(f'with --exclude "{pattern}"')
+    assert f'with --exclude "{pattern}", or pass --masks keep' in message
+    assert len(list_labelled(DataSettings(data=str(ROOT), masks="keep"), Path())) == 40
     assert len(prepared(ROOT, "--exclude", pattern).samples) == 30
 
 
@@ -160,7 +164,7 @@ def test_heavy_shrinking_is_pointed_out(prepared):
         (["."], "no class folders"),
         (["train", "test"], "no class folders"),
         (["train/a", "train/b", "test/c"], "only in the test set, .*'c'"),
-        (["train/steam", "car"], "could be the training set or a class"),
+        (["train/steam", "train/diesel", "car"], "can be read in 2 ways"),
         ([], "holds no images"),
     ],
 )

@@ -2,11 +2,19 @@
 
 import sys
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import CLASSES, HEAD, in_new_process, metrics, picture, read_table
+from PIL import Image
+
+from stackfold.data.sources import list_labelled
+from stackfold.settings.data import DataSettings
+
+CACHE = Path("unpacked")
+TFDS_CONFIGS = ["open", "hidden", "filler", "float", *["records"] * bool(find_spec("array_record"))]
 
 
 def test_the_demo_is_a_fixed_stratified_thousand(stackfold):
@@ -26,18 +34,18 @@ def test_without_the_demo_extra_the_message_says_what_to_do(refused, monkeypatch
 
 
 @pytest.fixture(scope="module")
-def tfds_dir(tmp_path_factory, cpu):
+def tfds_dir(tmp_path_factory):
     import tensorflow_datasets as tfds
-
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True
 
     class Tints(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
-        BUILDER_CONFIGS = tuple(tfds.core.BuilderConfig(name=name) for name in ("open", "hidden"))
+        BUILDER_CONFIGS = tuple(tfds.core.BuilderConfig(name=name) for name in TFDS_CONFIGS)
 
         def _info(self):
+            is_float = self.builder_config.name == "float"
+            options = {"shape": (8, 8, 1), "dtype": np.float32} if is_float else {}
             features = {
-                "photo": tfds.features.Image(),
+                "photo": tfds.features.Image(**options),
                 "tint": tfds.features.ClassLabel(names=CLASSES),
             }
             return tfds.core.DatasetInfo(
@@ -47,20 +55,29 @@ def tfds_dir(tmp_path_factory, cpu):
             )
 
         def _split_generators(self, manager):
-            hidden = self.builder_config.name == "hidden"
+            test_label = {"hidden": -1, "filler": 0}.get(self.builder_config.name)
             return {
-                "train": self._generate_examples(range(30), False),
-                "test": self._generate_examples(range(30, 39), hidden),
+                "train": self._generate_examples(range(30)),
+                "test": self._generate_examples(range(30, 39), test_label),
+                "test_ood": self._generate_examples(range(39, 42)),
             }
 
-        def _generate_examples(self, indices, hidden):
+        def _generate_examples(self, indices, label=None):
             for i in indices:
-                yield i, {"photo": np.asarray(picture(i, i % 3)), "tint": -1 if hidden else i % 3}
+                photo = np.asarray(picture(i, i % 3))
+                if self.builder_config.name == "float":
+                    photo = np.full((8, 8, 1), i % 3 / 4, np.float32)
+                yield i, {"photo": photo, "tint": i % 3 if label is None else label}
 
     folder = tmp_path_factory.mktemp("tfds")
-    for config in ("open", "hidden"):
-        Tints(data_dir=folder, config=config).download_and_prepare()
+    for config in TFDS_CONFIGS:
+        file_format = "array_record" if config == "records" else "tfrecord"
+        Tints(data_dir=folder, config=config, file_format=file_format).download_and_prepare()
     return folder
+
+
+def listed(config, tfds_dir):
+    return list_labelled(DataSettings(data=f"tfds:tints/{config}", tfds_dir=str(tfds_dir)), CACHE)
 
 
 def test_a_tfds_set_is_read_offline_from_its_data_folder(tfds_dir):
@@ -75,10 +92,36 @@ def test_an_unknown_tfds_name_is_refused(refused, tfds_dir):
     assert "could not provide" in refused("prepare", "--data", "tfds:tnits", "--tfds-dir", tfds_dir)
 
 
-def test_hidden_test_labels_lead_to_a_held_out_test_set(prepared, tfds_dir):
-    result = prepared("tfds:tints/hidden", "--tfds-dir", tfds_dir)
-    assert Counter((row["id"][:5], row["split"]) for row in result.samples) == {
-        ("train", "train"): 24,
-        ("train", "test"): 6,
-    }
-    assert "unlabelled" in result.said
+@pytest.mark.parametrize("config", ["hidden", "filler"])
+def test_a_test_split_without_true_labels_is_unlabelled(tfds_dir, config):
+    sides = Counter((row.split, bool(row.label)) for row in listed(config, tfds_dir))
+    assert sides == {("train", True): 30, ("test", False): 9}
+
+
+def test_tfds_does_not_ask_googles_bucket(tfds_dir, monkeypatch):
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    asked = []
+    monkeypatch.setattr(gcs_utils, "exists", asked.append)
+    assert len(listed("open", tfds_dir)) == 39
+    assert asked == []
+
+
+def test_float_images_keep_their_values(tfds_dir):
+    for row in listed("float", tfds_dir):
+        assert (np.asarray(Image.open(row.path)) == CLASSES.index(row.label) / 4).all()
+
+
+@pytest.mark.skipif("records" not in TFDS_CONFIGS, reason="ArrayRecord is not installed")
+def test_array_records_are_read_like_tfrecords(tfds_dir):
+    def contents(config):
+        return sorted((row.split, row.label, row.digest) for row in listed(config, tfds_dir))
+
+    assert contents("records") == contents("open")
+
+
+def test_damaged_tfds_images_are_unpacked_again(tfds_dir):
+    rows = listed("open", tfds_dir)
+    rows[0].path.write_bytes(rows[1].path.read_bytes())
+    rows[-1].path.unlink()
+    assert listed("open", tfds_dir) == rows

@@ -1,16 +1,20 @@
 import csv
 import io
+import json
 import re
 import unicodedata
 from pathlib import Path
 
 import openpyxl
+import pyarrow.parquet
 import pytest
 from helpers import picture, save
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stackfold.data.sources import list_labelled
+from stackfold.data.dataset import Dataset, Sample
+from stackfold.data.sources import list_labelled, list_unlabelled
+from stackfold.data.sources.imported import read_predictions
 from stackfold.errors import StackfoldError
 from stackfold.settings.data import DataSettings
 
@@ -28,6 +32,7 @@ def read(content, name="table.csv", **settings):
     if content is not None:
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
     rows = list_labelled(DataSettings(data=name, **settings), Path())
+    rows = [row for row in rows if not row.skipped]
     assert all(row.digest for row in rows)
     return [(row.path.name, row.label, row.split) for row in rows]
 
@@ -121,7 +126,9 @@ def test_labels_that_differ_in_case(how, labels):
     [
         ("", "is empty"),
         ("image,label\n", "no rows"),
-        ("001.png,cat\n002.png,dog", "no image column"),
+        ("day,label\nMonday,cat", "no image column"),
+        ("001.png,cat\n002.png,dog\n003.png,cat,dog", "line 3, has more cells"),
+        (bytes(range(256)), "not a text table"),
         ("image,kind\n001.png,cat", "no label column.*--label-column"),
         ("image,class,category\n001.png,cat,pet", "several columns that could be the label"),
         ("image,label,split\n001.png,cat,tset", "line 2: the split 'tset'"),
@@ -134,7 +141,7 @@ def test_labels_that_differ_in_case(how, labels):
         ("image,cat,dog\n001,1,0\n002,1,1", "line 3, has several labels"),
         ("image,label\n" + "".join(f"001,{n}\n" for n in range(2001)), "limit is 2,000"),
     ],
-    ids=lambda value: re.sub(r"\W", "", value)[:20],
+    ids=lambda value: re.sub(r"\W", "", str(value))[:20],
 )
 def test_mistakes_are_named(content, message):
     with pytest.raises(StackfoldError, match=message):
@@ -155,3 +162,96 @@ def test_one_hot_classes_may_have_a_usual_columns_name():
 
 def test_a_formulas_error_is_no_class():
     assert [row[1] for row in read("image,label\n001,cat\n002,#N/A")] == ["cat", ""]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "001.png café\n002.png NA\n003.png 007",
+        "# file label\r\nimages/001.png \t café\r\n\r\n002.png  NA\r\n003.png 007\r\n",
+        "001.png,café\n002.png,NA\n003.png,007",
+        "001 café\n002 NA\n003 007",
+        "image label\n001.png café\n002.png NA\n003.png 007",
+    ],
+)
+def test_lists_without_a_header(content):
+    assert read(content, "list.txt") == [(*row[:2], "") for row in EXPECTED]
+
+
+def test_a_list_may_have_spaces_in_names_and_labels():
+    save(picture(9), Path("images/my cat 2.png"))
+    rows = read("my cat 2.png red apple\n001.png photo", "list.txt")
+    assert rows == [("my cat 2.png", "red apple", ""), ("001.png", "photo", "")]
+
+
+RECORDS = [{"file_name": name, "label": label, "split": split} for name, label, split in EXPECTED]
+
+
+def test_json_lines():
+    records = [{"note": None, **RECORDS[0]}, RECORDS[1] | {"label": ["NA"]}, RECORDS[2]]
+    assert read("\r\n\r\n".join(map(json.dumps, records)), "table.jsonl") == EXPECTED
+    for line, message in [
+        ("{", "line 2, is not JSON"),
+        ("[1]", "line 2, is not a JSON object"),
+        ('{"file_name": "002.png", "label": ["a", "b"]}', "several labels"),
+    ]:
+        with pytest.raises(StackfoldError, match=message):
+            read(f"{json.dumps(RECORDS[0])}\n{line}", "table.jsonl")
+
+
+def test_parquet():
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(RECORDS), "table.parquet")
+    assert read(None, "table.parquet") == EXPECTED
+    with pytest.raises(StackfoldError, match="not a readable Parquet file"):
+        read(Path("table.parquet").read_bytes()[:-9], "table.parquet")
+
+
+@pytest.mark.parametrize("suffix", [".json", ".xls", ".xml", ".tar.gz", ".npz"])
+def test_another_format_is_refused_by_its_name(suffix):
+    with pytest.raises(StackfoldError, match=f"is a .{suffix.split('.')[-1]} file"):
+        read(CLEAN, f"table{suffix}")
+
+
+def test_an_uncertain_cell_costs_its_row_and_not_its_class():
+    content = "image,cat,dog\n001,1,0\n002,0,-1.0\n003,0,1\n004,1,-1"
+    assert read(content) == [("001.png", "cat", ""), ("003.png", "dog", "")]
+    assert [row[1] for row in read("image,cat,dog\n001,1,-1\n002,-1,1")] == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        ("image,label\n001,cat\n002,cat;dog", ["cat", "cat;dog"]),
+        ("image,label\n001,cat\n001,dog\n002,dog", ["dog"]),
+        ("image,cat,dog\n001,1,0\n002,1,1", ["cat"]),
+    ],
+)
+def test_several_labels_can_be_overruled(content, labels):
+    with pytest.raises(StackfoldError, match="--task single"):
+        read(content)
+    assert [row[1] for row in read(content, task="single")] == labels
+
+
+def test_a_test_set_labelled_minus_one_is_unlabelled():
+    content = "image,label,split\n001,0,train\n002,1,train\n003,-1,test"
+    assert [row[1] for row in read(content)] == ["0", "1", ""]
+
+
+@pytest.mark.parametrize(
+    "content", ["001.png\n002.png", "image\n001\n002", "scan,image\n001,x\n002,x"]
+)
+def test_a_table_of_images_to_predict(content):
+    Path("new.txt").write_text(content)
+    rows = list_unlabelled([Path("new.txt"), Path("gone.png")], DataSettings(), "scan")
+    assert [row.path.name for row in rows] == ["001.png", "002.png", "gone.png"]
+
+
+@pytest.mark.parametrize(
+    "header", ["id,red apple,Pear", "ID,RED APPLE,pear", "Id,P_Red_Apple,P_PEAR", ",red apple,Pear"]
+)
+def test_imported_predictions_in_any_letter_case(header):
+    samples = [Sample(f"{i}.png", "Pear", "", s, 0, "", i) for i, s in enumerate(["train", "test"])]
+    Path("p.csv").write_text(f"{header}\n1.png,0.25,0.75\n0.png,1,0")
+    dataset = Dataset(("Pear", "red apple"), tuple(samples))
+    on_train, on_test = read_predictions([Path("p.csv")], dataset, DataSettings())
+    assert (on_train.tolist(), on_test.tolist()) == ([[0, 1]], [[0.75, 0.25]])

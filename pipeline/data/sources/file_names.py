@@ -1,0 +1,77 @@
+"""Proposes a part of the file names as the labels, as in cat.12.jpg or Abyssinian_7.jpg."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ..dataset import TEST, VALIDATION
+from .names import VIEW_WORDS, means_masks, split_named, squeezed, tidy
+from .places import Tree, folder_of, is_complete, placed_rows
+from .readings import NAMES, Fit, Reading
+
+# A name's parts are its numbers and the runs of words between them.
+_PARTS = re.compile(r"\d+|[^\W\d_](?:\D*[^\W\d_])?")
+_PARTS_TRIED = 4
+_NO_CLASS = re.compile(
+    f"{VIEW_WORDS}|img|im|image|images|photo|pic|picture|dsc[a-z]?|pxl|mvimg|gopr|dji|pict|sam|"
+    "screenshot|whatsappimage|download|frame|scan|file|copy|untitled|patient|case|subject"
+)
+
+
+def propose(images: Mapping[str, Path], folder_labels: Mapping[str, str]) -> list[Reading]:
+    """The readings of `images`, each keyed by the part's position, as in 'names:1'.
+
+    `folder_labels` are the classes that the folders give, if they give any.
+    """
+    places = Tree(images).places()
+    parts = {
+        name: _PARTS.findall(tidy(path.stem))
+        for name, path in images.items()
+        if not any(map(means_masks, folder_of(name)))
+    }
+    training = [n for n in parts if places[folder_of(n)].split not in (TEST, VALIDATION)]
+    readings = []
+    for position in range(_PARTS_TRIED):
+        labels = {name: found[position] for name, found in parts.items() if len(found) > position}
+        sizes = Counter(labels[name] for name in training if name in labels)
+        # A running number is no label.
+        if not (is_complete(sizes.total(), len(training)) and 1 < len(sizes) <= sizes.total() / 3):
+            continue
+        is_word = {label: not label.isdecimal() for label in sizes}
+        # img_cat and img_dog are cat and dog.
+        prefix = re.sub(r"[^\W_]+$", "", os.path.commonprefix(list(sizes)))  # noqa: RUF071
+        of_words = 2 * sum(size for label, size in sizes.items() if is_word[label]) > sizes.total()
+        labels = {
+            name: label.removeprefix(prefix)
+            for name, label in labels.items()
+            if is_word.get(label) == of_words
+        }
+        example = next(iter(labels)).rpartition("/")[2]
+        rows = placed_rows(images, places, labels)
+        reading = Reading(f"{NAMES}:{position + 1}", f"names such as {example}", Fit.POOR, rows)
+        if of_words and is_complete(sum(name in labels for name in training), len(training)):
+            reading = replace(reading, fit=_fit(labels, parts, folder_labels))
+        readings.append(reading)
+    return readings
+
+
+def _fit(
+    labels: Mapping[str, str], parts: Mapping[str, list[str]], folder_labels: Mapping[str, str]
+) -> Fit:
+    sizes = Counter(labels.values())
+    unlikely = [
+        size
+        for label, size in sizes.items()
+        if len(label.encode()) < 2 or split_named(label) or _NO_CLASS.fullmatch(squeezed(label))
+    ]
+    if 2 * sum(unlikely) >= sizes.total():
+        return Fit.POOR
+    # indoor/cat.1.jpg beside outdoor/cat.2.jpg is as good a reading as that of the folders.
+    pairs = {(folder_labels.get(name), label) for name, label in labels.items()}
+    n_folders = len(set(folder_labels.values()))
+    is_crossed = len(pairs) == n_folders * len(sizes) and len(sizes) <= n_folders
+    is_plain = all(len(parts[name]) == 2 and parts[name][1].isdecimal() for name in labels)
+    return Fit.GOOD if is_crossed and is_plain else Fit.FAIR

@@ -1,0 +1,92 @@
+"""Finds a table's labels: in one column, or in a column of 0 and 1 for each class."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ...errors import some
+from .columns import OFF, ON, UNCERTAIN, Table
+from .labels import several_labels
+from .names import split_mentioned, squeezed
+
+_FORMULA_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
+_LIKELY = re.compile("choices?|tags?|annotations?|findings?|.+labels?|disease|defect|condition")
+_NO_LABEL = re.compile(
+    "group|patient|subject|person|sender|user|author|case|study|lesion|slide|serial|^lot|batch|"
+    "video|site|id$|date|time|note|comment|width|height|size|index|^unnamed"
+)
+
+
+@dataclass(frozen=True)
+class LabelColumns:
+    """One column of labels, or several that are each named after a class."""
+
+    table: Table
+    columns: list[int]
+    #: Whether nothing but the lack of a better column speaks for it.
+    is_guess: bool = False
+
+    def __str__(self) -> str:
+        names = [self.table.header[column] for column in self.columns]
+        if len(names) > 1:
+            return f"the 0/1 columns {some(names, 4)}"
+        return f"the column '{names[0]}'" if self.table.has_header else names[0]
+
+    def read(self, task: str) -> list[tuple[str, str]]:
+        """Each row's label, and the reason if the row is to be left out."""
+        if len(self.columns) == 1:
+            self.table.refuse_swallowed_lines(*self.columns)
+            cells = self.table.values(*self.columns)
+            return [("" if cell in _FORMULA_ERRORS else cell, "") for cell in cells]
+        labels = []
+        for line, (present, unknown) in zip(self.table.lines, self._marks(), strict=True):
+            if len(present) > 1 and task != "single":
+                finding = f"{self.table.path}, line {line}, has several labels: {some(present)}"
+                raise several_labels(finding, "leave out such images")
+            if len(present) > 1 or unknown:
+                labels.append(("", "has an uncertain label" if unknown else "has several labels"))
+            else:
+                labels.append((present[0] if present else "", ""))
+        return labels
+
+    def _marks(self) -> list[tuple[list[str], list[str]]]:
+        """For each row, the classes that are present and those of which that is unknown."""
+        names = [self.table.header[column] for column in self.columns]
+        rows = [[row[column].lower() for column in self.columns] for row in self.table.rows]
+        # In a table of nothing but 1 and -1, the latter means absent.
+        unknown = UNCERTAIN if any(cell in OFF or not cell for row in rows for cell in row) else ()
+        return [
+            (
+                [name for name, cell in zip(names, row, strict=True) if cell in ON],
+                [name for name, cell in zip(names, row, strict=True) if cell in unknown],
+            )
+            for row in rows
+        ]
+
+
+def evident_labels(table: Table, given: str | None, used: Collection[int]) -> LabelColumns | None:
+    """The labels, if a column's name or a one-hot pattern shows them whatever the rest may be."""
+    label = table.find("label", given)
+    flags = [column for column in table.flags if column not in used]
+    are_named = table.has_header and not all(split_mentioned(table.header[c]) for c in flags)
+    if len(flags) > 1 and are_named and not given:
+        counts = {sum(row[column].lower() in ON for column in flags) for row in table.rows}
+        # One of the one-hot classes may be called 'Y' or 'Target'.
+        if (label in flags and counts == {1}) or (label is None and max(counts) == 1):
+            return LabelColumns(table, flags)
+    return None if label is None else LabelColumns(table, [label])
+
+
+def remaining_labels(table: Table, image: int, used: Collection[int]) -> LabelColumns | None:
+    """The labels among the columns that have no other use."""
+    names = {c: squeezed(name) for c, name in enumerate(table.header) if name and c not in used}
+    flags = [column for column in table.flags if column in names]
+    if len(flags) > 1 and (table.has_header or len(flags) == len(names)):
+        return LabelColumns(table, flags)
+    repeating = [c for c in names if 0 < len(table.distinct(c)) < len(table.rows)]
+    if not table.has_header:
+        found = [c for c in names if c == image + 1] or repeating[-1:]
+    else:
+        found = [c for c in repeating if _LIKELY.fullmatch(names[c])]
+        found = found or [c for c in repeating if not _NO_LABEL.search(names[c])]
+    return LabelColumns(table, found, is_guess=True) if len(found) == 1 else None

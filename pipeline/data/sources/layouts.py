@@ -1,0 +1,219 @@
+"""Reads a folder: each reader proposes readings, one is chosen, and the tables add to it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from ...errors import StackfoldError, some, unknown_name
+from ...settings.data import DataSettings
+from ...utils.log import logger
+from ..dataset import TEST, TRAIN, VALIDATION, Row
+from . import class_folders, file_names
+from .folder_tables import FoundTable, find_tables, split_of_table
+from .folders import Listing
+from .formats import ZIP, is_other_format
+from .labels import without_filler_labels
+from .names import filtered_out, split_named
+from .readings import Fit, Reading, choose, completed, offer
+from .tables import with_split_of_folders
+
+#: Tables that make a whole, such as train.csv and test.csv.
+Family = list[FoundTable]
+
+NO_GROUP_COLUMN = (
+    "--group names a column, and the data has no table. To take groups from file names, use "
+    "--group-pattern."
+)
+_MOST_OVERLAP = 0.1
+
+
+def read_folder(listing: Listing, settings: DataSettings) -> Reading:
+    """Every image of the folder has a row, whose id is its path from there."""
+    skipped = {name: filtered_out(settings, name) for name in listing.images}
+    images = {name: path for name, path in listing.images.items() if not skipped[name]}
+    if not (images or settings.images):
+        raise _no_images(listing)
+
+    tables = find_tables(listing, settings)
+    by_folders = class_folders.propose(images, settings.labels_from)
+    best_folders = max(by_folders, key=lambda reading: reading.fit, default=None)
+    by_names = file_names.propose(images, best_folders.labels if best_folders else {})
+    by_tables = [_reading(family, images, settings) for family in _families(tables, _same_labels)]
+    # Of readings that agree the first counts, so words come before the numbers of a list.
+    others = sorted([*by_tables, *by_names], key=lambda r: all(map(str.isdecimal, r.classes)))
+    readings = [*by_folders, *others]
+    if settings.label_column and not settings.labels_from:
+        readings = [reading for reading in by_tables if reading.labels] or readings
+
+    chosen = choose(readings, settings.labels_from, settings.data)
+    if chosen is None:
+        raise _no_labels(listing, settings, readings)
+    chosen = _with_tables(completed(chosen, by_tables), tables, settings)
+
+    listed = {row.id for row in chosen.rows}
+    rows = chosen.rows + [
+        Row(name, path, skipped=skipped[name])
+        for name, path in listing.images.items()
+        if name not in listed
+    ]
+    order = {name: position for position, name in enumerate(listing.images)}
+    return replace(chosen, rows=sorted(rows, key=lambda row: order.get(row.id, len(order))))
+
+
+def _families(
+    tables: Sequence[FoundTable], are_alike: Callable[[FoundTable, FoundTable], bool]
+) -> list[Family]:
+    """Each table joins the first family that is like it and does not list its images yet."""
+    families: list[Family] = []
+    for table in sorted(tables, key=lambda t: (-t.fit, split_of_table(t.name) != TRAIN, t.name)):
+        for family in families:
+            overlap = sum(len(table.ids & other.ids) for other in family)
+            smaller = min(len(table.ids), sum(len(other.ids) for other in family))
+            if overlap <= _MOST_OVERLAP * smaller and are_alike(family[0], table):
+                family.append(table)
+                break
+        else:
+            families.append([table])
+    return families
+
+
+def _same_labels(first: FoundTable, other: FoundTable) -> bool:
+    if not (first.columns and other.columns and first.label_source):
+        return False
+    tables = first.columns.table, other.columns.table
+    is_same_form = tables[0].has_header or tables[0].header == tables[1].header
+    is_same_column = is_same_form and first.label_source == other.label_source
+    return is_same_column or (bool(other.classes) and other.classes <= first.classes)
+
+
+def _reading(family: Family, images: dict[str, Path], settings: DataSettings) -> Reading:
+    first, names = family[0], some((table.name for table in family), 3)
+    source = f"{first.label_source} of {names}" if first.label_source else names
+    if problem := next((table.problem for table in family if table.problem), None):
+        return Reading(first.name, source, first.fit, [], problem)
+    rows = without_filler_labels([row for table in family for row in table.rows])
+    split_source = first.split_source or "the tables' names"
+    if not first.split_source and len({row.split for row in rows}) == 1:
+        rows = with_split_of_folders([replace(row, split="") for row in rows])
+        split_source = "the folders"
+    listed = {row.id for row in rows}
+    unlisted = [Row(n, p, skipped=f"not in {names}") for n, p in images.items() if n not in listed]
+    return Reading(
+        first.name, source, first.fit, rows + unlisted, None, split_source, is_from_table=True
+    )
+
+
+def _with_tables(reading: Reading, tables: list[FoundTable], settings: DataSettings) -> Reading:
+    """With the groups, folds, split and further columns that any table gives to these images."""
+    for table in tables:
+        _report_if_unread(table, settings)
+    usable = [table for table in tables if table.rows]
+    if (group := settings.group_column) and not any(row.group for t in usable for row in t.rows):
+        headers = {name for t in usable if t.columns for name in t.columns.table.header if name}
+        raise StackfoldError(unknown_name("column", group, headers) if headers else NO_GROUP_COLUMN)
+
+    groups = {row.id: row.group for table in usable for row in table.rows if row.group}
+    folds = {row.id: row.fold for table in usable for row in table.rows if row.fold}
+    training = [row.id for row in reading.rows if row.label and row.split != TEST]
+    if 2 * sum(name in folds for name in training) < len(training):
+        folds = {}
+    cells: dict[str, dict[str, str]] = {}
+    for table in usable:
+        if table.columns and table.columns.table.has_header:
+            for row in table.rows:
+                cells.setdefault(row.id, {}).update(row.columns)
+    rows = [
+        replace(
+            row,
+            group=groups.get(row.id, ""),
+            fold=folds.get(row.id, ""),
+            columns=cells.get(row.id, {}),
+        )
+        for row in reading.rows
+    ]
+    return _with_split(replace(reading, rows=rows) if usable else reading, usable, settings)
+
+
+def _report_if_unread(table: FoundTable, settings: DataSettings) -> None:
+    if table.problem and not table.rows:
+        is_meant = table.columns or table.fit > Fit.TRIVIAL
+        if (
+            is_meant
+            and (table.split_source or _is_split_list(table))
+            and not settings.ignores_split
+        ):
+            raise table.problem
+        if table.fit > Fit.TRIVIAL:
+            logger.warning(f"{table.name} is not used. {table.problem}")
+
+
+def _with_split(reading: Reading, tables: list[FoundTable], settings: DataSettings) -> Reading:
+    """With the split that the tables give, unless it has one already and no other is asked for."""
+    wanted = settings.split_from
+    has_own = _divides({row.split for row in reading.rows if row.id in reading.labels})
+    if settings.ignores_split or (has_own and not wanted):
+        return reading
+    is_table_wanted = any(table.name == wanted for table in tables)
+    options: dict[str, tuple[str, dict[str, str]]] = {}
+    with_split = [table for table in tables if any(row.split for row in table.rows)]
+    for family in _families(with_split, lambda a, b: a.split_source == b.split_source):
+        first, names = family[0], [table.name for table in family]
+        given = {row.id: row.split for table in family for row in table.rows}
+        splits = {name: given.get(name, "") for name in reading.labels}
+        # test_results.csv alone is no test set.
+        is_meant = first.split_source or TRAIN in given.values() or _is_split_list(first)
+        is_wanted = not wanted or wanted in names or (first.split_source and not is_table_wanted)
+        is_new = all(splits != other for _, other in options.values())
+        if is_meant and is_wanted and is_new and _divides(set(splits.values())):
+            source = f"{first.split_source} of " * bool(first.split_source) + some(names, 3)
+            options[first.name] = source, splits
+    if len(options) > 1:
+        lines = [f'\n  --split-from "{name}": {source}' for name, (source, _) in options.items()]
+        raise StackfoldError(f"{settings.data} has several splits. Choose one:{''.join(lines[:8])}")
+    for source, splits in options.values():
+        rows = [replace(row, split=splits.get(row.id, row.split)) for row in reading.rows]
+        return replace(reading, rows=rows, split_source=source)
+    if wanted:
+        raise StackfoldError(
+            f"--split-from {wanted} names no column or table that splits {settings.data}."
+        )
+    for table in tables:
+        if table.columns:
+            table.columns.mention_possible_split()
+    return reading
+
+
+def _is_split_list(table: FoundTable) -> bool:
+    return bool(split_named(PurePosixPath(table.name).stem))
+
+
+def _divides(splits: set[str]) -> bool:
+    return len(splits) > 1 and bool(splits & {TEST, VALIDATION})
+
+
+def _no_images(listing: Listing) -> StackfoldError:
+    if listing.images:
+        return StackfoldError(
+            f"{listing.root} holds no images that the include and exclude patterns keep."
+        )
+    return StackfoldError(
+        f"{listing.root} holds no images in a supported format.{_unread_files(listing)}"
+    )
+
+
+def _no_labels(listing: Listing, settings: DataSettings, poor: list[Reading]) -> StackfoldError:
+    choices = f" These readings seem unlikely, but can be asked for.{offer(poor)}" if poor else ""
+    return StackfoldError(
+        f"{settings.data} has images but no class folders, no labels in the file names and no "
+        "table of them. Put each class's images in a folder of its own, or add a table of image "
+        f"and label.{_unread_files(listing)}{choices}"
+    )
+
+
+def _unread_files(listing: Listing) -> str:
+    others = listing.others.items()
+    if packed := [name for name, path in others if path.suffix.lower() == ZIP]:
+        return f" Unpack the zip files in it first: {some(packed, 3)}."
+    if unread := [name for name, path in others if is_other_format(path)]:
+        return f" These files in it are in formats that are not read: {some(unread, 3)}."
+    return ""

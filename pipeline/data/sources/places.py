@@ -1,0 +1,178 @@
+"""Sorts out a tree's folders: splits, wrappers, folders of unlabelled images, and the rest.
+
+The rest are the levels that may be classes, groups or variants.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..dataset import TEST, TRAIN, VALIDATION, Row
+from .labels import without_filler_labels
+from .names import means_images, means_unlabelled, split_mentioned, split_named, squeezed
+
+#: A folder's path from the data's root.
+Folder = tuple[str, ...]
+
+_FEW = 0.1
+_DATA = ("data", "dataset")
+
+
+class Place(NamedTuple):
+    """What a folder's path says of the images in it."""
+
+    split: str = ""
+    levels: tuple[str, ...] = ()
+    #: Why its images have no class.
+    left_out: str = ""
+
+
+def folder_of(name: str) -> Folder:
+    return tuple(name.split("/")[:-1])
+
+
+class Tree:
+    """The folders that hold the images called `names`. `a_class` is known to be a class."""
+
+    def __init__(self, names: Iterable[str], a_class: str = "") -> None:
+        self.sizes = Counter(map(folder_of, names))
+        self._a_class = a_class
+        self._children: dict[Folder, dict[str, int]] = defaultdict(dict)
+        for folder, size in self.sizes.items():
+            for depth, name in enumerate(folder):
+                siblings = self._children[folder[:depth]]
+                siblings[name] = siblings.get(name, 0) + size
+        self._sure_splits = {parent: self._find_splits(parent) for parent in list(self._children)}
+        self._has_splits = any(self._sure_splits.values())
+        self._have_siblings = {
+            name
+            for parent in self._sure_splits
+            if len(rest := [n for n in self._ordinary(parent) if not self._split(n)]) > 1
+            for name in rest
+        }
+
+    def places(self, doubtful_splits: bool = False) -> dict[Folder, Place]:
+        """With `doubtful_splits`, a lone train/ or test/ among other folders is a split too."""
+        places: dict[Folder, Place] = {(): Place()}
+        for parent in sorted(self._sure_splits, key=len):
+            for name, place in self._below(parent, places[parent], doubtful_splits).items():
+                places[*parent, name] = place
+        return {folder: places[folder] for folder in self.sizes}
+
+    def _below(self, parent: Folder, place: Place, doubtful_splits: bool) -> dict[str, Place]:
+        names = self._names(parent)
+        if place.left_out:
+            return dict.fromkeys(names, place)
+        splits = self._splits_in(parent, place, doubtful_splits)
+        ordinary = [name for name in self._ordinary(parent) if name not in splits]
+        if not place.levels:
+            ordinary = [name for name in ordinary if not self._is_plain_store(parent, name)]
+        beside = TRAIN if splits and not place.split else place.split
+        places = {}
+        for name in names:
+            if name in splits:
+                places[name] = place._replace(split=splits[name])
+            elif name not in ordinary:
+                places[name] = place._replace(left_out=f"in {name}/, which is no class")
+            elif TRAIN in splits.values():
+                places[name] = place._replace(left_out=f"in {name}/, which is no split")
+            elif not place.levels and len(ordinary) == 1 and self._is_wrapper(parent, name):
+                places[name] = place._replace(split=beside)
+            else:
+                places[name] = Place(beside, (*place.levels, name))
+        return places
+
+    def _splits_in(self, parent: Folder, place: Place, doubtful_splits: bool) -> dict[str, str]:
+        if sure := self._sure_splits[parent]:
+            # A test set stays one, whatever is inside it.
+            return sure if place.split in ("", TRAIN) else dict.fromkeys(sure, place.split)
+        names = self._names(parent)
+        if place.split:  # Archives unpack to train/train/cat.
+            is_repeated = len(names) == 1 and self._split(names[0]) == place.split
+            return {names[0]: place.split} if is_repeated else {}
+        if len(names) == 1 and not place.levels:
+            return {}
+        splits = {}
+        for name in filter(split_named, names):
+            is_doubtful = doubtful_splits and not place.levels and self._may_be_split(parent, name)
+            is_parent_of_splits = self._sure_splits.get((*parent, name))
+            if self._split(name) and (self._has_splits or is_doubtful) and not is_parent_of_splits:
+                splits[name] = split_named(name)
+        return splits
+
+    def _find_splits(self, parent: Folder) -> dict[str, str]:
+        """The subfolders that their names, their siblings or their contents show to be splits."""
+        names = self._names(parent)
+        splits = {name: split for name in names if (split := self._split(name))}
+        if not splits:
+            return {}
+        rest = [name for name in self._ordinary(parent) if name not in splits]
+        plain = {name: split for name, split in splits.items() if split_named(name)}
+        kinds = set(splits.values())
+        if len(kinds) > 1 and not rest:
+            return splits
+        if TRAIN in kinds and len(kinds) > 1:
+            inside = Counter(sub for name in splits for sub in self._names((*parent, name)))
+            if max(inside.values(), default=0) > 1 or len(set(plain.values())) > 1:
+                return splits
+        if len(names) > 1 and all(means_images(n) or squeezed(n) in _DATA for n in rest):
+            return plain
+        # test/cat beside cat/.
+        return {n: s for n, s in splits.items() if set(rest) & set(self._names((*parent, n)))}
+
+    def _may_be_split(self, parent: Folder, name: str) -> bool:
+        if split_named(name) == TRAIN:
+            return len(self._names((*parent, name))) > 1
+        others = [other for other in self._names(parent) if other != name]
+        has_classes = len(others) > 1 or any(len(self._names((*parent, n))) > 1 for n in others)
+        # 'valid' is more likely a class, as among banknotes.
+        return has_classes and squeezed(name) != "valid"
+
+    def _is_wrapper(self, parent: Folder, name: str) -> bool:
+        """Whether an only folder is just packaging, and not the only class of its split."""
+        inside = self._children.get((*parent, name), {})
+        is_nested = sum(inside.values()) >= (1 - _FEW) * self._children[parent][name]
+        return is_nested and name not in self._have_siblings and name != self._a_class
+
+    def _is_plain_store(self, parent: Folder, name: str) -> bool:
+        """Whether this is a folder such as images/ with nothing but images in it."""
+        return means_images(name) and name != self._a_class and not self._names((*parent, name))
+
+    def _ordinary(self, parent: Folder) -> list[str]:
+        return [n for n in self._names(parent) if n == self._a_class or not means_unlabelled(n)]
+
+    def _split(self, name: str) -> str:
+        return "" if name == self._a_class else split_mentioned(name)
+
+    def _names(self, parent: Folder) -> list[str]:
+        return list(self._children.get(parent, ()))
+
+
+def is_complete(n_labelled: int, n_images: int) -> bool:
+    return n_labelled >= (1 - _FEW) * n_images
+
+
+def placed_rows(
+    images: Mapping[str, Path], places: Mapping[Folder, Place], labels: Mapping[str, str]
+) -> list[Row]:
+    """A row for each image. Those that `labels` lacks are unlabelled, or skipped if they are many.
+
+    A few are more likely misplaced than meant to be left out, so the user is warned of them.
+    """
+    rows = [
+        Row(name, path, labels.get(name, ""), split=places[folder_of(name)].split)
+        for name, path in images.items()
+    ]
+    rows = without_filler_labels(rows)
+    hidden = {TEST, VALIDATION} - {row.split for row in rows if row.label}
+    in_use = [row for row in rows if row.split not in hidden]
+    if is_complete(sum(bool(row.label) for row in in_use), len(in_use)):
+        return rows
+    return [
+        row
+        if row.label or row.split in hidden
+        else replace(row, skipped=places[folder_of(row.id)].left_out or "without a class")
+        for row in rows
+    ]

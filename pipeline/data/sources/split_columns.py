@@ -1,0 +1,117 @@
+"""Finds the user's own split in a table, whatever its column is called and however it is coded."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from ...errors import StackfoldError, some
+from ..dataset import TEST, TRAIN, VALIDATION
+from .columns import OFF, ON, Table
+from .names import split_mentioned, split_named, squeezed, words
+
+_USUAL = re.compile(".*(split|partition|traintest|trainval).*|set|subset")
+_MAY_BE_USUAL = re.compile("usage|dataset|.*(train|test).*")
+# With any other word, as in 'test_result', a column of 0 and 1 is about something else.
+_AROUND_A_FLAG = {"is", "in", "for", "use", "used", "as", "set", "split", "image", "data", "flag"}
+_MOST_VALUES = 8
+# Of two codes, the rarer is the test set only if it is clearly so.
+_MOST_TESTED = 0.4
+# Where nearly every row 'is valid', the word has its everyday meaning.
+_MOST_VALIDATED = 0.8
+
+
+def split_columns(table: Table, used: Collection[int]) -> list[int]:
+    """The columns that hold the split. Several may each mark one part, as is_test does."""
+    free = [column for column in range(len(table.header)) if column not in used]
+    names = {column: squeezed(table.header[column]) for column in free}
+    for holds_split in (
+        lambda c: names[c] == "split" and not _flagged_split(table, c),
+        lambda c: _USUAL.fullmatch(names[c]) and _holds_words(table, c),
+        lambda c: _holds_words(table, c),
+        lambda c: _flagged_split(table, c),
+        lambda c: _USUAL.fullmatch(names[c]) and _holds_codes(table, c),
+    ):
+        if found := list(filter(holds_split, free)):
+            return found
+    return []
+
+
+def read_splits(table: Table, columns: Sequence[int], tested: str = "") -> list[str]:
+    """Each row's split. `tested` is the value that marks the test set, if the user gave one."""
+    if not columns:
+        return table.values(None)
+    if not tested and all(flagged := [_flagged_split(table, column) for column in columns]):
+        rest = TEST if set(flagged) == {TRAIN} else TRAIN
+        marks = (zip(flagged, (row[c].lower() for c in columns), strict=True) for row in table.rows)
+        marked = ({split for split, cell in row if cell in ON} for row in marks)
+        return [next((s for s in (TEST, VALIDATION, TRAIN) if s in m), rest) for m in marked]
+
+    column = table.only(list(columns), "that could be the split", "Choose with --split-from.")
+    table.refuse_swallowed_lines(column)
+    values = table.values(column)
+    sizes = Counter(filter(None, values))
+    if tested:
+        splits = {v: TEST if v.casefold() == tested.casefold() else TRAIN for v in sizes}
+        if TEST not in splits.values():
+            raise StackfoldError(
+                f"{table.path}: the column '{table.header[column]}' has no value '{tested}'. "
+                f"It holds {some(sorted(sizes))}."
+            )
+    else:
+        splits = _decoded(sizes) or {value: split_mentioned(value) for value in sizes}
+    for line, value in zip(table.lines, values, strict=True):
+        if value and not splits[value]:
+            name = table.header[column]
+            raise StackfoldError(
+                f"{table.path}, line {line}: the split '{value}' is none of train, validation and "
+                f"test. The column '{name}' holds {some(f'{v} ({n:,})' for v, n in sizes.items())}"
+                f". Correct it, name the test set's value as in --split-from \"{name}="
+                f'{max(sizes, key=lambda v: (splits[v] == TEST, -sizes[v]))}", or pass '
+                "--split-from none."
+            )
+    return [splits.get(value, "") for value in values]
+
+
+def _holds_words(table: Table, column: int) -> bool:
+    values = table.distinct(column)
+    if not 0 < len(values) <= _MOST_VALUES:
+        return False
+    mentioned = {split_mentioned(value) for value in values} - {""}
+    if TRAIN in mentioned and len(mentioned) > 1:
+        return True
+    name = squeezed(table.header[column])
+    if _USUAL.fullmatch(name):
+        return any(map(split_named, values))
+    is_likely = _MAY_BE_USUAL.fullmatch(name) or TEST in mentioned
+    return bool(is_likely) and all(map(split_named, values))
+
+
+def _holds_codes(table: Table, column: int) -> bool:
+    values = table.distinct(column)
+    return 1 < len(values) <= 3 and all(v.isdecimal() or v.lower() in ON | OFF for v in values)
+
+
+def _flagged_split(table: Table, column: int) -> str:
+    """The split whose rows a column such as is_valid marks. Else empty."""
+    name = table.header[column]
+    split = split_mentioned(name)
+    if not split or not all(split_named(word) or word in _AROUND_A_FLAG for word in words(name)):
+        return ""
+    cells = [cell.lower() for cell in table.values(column)]
+    if not set(cells) <= ON | OFF | {""}:
+        return ""
+    share = sum(cell in ON for cell in cells) / len(cells)
+    return split if 0 < share < (_MOST_VALIDATED if "valid" in words(name) else 1) else ""
+
+
+def _decoded(sizes: Counter[str]) -> dict[str, str]:
+    """What the codes stand for, where their sizes leave no doubt. Training is the largest part."""
+    if not sizes or not all(v.isdecimal() or v.lower() in ON | OFF for v in sizes):
+        return {}
+    (largest, size), *rest = sizes.most_common()
+    if size < (1 - _MOST_TESTED) * sizes.total():
+        return {}
+    if len(rest) == 1:
+        return {largest: TRAIN, rest[0][0]: TEST}
+    in_order = dict(zip(sorted(sizes), (TRAIN, VALIDATION, TEST), strict=False))
+    return in_order if len(sizes) == 3 and in_order[largest] == TRAIN else {}
