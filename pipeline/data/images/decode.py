@@ -1,41 +1,39 @@
-"""The one path from an image file to 8-bit RGB pixels, for training and prediction alike."""
+"""The one path from an image to 8-bit RGB pixels, for training and prediction alike.
 
-import warnings
+A reader gives the stored frame. Deep values are scaled to 8 bits, transparency gets a background,
+and the picture is resized, brought to sRGB and turned upright.
+"""
+
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
-from pydantic import BaseModel, ConfigDict
+from PIL import Image
 
-from ...errors import StackfoldError, first_line, install_hint
-from . import bitdepth, dicom
+from . import colour, readers
+from .decoding import Decoding, ImageSource
+from .eight_bits import to_eight_bits
+from .frame import Frame, Raster
+from .readers import IMAGE_SUFFIXES, looks_like_image
+from .refusals import RefusedImage, UnreadableImage
+
+__all__ = [
+    "DECODER_VERSION",
+    "IMAGE_SUFFIXES",
+    "Decoded",
+    "Decoding",
+    "ImageSource",
+    "RefusedImage",
+    "UnreadableImage",
+    "decode",
+    "load_pixels",
+    "load_sizes",
+    "looks_like_image",
+]
 
 #: Part of every cache key. Raise it whenever a file would decode to other pixels.
-DECODER_VERSION = 1
-MAX_PIXELS = 250_000_000
+DECODER_VERSION = 2
 
-# Pillow reads more, but some of the rest, such as EPS, run an outside program on the file.
-_FORMATS = {
-    "JPEG": ".jpg .jpeg .jpe .jfif .mpo",
-    "PNG": ".png",
-    "TIFF": ".tif .tiff",
-    "WEBP": ".webp",
-    "AVIF": ".avif",
-    "BMP": ".bmp",
-    "GIF": ".gif",
-    "PPM": ".ppm .pgm .pbm .pnm",
-    "JPEG2000": ".jp2",
-    "HEIF": ".heic .heif .hif",
-    "DICOM": ".dcm .dicom",
-}
-IMAGE_SUFFIXES = frozenset(suffix for group in _FORMATS.values() for suffix in group.split())
-
-_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -47,31 +45,9 @@ _UPRIGHT = {
 }
 
 
-ImageSource = Path | np.ndarray | Image.Image
-
-
-class Decoding(BaseModel):
-    """How an image becomes pixels. It is fixed at training, and saved with the model."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    white: float | None = None
-    array_white: float | None = None
-
-
-class UnreadableImage(StackfoldError):
-    def __init__(self, image: ImageSource, reason: str) -> None:
-        name = image if isinstance(image, Path) else "An image"
-        super().__init__(f"{name} cannot be read: {reason}.")
-        self.reason = reason
-
-
-class RefusedImage(UnreadableImage):
-    """A sound file that is too large or needs an extra. Training does not just go on without it."""
-
-
 @dataclass(frozen=True)
 class Decoded:
+    #: uint8 (height, width, 3).
     pixels: np.ndarray
     #: The upright (height, width) before resizing.
     original_size: tuple[int, int]
@@ -85,6 +61,11 @@ class Decoded:
         return np.asarray(Image.fromarray(self.pixels).resize((width, height)))
 
 
+def decode(image: ImageSource, size: tuple[int, int], decoding: Decoding) -> Decoded:
+    """The whole frame at `size`, (height, width). A crop could cut off what decides the class."""
+    return _Picture.read(image, size, decoding).resized(size)
+
+
 def load_pixels(image: ImageSource, size: tuple[int, int], decoding: Decoding) -> np.ndarray:
     return decode(image, size, decoding).pixels
 
@@ -92,111 +73,63 @@ def load_pixels(image: ImageSource, size: tuple[int, int], decoding: Decoding) -
 def load_sizes(
     image: ImageSource, sizes: Sequence[tuple[int, int]], decoding: Decoding
 ) -> list[np.ndarray]:
-    """What `load_pixels` gives for each of `sizes`."""
-    return [load_pixels(image, size, decoding) for size in sizes]
+    """What `load_pixels` gives for each of `sizes`, decoding once where it can."""
+    pixels: dict[tuple[int, int], np.ndarray] = {}
+    picture = None
+    for size in sorted(set(sizes), key=max):
+        if picture is None or not picture.serves(size):
+            picture = _Picture.read(image, size, decoding)
+        pixels[size] = picture.resized(size).pixels
+    return [pixels[size] for size in sizes]
 
 
-def decode(image: ImageSource, size: tuple[int, int], decoding: Decoding) -> Decoded:
-    """The whole frame as uint8 (height, width, 3). A crop could cut off what decides the class."""
-    path = image if isinstance(image, Path) else Path("An image")
-    if isinstance(image, np.ndarray):
-        image = Image.fromarray(bitdepth.rescale(image, 0, decoding.array_white or 255))
-    try:
-        with _open(image) if isinstance(image, Path) else nullcontext(image.copy()) as opened:
-            _refuse_oversized(path, *opened.size)
-            return _decode(opened, path, size, decoding.white)
-    except UnreadableImage:
-        raise
-    except FileNotFoundError as error:
-        raise UnreadableImage(path, "the file is missing") from error
-    except UnidentifiedImageError as error:
-        raise UnreadableImage(path, "it is not an image in a supported format") from error
-    except Image.DecompressionBombError as error:
-        raise _oversized(path) from error
-    except MemoryError:
-        raise
-    except Exception as error:  # Each codec has its own errors for a damaged file.
-        raise UnreadableImage(path, f"the file is damaged ({first_line(error)})") from error
+def _least_side(size: tuple[int, int]) -> int:
+    """JPEG can decode at a half, a quarter or an eighth. Twice the target loses nothing visible."""
+    return 2 * max(size)
 
 
-def looks_like_image(path: Path) -> bool:
-    """For files whose name does not tell."""
-    try:
-        if not dicom.is_dicom(_first_bytes(path)):
-            _open(path).close()
-    except RefusedImage:
-        return True
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return False
-    return True
+@dataclass(frozen=True)
+class _Picture:
+    """A frame as an opaque grey or RGB image, which is yet to be resized."""
 
+    image: Image.Image
+    frame: Frame
+    #: The colour profile that is yet to be applied. That costs least after resizing.
+    profile: bytes | None
 
-def _decode(
-    image: Image.Image, path: Path, size: tuple[int, int], white_level: float | None
-) -> Decoded:
-    encoding = f"{image.format} {getattr(image, 'quantization', '')}"
-    full_size = image.size
-    # JPEG can decode at a fraction of its size. Twice the target loses nothing visible.
-    drafted = image.draft(None, (2 * max(size), 2 * max(size)))
-    picture, _ = bitdepth.to_eight_bits(image, path, white_level)
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    if picture.mode not in ("L", "RGB"):
-        picture = picture.convert("RGB")
+    @classmethod
+    def read(cls, source: ImageSource, size: tuple[int, int], decoding: Decoding) -> "_Picture":
+        frame = readers.read(source, decoding, _least_side(size))
+        image = frame.content
+        profile = frame.profile if decoding.colour_profiles and not decoding.channels else None
+        if isinstance(image, Raster):
+            image = to_eight_bits(source, image, decoding)
+        if image.has_transparency_data:
+            image = colour.flatten(image, always_white=decoding.background == "white")
+        if image.mode == "CMYK":
+            image, profile = colour.to_srgb(image, profile), None
+        elif image.mode not in ("L", "RGB"):
+            image = image.convert("RGB")
+        return cls(image, frame, profile)
 
-    # Read after loading, because TIFF and HEIF turn themselves upright as they load.
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    step = 1 if orientation in (5, 6, 7, 8) else -1
-    height, width = (full_size if drafted else picture.size)[::step]
-    box = drafted[1] if drafted else None
-    picture = picture.resize(size[::step], Image.Resampling.BICUBIC, box)  # type: ignore[arg-type]
-    if orientation in _UPRIGHT:
-        picture = picture.transpose(_UPRIGHT[orientation])
-    return Decoded(np.asarray(picture.convert("RGB")), (height, width), encoding)
+    def serves(self, size: tuple[int, int]) -> bool:
+        """Whether reading for `size`, which is no smaller than before, would give this again."""
+        full_size, box = self.frame.full_size, self.frame.box
+        if not full_size or not box:
+            return True
+        reduction = round(full_size[0] / box[2])
+        return reduction == 1 or min(full_size) // _least_side(size) >= reduction
 
-
-def _open(path: Path) -> Image.Image:
-    start = _first_bytes(path)
-    # Asked first, since some DICOM files also begin like a TIFF.
-    if dicom.is_dicom(start):
-        if not find_spec("pydicom"):
-            raise RefusedImage(path, f"it is DICOM. To read that, {install_hint('dicom')}")
-        _refuse_oversized(path, *dicom.size(path))
-        return dicom.first_frame(path)
-    formats = _pillow_formats()
-    try:
-        return Image.open(path, formats=formats)
-    except UnidentifiedImageError:
-        if start[8:12] in _HEIF_BRANDS and "HEIF" not in formats:
-            raise RefusedImage(path, f"it is HEIC. To read that, {install_hint('heic')}") from None
-        raise
-
-
-def _first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(132)
-
-
-@cache
-def _pillow_formats() -> tuple[str, ...]:
-    if find_spec("pillow_heif"):
-        import pillow_heif
-
-        pillow_heif.register_heif_opener()
-    Image.init()
-    # Pillow's own limit is below what phones now take, and its remarks on metadata are noise.
-    if Image.MAX_IMAGE_PIXELS:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-    warnings.filterwarnings("ignore", module=r"PIL\.|pydicom\.")
-    return tuple(name for name in _FORMATS if name in Image.OPEN)
-
-
-def _refuse_oversized(path: Path, width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise _oversized(path)
-
-
-def _oversized(path: Path) -> RefusedImage:
-    limit = f"it is over the limit of {MAX_PIXELS // 10**6} million pixels"
-    return RefusedImage(path, f"{limit}. Shrink it, or leave it out with --exclude")
+    def resized(self, size: tuple[int, int]) -> Decoded:
+        frame = self.frame
+        height, width = size
+        stored_width, stored_height = frame.full_size or self.image.size
+        if frame.orientation in (5, 6, 7, 8):  # It is stored on its side.
+            target, original_size = (height, width), (stored_width, stored_height)
+        else:
+            target, original_size = (width, height), (stored_height, stored_width)
+        image = self.image.resize(target, Image.Resampling.BICUBIC, frame.box)
+        if frame.orientation in _UPRIGHT:
+            image = image.transpose(_UPRIGHT[frame.orientation])
+        pixels = np.asarray(colour.to_srgb(image, self.profile))
+        return Decoded(pixels, original_size, frame.encoding)
