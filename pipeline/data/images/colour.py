@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from PIL import Image, ImageFilter
 
-_GREY_MODES = ("1", "L", "LA", "La")
+GREY_MODES = ("1", "L", "LA", "La")
 _WHITE = 255
 _BACKGROUNDS = (_WHITE, 0, 128, 64, 192)
 # Ink within this many levels of the background is hard to see.
@@ -20,7 +20,7 @@ _INSPECTED_SIDE = 128
 
 def flatten(picture: Image.Image, always_white: bool) -> Image.Image:
     """Put a picture with transparency on a background that its ink shows against."""
-    mode = "L" if picture.mode in _GREY_MODES else "RGB"
+    mode = "L" if picture.mode in GREY_MODES else "RGB"
     picture = (picture.convert("LA") if picture.mode == "La" else picture).convert("RGBA")
     if picture.getchannel("A").getextrema() != (255, 255):
         level = _WHITE if always_white else _background_for(picture)

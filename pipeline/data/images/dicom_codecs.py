@@ -44,11 +44,12 @@ def is_available(syntax: str) -> bool:
 def decode_frame(packed: bytes, runner: DecodeRunner) -> bytes:
     import imagecodecs
 
+    # libjpeg would fill in the rest, and CharLS takes seconds to give up.
+    if _END_OF_IMAGE not in packed:
+        raise ValueError("the frame is cut off")
     # A codec refuses a frame that does not fit this buffer, whatever size the frame claims.
     room = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * 4)
     if runner.transfer_syntax in _JPEG:
-        if _END_OF_IMAGE not in packed:  # libjpeg would fill in the rest.
-            raise ValueError("the frame is cut off")
         # The same colour space on both sides leaves any conversion to pydicom.
         space = "RGB" if runner.samples_per_pixel == 3 else None
         values = imagecodecs.jpeg_decode(packed, colorspace=space, outcolorspace=space, out=room)

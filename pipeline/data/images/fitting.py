@@ -4,7 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,13 +17,17 @@ from . import readers
 from .decode import load_pixels
 from .decoding import Decoding, ImageSource, Range, Scale
 from .eight_bits import bounds_of, channel_bounds, ranges_for
-from .frame import Raster
+from .frame import Raster, raster_of
 from .refusals import UnreadableImage, name_of
 from .scales import common_bounds, is_faint, round_range
 
 # The scale comes from this many deep images, or from fewer where they are large.
-_MOST_IMAGES, _FEWEST_IMAGES, _MOST_VALUES = 256, 24, 200_000_000
+_MOST_IMAGES, _FEWEST_IMAGES, _MOST_VALUES = 256, 24, 100_000_000
+# Sample sizes: a few images show that all is as usual, and more are read if it is not.
 _GLANCE, _CLOSER_LOOK = 12, 60
+# An image is blank if it varies by no more grey levels than this.
+_MOST_VARIATION = 2
+# Below a half, so that one blank class of two is noticed.
 _MOST_BLANK = 0.4
 
 
@@ -41,7 +45,8 @@ def fit_decoding(images: Sequence[ImageSource], settings: PixelSettings) -> Deco
     """
     decoding = Decoding(channels=settings.channels)
     candidates = in_sampling_order(image for image in images if not _is_photo(image))
-    n_channels = [raster.n_channels for raster in _rasters(candidates[:_GLANCE], decoding)]
+    glanced = islice(filter(_may_have_bands, candidates), _GLANCE)
+    n_channels = [raster.n_channels for raster in _rasters(glanced, decoding)]
     if settings.white_level is None:
         measured, n_values = [], 0
         for raster in _rasters(filter(_is_deep, candidates), decoding):
@@ -95,7 +100,7 @@ def check_visible(images: Sequence[ImageSource], decoding: Decoding) -> None:
         with suppress(UnreadableImage):
             pixels = load_pixels(image, (128, 128), decoding)
             n_seen += 1
-            if np.ptp(pixels, axis=(0, 1)).max() <= 2:
+            if np.ptp(pixels, axis=(0, 1)).max() <= _MOST_VARIATION:
                 blanks.append(((pixels[0, 0] // 4).tobytes(), image))
     # Plain swatches in many colours can be told apart. Black and white ones cannot.
     commonest = dict(Counter(colour for colour, _ in blanks).most_common(2))
@@ -130,6 +135,10 @@ def _is_photo(image: ImageSource) -> bool:
     return not readers.is_deep(image) and (
         isinstance(image, Image.Image) or image.shape[2:] <= (4,)
     )
+
+
+def _may_have_bands(image: ImageSource) -> bool:
+    return not isinstance(image, Path) or image.suffix.lower() not in (".png", ".dcm", ".jp2")
 
 
 def _is_deep(image: ImageSource) -> bool:
@@ -172,23 +181,23 @@ def _fit_scale(measured: list[_Measured]) -> Scale:
 
 
 def _why_blank(image: ImageSource, decoding: Decoding) -> str:
-    content = readers.read(image, decoding).content
-    if isinstance(content, Image.Image):
-        if content.has_transparency_data and not np.any(content.convert("RGBA").getchannel("A")):
-            return "is fully transparent. Save the images without their alpha channel"
-        if content.mode in ("L", "RGB", "P") and 0 < np.ptp(content.convert("L")) <= 2:
-            return "holds only the lowest few values, as a mask does. Check --data and --images"
-    elif content.is_deep and (bounds := bounds_of(content)) and bounds[0] < bounds[1]:
-        black, white = common_bounds(ranges_for(image, content, decoding))
-        remedy = "Set --white-level to their highest value"
-        if decoding.integer_scale != "each":
-            remedy += ", or to each if their units differ"
+    raster = readers.read(image, decoding).content
+    if isinstance(raster, Image.Image):
+        raster = raster_of(image, np.asarray(raster.convert("RGBA")), None, "straight")
+    if raster.alpha is not None and not raster.alpha.any():
+        return "is fully transparent. Save the images without their alpha channel"
+    low, high = bounds_of(raster) or (0, 0)
+    if low < high and raster.is_deep:
+        black, white = common_bounds(ranges_for(image, raster, decoding))
+        or_each = "" if decoding.integer_scale == "each" else ", or to each if their units differ"
         return (
-            f"holds {bounds[0]:g} to {bounds[1]:g}, and the scale is {black:g} to {white:g}. "
-            + remedy
+            f"holds {low:g} to {high:g}, and the scale is {black:g} to {white:g}. "
+            f"Set --white-level to their highest value{or_each}"
         )
-    elif content.n_channels > content.values.shape[2]:
+    if raster.n_channels > raster.values.shape[2]:
         return "shows nothing in the channels that are used. Pick others with --channels"
+    if low < high <= _MOST_VARIATION:
+        return f"holds only {low:g} to {high:g}, as a mask does. Check --data and --images"
     return (
         "shows nothing in its first frame, or within its DICOM window. Export the images anew, or "
         "leave the blank ones out with --exclude"

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ...errors import install_hint
+from .colour import GREY_MODES
 from .decoding import Decoding, ImageSource
 from .frame import Frame, Raster, raster_of
 from .refusals import MAX_PIXELS, RefusedImage, UnreadableImage, refuse_oversized
@@ -92,6 +93,8 @@ def _content(source: ImageSource, image: Image.Image, decoding: Decoding) -> Ima
             return raster
         return replace(raster, alpha=(values != image.info["transparency"]) * np.uint8(255))
     if not decoding.channels:
+        return image
+    if image.mode in GREY_MODES and max(decoding.channels) <= 3:
         return image
     if image.has_transparency_data:
         return raster_of(source, np.asarray(image.convert("RGBA")), decoding.channels, "straight")

@@ -22,6 +22,7 @@ _STRAY_IMAGES = 0.02
 # What programs write for "no data" or "saturated" above the real values.
 _HIGH_FILL_VALUES = (9999, 32767, 65535)
 _HUGE = 2e9
+_MOST_INSPECTED = 2**22
 _BLOCK = 2**20
 
 
@@ -63,7 +64,7 @@ def robust_bounds(channel: np.ndarray, missing: np.ndarray | None = None) -> Ran
 
     None if it holds no data.
     """
-    step = math.ceil(math.sqrt(channel.size / (16 * _BLOCK)))
+    step = math.ceil(math.sqrt(channel.size / _MOST_INSPECTED))
     with np.errstate(over="ignore"):
         values = channel[::step, ::step].astype(np.float32)
     if missing is not None:

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffFrame, TiffPage
@@ -18,7 +18,7 @@ from .refusals import RefusedImage, refuse_oversized
 # A longer run of grey pages that are not described is a film or a volume.
 _MOST_UNNAMED_CHANNELS = 8
 _COLOUR_MODELS = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB)
-_READ_AHEAD = 2**24
+_READ_AHEAD = 2**20
 _CUT_OFF = "it is cut off"
 
 # Without a handler, tifffile's remarks on metadata are printed.
@@ -113,9 +113,8 @@ def _refuse_lost_pages(file: TiffFile) -> None:
     """tifffile ends the list of pages without an error where the file is cut off."""
     file.filehandle.seek(file.pages.next_page_offset or 0)
     following = file.filehandle.read(file.tiff.offsetsize)
-    order: Any = "little" if file.byteorder == "<" else "big"
-    described = file.is_imagej or file.is_ome or file.is_shaped
-    if described and int.from_bytes(following, order) >= file.filehandle.size:
+    order: Literal["little", "big"] = "little" if file.byteorder == "<" else "big"
+    if int.from_bytes(following, order) >= file.filehandle.size:
         raise ValueError(_CUT_OFF)
 
 

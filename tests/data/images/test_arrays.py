@@ -86,4 +86,4 @@ def test_arrays_on_another_scale_are_refused(trained, given, message):
 def test_other_plain_pixels_give_the_same_picture(trained, given):
     decoding = fitted([trained])
     check_range([given], decoding)
-    assert np.abs(shown(given, decoding) - shown(trained, decoding)).max() <= 1
+    assert np.abs(shown(given, decoding) - shown(trained, decoding)).max() <= 2

@@ -228,5 +228,6 @@ def test_every_real_format_gives_a_picture():
 )
 def test_real_files_of_one_picture_agree(pattern):
     files = list(FORMATS.glob(pattern))
-    first, *others = (shown(file, fitted(files)) for file in files)
+    decoding = fitted(files)
+    first, *others = (shown(file, decoding) for file in files)
     assert max(np.abs(first - other).mean() for other in others) < 4

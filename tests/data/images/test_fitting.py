@@ -57,7 +57,8 @@ def test_white_levels():
 )
 def test_any_range_keeps_its_contrast(black, white, dtype):
     images = greys(12, black, white, dtype)
-    pixels = np.array([shown(image, fitted(images), (32, 32)) for image in images])
+    decoding = fitted(images)
+    pixels = np.array([shown(image, decoding, (32, 32)) for image in images])
     assert np.ptp(pixels) > 60
     assert np.corrcoef(pixels[..., 0].ravel(), np.ravel(images))[0, 1] > 0.995
 
