@@ -4,6 +4,8 @@ pydicom's own plugins for JPEG Lossless need GDCM or pylibjpeg-libjpeg, of which
 the GPL. imagecodecs is there for TIFF already, and its codecs are permissively licensed.
 """
 
+from typing import Any
+
 from pydicom import uid
 from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
 
@@ -48,7 +50,7 @@ def decode_frame(packed: bytes, runner: DecodeRunner) -> bytes:
     if _END_OF_IMAGE not in packed:
         raise ValueError("the frame is cut off")
     # A codec refuses a frame that does not fit this buffer, whatever size the frame claims.
-    room = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * 4)
+    room: Any = bytearray(runner.rows * runner.columns * runner.samples_per_pixel * 4)
     if runner.transfer_syntax in _JPEG:
         # The same colour space on both sides leaves any conversion to pydicom.
         space = "RGB" if runner.samples_per_pixel == 3 else None

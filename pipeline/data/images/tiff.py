@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffFrame, TiffPage
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
 from .decoding import Decoding
 from .frame import Alpha, Frame, Raster, raster_of, shown_channels
@@ -67,6 +67,8 @@ def _needs_pillow(page: TiffPage) -> bool:
 
 
 def _refuse_unsupported(path: Path, page: TiffPage) -> None:
+    if not all(isinstance(side, int) and side > 0 for side in (*page.shaped, *page.chunks)):
+        raise ValueError("its size is not valid")
     # A tile is unpacked whole, even if it is larger than the image.
     n_values = max(page.size, math.prod(page.chunks))
     refuse_oversized(path, page.imagelength * page.imagewidth, n_values * page.bitspersample // 8)
@@ -91,10 +93,7 @@ def _channel_pages(file: TiffFile, decoding: Decoding) -> list[TiffPage | TiffFr
         if "C" in axes:
             index = axes.index("C")
             stride = math.prod(shape[index + 1 :])
-            planes = [series[channel * stride] for channel in range(shape[index])]
-            if any(plane is None for plane in planes):
-                raise ValueError("a channel is missing")
-            return planes
+            return [_plane(series, channel * stride) for channel in range(shape[index])]
         if set(axes) & set("TZ"):
             return [first]
 
@@ -107,6 +106,23 @@ def _channel_pages(file: TiffFile, decoding: Decoding) -> list[TiffPage | TiffFr
         _refuse_lost_pages(file)
     are_channels = decoding.channels or len(pages) <= most
     return pages if are_channels and first.photometric not in _COLOUR_MODELS else [first]
+
+
+def _plane(series: TiffPageSeries, index: int) -> TiffPage | TiffFrame:
+    first = series.keyframe
+    # ImageJ describes only the first page of a file over 4 GB. The others follow it directly.
+    if series.is_truncated:
+        return TiffFrame(
+            first.parent,
+            index,
+            keyframe=first,
+            dataoffsets=tuple(offset + index * first.nbytes for offset in first.dataoffsets),
+            databytecounts=first.databytecounts,
+        )
+    page = series[index]
+    if page is None:
+        raise ValueError("a channel is missing")
+    return page
 
 
 def _refuse_lost_pages(file: TiffFile) -> None:

@@ -49,6 +49,7 @@ def test_a_fax():
         (PLANES, {"imagej": True, "metadata": {"axes": "CYX"}}),
         (np.stack([PLANES, PLANES // 2]), {"imagej": True, "metadata": {"axes": "ZCYX"}}),
         (np.stack([PLANES, PLANES // 2], axis=1), {"ome": True, "metadata": {"axes": "CZYX"}}),
+        (PLANES, {"imagej": True, "metadata": {"axes": "CYX"}, "truncate": True}),
         (PLANES, {"photometric": "minisblack"}),
         (PLANES, {"photometric": "minisblack", "metadata": None}),
     ],
