@@ -11,11 +11,12 @@ from ...utils.hashing import file_digest
 from ...utils.log import logger
 from ...utils.threads import in_threads
 from ..dataset import TEST, TRAIN, VALIDATION, Row
+from ..images.decode import IMAGE_SUFFIXES
 from . import parquet
 from .archives import unpack_zip
 from .demo import read_demo
 from .folders import Listing, image_files
-from .formats import PARQUET, TABLE_SUFFIXES, ZIP, is_other_format
+from .formats import PARQUET, TABLE_SUFFIXES, ZIP, refuse_other_format
 from .labels import one_label_each, unify_labels
 from .layouts import NO_GROUP_COLUMN, read_folder
 from .masks import refuse_masks
@@ -63,6 +64,8 @@ def list_unlabelled(
     paths: Sequence[Path], settings: DataSettings, usual_column: str | None = None
 ) -> list[Row]:
     """The images in files, folders and tables. `usual_column` is preferred if a table has it."""
+    if len(paths) == 1 and paths[0].is_file():
+        refuse_other_format(paths[0])
     rows = []
     for path in paths:
         if path.is_dir():
@@ -71,9 +74,7 @@ def list_unlabelled(
                 for file in image_files(path)
                 if not filtered_out(settings, file.relative_to(path).as_posix())
             ]
-        elif path.is_file() and (
-            path.suffix.lower() in {*TABLE_SUFFIXES, ZIP} or is_other_format(path)
-        ):
+        elif path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
             rows += [row for row in read_images(path, settings, usual_column) if not row.skipped]
         else:
             rows.append(Row(str(path), path))
@@ -110,6 +111,8 @@ def _read_path(settings: DataSettings, unpack_to: Path) -> Reading:
         listing = Listing.of(unpack_zip(path, settings.encoding, unpack_to))
     elif path.suffix.lower() in PARQUET and parquet.file_column(path):
         listing = Listing(path.parent, {}, {path.name: path})
+    elif path.suffix.lower() in IMAGE_SUFFIXES:
+        raise StackfoldError(f"{path} is a single image. Pass its folder, or a table of images.")
     else:
         return read_table(path, settings)
     tables = {name: p for name, p in listing.others.items() if p.suffix.lower() in PARQUET}

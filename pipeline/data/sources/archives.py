@@ -1,6 +1,5 @@
 """Unpacks a zip file into the cache."""
 
-import lzma
 import shutil
 import zipfile
 import zlib
@@ -28,7 +27,7 @@ def unpack_zip(path: Path, encoding: str | None, unpack_to: Path) -> Path:
             f"The file names in {path} are not in {encoding or 'UTF-8'}. Unpack it yourself, or "
             "name their encoding with --encoding, such as cp850 for Western Windows."
         ) from error
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise StackfoldError(
             f"{path} is damaged or incomplete ({first_line(error)}). Download it again."
         ) from error

@@ -1,9 +1,12 @@
 """A table's cells, and the usual names of its columns."""
 
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from enum import Enum
+from functools import cached_property, lru_cache
 from pathlib import Path
 from statistics import mode
 
@@ -35,12 +38,36 @@ _VAGUE_IMAGE_NAMES = 2
 _CELLS_SAMPLED = 50
 _IMAGE_SUFFIXES = tuple(IMAGE_SUFFIXES)
 
-ON = frozenset({"1", "1.0", "1,0", "1.00", "true", "yes"})
-OFF = frozenset({"0", "0.0", "0,0", "0.00", "false", "no"})
-UNCERTAIN = frozenset({"-1", "-1.0", "-1,0", "-1.00"})
+_WORD_MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+_MOST_ILLEGIBLE = 0.05
 
 #: Whether a cell stands for an image that exists.
 IsImage = Callable[[str], bool]
+
+
+class Mark(Enum):
+    """What a cell says in a column of 0 and 1."""
+
+    ON = 1
+    OFF = 0
+    UNCERTAIN = -1
+    BLANK = "blank"
+    #: Text such as 'n/a' or '#DIV/0!'.
+    ILLEGIBLE = "illegible"
+    OTHER_NUMBER = "other number"
+
+
+@lru_cache(maxsize=1024)
+def mark(cell: str) -> Mark:
+    if re.fullmatch(r"0\d+", cell):  # An id such as 001.
+        return Mark.OTHER_NUMBER
+    try:
+        number = float(_WORD_MARKS.get(cell.lower(), cell.replace(",", ".")))
+    except ValueError:
+        return Mark.ILLEGIBLE if cell else Mark.BLANK
+    if number in (1, 0, -1):
+        return Mark(int(number))
+    return Mark.OTHER_NUMBER if math.isfinite(number) else Mark.ILLEGIBLE
 
 
 def is_file_name(cell: str) -> bool:
@@ -64,15 +91,22 @@ class Table:
 
     @cached_property
     def flags(self) -> list[int]:
-        """The columns of 0 and 1, or of true and false."""
-        marks = ON | OFF | UNCERTAIN | {""}
-        return [
-            column
-            for column, name in enumerate(self.header)
-            if name
-            and all(row[column].lower() in marks for row in self.rows)
-            and self.distinct(column)
-        ]
+        """The columns of 0 and 1, or of true and false. A stray word does not disqualify one."""
+
+        def is_flag(column: int) -> bool:
+            marks = Counter(map(mark, self.values(column)))
+            n_legible = marks[Mark.ON] + marks[Mark.OFF] + marks[Mark.UNCERTAIN]
+            tolerated = max(n_legible > 2, _MOST_ILLEGIBLE * n_legible)
+            return (
+                n_legible > 0
+                and not marks[Mark.OTHER_NUMBER]
+                and marks[Mark.ILLEGIBLE] <= tolerated
+            )
+
+        return [column for column, name in enumerate(self.header) if name and is_flag(column)]
+
+    def marks(self, columns: Sequence[int]) -> list[list[Mark]]:
+        return [[mark(row[column]) for column in columns] for row in self.rows]
 
     def has(self, name: str) -> bool:
         return squeezed(name) in map(squeezed, self.header)
@@ -163,6 +197,8 @@ def open_table(path: Path, settings: DataSettings, is_image: IsImage) -> Table:
     else:
         body = [(line, cells) for line, cells in grid if not cells[0].startswith("#")]
         header = [f"column {n + 1}" for n in range(mode(len(cells) for _, cells in body or grid))]
+    if body and squeezed(first := body[-1][1][0]) in ("total", "sum") and not is_image(first):
+        body.pop()
     if not body:
         raise StackfoldError(f"{path} has a header but no rows.")
     for line, cells in body:

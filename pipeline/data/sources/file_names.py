@@ -65,7 +65,9 @@ def _fit(
     unlikely = [
         size
         for label, size in sizes.items()
-        if len(label.encode()) < 2 or split_named(label) or _NO_CLASS.fullmatch(squeezed(label))
+        if (len(label) < 2 and label.isascii())
+        or split_named(label)
+        or _NO_CLASS.fullmatch(squeezed(label))
     ]
     if 2 * sum(unlikely) >= sizes.total():
         return Fit.POOR

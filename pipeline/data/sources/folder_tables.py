@@ -24,6 +24,7 @@ _MOST_TABLES = 100
 # A larger file is read only if its start names one of the images. It may be a table of pixels.
 _LARGE_BYTES = 10**7
 _START_BYTES = 20_000
+_CELLS_SAMPLED = 2000
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,16 @@ def find_tables(listing: Listing, settings: DataSettings) -> list[FoundTable]:
         try:
             columns = _open(path, settings, is_image)
         except StackfoldError as error:
-            # Notes need not be tables.
-            is_meant = _start_names_an_image(path, is_image, numbers_count=False)
-            if is_meant or path.suffix.lower() != ".txt" or name == settings.labels_from:
+            if not _may_be_notes(name) or name == settings.labels_from:
+                is_meant = _start_names_an_image(path, is_image)
                 found.append(FoundTable(name, Fit.FAIR if is_meant else Fit.TRIVIAL, problem=error))
         else:
             found += [_read(name, columns, finder, ids, settings)] if columns else []
     return found
+
+
+def _may_be_notes(name: str) -> bool:
+    return name.lower().endswith(".txt") and not (split_of_table(name) or "label" in name.lower())
 
 
 def _table_names(listing: Listing, settings: DataSettings) -> list[str]:
@@ -98,6 +102,7 @@ def _table_names(listing: Listing, settings: DataSettings) -> list[str]:
         and name.removesuffix(path.suffix) not in images
         and not (name.startswith(runs) or "submission" in path.name.lower())
         and not filtered_out(without_include, name)
+        and path.is_file()
     ]
     crowd = Counter(map(folder_of, names))
     names = [name for name in names if crowd[folder_of(name)] <= _MOST_TABLES]
@@ -109,29 +114,26 @@ def _table_names(listing: Listing, settings: DataSettings) -> list[str]:
 
 def _open(path: Path, settings: DataSettings, is_image: IsImage) -> ImageTable | None:
     """None for a table that is about something else."""
-    is_large_text = path.suffix.lower() not in PARQUET | WORKBOOKS and _size(path) > _LARGE_BYTES
-    if not path.is_file() or (is_large_text and not _start_names_an_image(path, is_image)):
+    is_text = path.suffix.lower() not in PARQUET | WORKBOOKS
+    if is_text and path.stat().st_size > _LARGE_BYTES and not _start_names_an_image(path, is_image):
         return None
     table = open_table(path, settings, is_image)
     given = settings.image_column
     image = table.image_column(given if given and table.has(given) else None, is_image)
     are_predictions = table.has("confidence") and any(c.startswith("p_") for c in table.header)
-    if image is None or are_predictions or not any(map(is_image, table.values(image))):
+    sample = table.values(image)[:: 1 + len(table.rows) // _CELLS_SAMPLED]
+    if image is None or are_predictions or not any(map(is_image, sample)):
         return None
     if image == 1 and not table.has_header:
         table = _with_split_by_number(table, settings)
     return ImageTable.of(table, image, settings)
 
 
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.is_file() else 0
-
-
-def _start_names_an_image(path: Path, is_image: IsImage, numbers_count: bool = True) -> bool:
+def _start_names_an_image(path: Path, is_image: IsImage) -> bool:
     with path.open("rb") as file:
         start = file.read(_START_BYTES).decode(errors="replace")
     cells = set(re.findall(r"[\w./\\-]+", start))
-    return any(is_image(cell) for cell in cells if numbers_count or not cell.isdecimal())
+    return any(map(is_image, cells))
 
 
 def _with_split_by_number(table: Table, settings: DataSettings) -> Table:
@@ -166,7 +168,8 @@ def _read(
         rows = columns.labelled(rows, settings.task)
     except StackfoldError as error:
         has_labels = columns.labels or (columns.problem and not settings.label_column)
-        return FoundTable(name, Fit.FAIR if has_labels else Fit.TRIVIAL, columns, rows, error)
+        fit = Fit.FAIR if has_labels and not _may_be_notes(name) else Fit.TRIVIAL
+        return FoundTable(name, fit, columns, rows, error)
     return FoundTable(name, _fit(name, columns, rows), columns, rows)
 
 
@@ -175,7 +178,7 @@ def _fit(name: str, columns: ImageTable, rows: list[Row]) -> Fit:
     if labels is None or len({row.label for row in rows} - {""}) < 2:
         return Fit.TRIVIAL
     is_plain_list = not table.has_header and len(table.header) == 2
-    if is_plain_list and (split_of_table(name) or "label" in name.lower()):
+    if is_plain_list and not _may_be_notes(name):
         return Fit.GOOD
     # Columns such as 'blurred' and 'cropped' are remarks, which leave most rows unmarked.
     n_read = sum(bool(row.label or row.skipped) for row in rows)

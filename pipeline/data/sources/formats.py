@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from ...errors import StackfoldError
-from ..images.decode import IMAGE_SUFFIXES
 
 ZIP = ".zip"
 PARQUET = frozenset({".parquet", ".pq"})
@@ -32,7 +31,5 @@ def is_other_format(path: Path) -> bool:
 def refuse_other_format(path: Path) -> None:
     """Stop at a file that is known not to be a table. Any other is tried as text."""
     suffix = path.suffix.lower()
-    if suffix in IMAGE_SUFFIXES:
-        raise StackfoldError(f"{path} is a single image. Pass its folder, or a table of images.")
     if remedy := "Unpack it first" if suffix == ZIP else _REMEDIES.get(suffix):
-        raise StackfoldError(f"{path} is a {suffix} file, which is not read as a table. {remedy}.")
+        raise StackfoldError(f"{path} is a {suffix} file, a format that is not read. {remedy}.")

@@ -9,8 +9,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import chardet
-
 from ...errors import StackfoldError, some
 from ...utils.log import logger
 from ..images.decode import IMAGE_SUFFIXES
@@ -132,6 +130,8 @@ def _header(grid: Grid, header_score: HeaderScore) -> tuple[int, int]:
 
 
 def _read_text(path: Path, encoding: str | None) -> str:
+    import chardet
+
     content = path.read_bytes()
     name = (
         encoding
@@ -148,8 +148,8 @@ def _read_text(path: Path, encoding: str | None) -> str:
         ) from error
     if "\0" in text:
         raise StackfoldError(
-            f"{path} is not a text table. Tables are read from CSV, TSV, xlsx, JSON Lines, "
-            f"Parquet and plain lists, and not from {path.suffix or 'binary'} files like this."
+            f"{path} is not a text table: it holds zero bytes. Tables are read from CSV, TSV, "
+            "xlsx, JSON Lines, Parquet and plain lists."
         )
     if not encoding and not text.isascii() and not str(name).lower().startswith("utf"):
         logger.warning(

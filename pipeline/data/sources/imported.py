@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,11 @@ def read_predictions(
     for path in paths:
         table = open_table(path, settings, lambda cell: _plain(cell) in known)
         image = _id_column(table, known, settings)
+        # Rows on other images, or of totals, need not be probabilities.
+        kept = [i for i, name in enumerate(table.values(image)) if _plain(name) in known]
+        table = replace(
+            table, lines=[table.lines[i] for i in kept], rows=[table.rows[i] for i in kept]
+        )
         rows = _probabilities(table, dataset.classes, image)
         for name, row in zip(table.values(image), rows, strict=True):
             if by_id.setdefault(_plain(name), row) is not row:
@@ -95,9 +101,11 @@ def _probabilities(table: Table, classes: tuple[str, ...], image: int) -> np.nda
     totals = values.sum(axis=1)
     valid = (values >= 0).all(axis=1) & (np.abs(totals - 1) <= _ROUNDING)
     if not valid.all():
+        wrong = int(valid.argmin())
+        cells = some(repr(table.rows[wrong][column]) for column in given.values())
         raise StackfoldError(
-            f"{table.path}, line {table.lines[int(valid.argmin())]}: the values are not "
-            "probabilities. They must lie between 0 and 1, and add up to 1."
+            f"{table.path}, line {table.lines[wrong]}: the values are not probabilities: {cells}. "
+            "They must lie between 0 and 1, and add up to 1."
         )
     return values / totals[:, None]
 

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ...errors import some
-from .columns import OFF, ON, UNCERTAIN, Table
+from .columns import Mark, Table
 from .labels import several_labels
-from .names import split_mentioned, squeezed
+from .names import means_unlabelled, split_mentioned, squeezed
 
 _FORMULA_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
 _LIKELY = re.compile("choices?|tags?|annotations?|findings?|.+labels?|disease|defect|condition")
@@ -45,6 +45,8 @@ class LabelColumns:
                 raise several_labels(finding, "leave out such images")
             if len(present) > 1 or unknown:
                 labels.append(("", "has an uncertain label" if unknown else "has several labels"))
+            elif present and means_unlabelled(present[0]):  # Roboflow's column 'Unlabeled'
+                labels.append(("", "is marked as unlabelled"))
             else:
                 labels.append((present[0] if present else "", ""))
         return labels
@@ -52,12 +54,13 @@ class LabelColumns:
     def _marks(self) -> list[tuple[list[str], list[str]]]:
         """For each row, the classes that are present and those of which that is unknown."""
         names = [self.table.header[column] for column in self.columns]
-        rows = [[row[column].lower() for column in self.columns] for row in self.table.rows]
+        rows = self.table.marks(self.columns)
         # In a table of nothing but 1 and -1, the latter means absent.
-        unknown = UNCERTAIN if any(cell in OFF or not cell for row in rows for cell in row) else ()
+        has_zeros = any(Mark.OFF in row or Mark.BLANK in row for row in rows)
+        unknown = (Mark.ILLEGIBLE, Mark.UNCERTAIN) if has_zeros else (Mark.ILLEGIBLE,)
         return [
             (
-                [name for name, cell in zip(names, row, strict=True) if cell in ON],
+                [name for name, cell in zip(names, row, strict=True) if cell is Mark.ON],
                 [name for name, cell in zip(names, row, strict=True) if cell in unknown],
             )
             for row in rows
@@ -70,7 +73,7 @@ def evident_labels(table: Table, given: str | None, used: Collection[int]) -> La
     flags = [column for column in table.flags if column not in used]
     are_named = table.has_header and not all(split_mentioned(table.header[c]) for c in flags)
     if len(flags) > 1 and are_named and not given:
-        counts = {sum(row[column].lower() in ON for column in flags) for row in table.rows}
+        counts = {row.count(Mark.ON) for row in table.marks(flags)}
         # One of the one-hot classes may be called 'Y' or 'Target'.
         if (label in flags and counts == {1}) or (label is None and max(counts) == 1):
             return LabelColumns(table, flags)

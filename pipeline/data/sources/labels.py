@@ -24,7 +24,7 @@ def refuse_too_many(classes: Collection[object]) -> None:
 
 
 def unify_labels(rows: list[Row], label_case: str) -> list[Row]:
-    rows = [replace(row, label=tidy(row.label)) for row in rows]
+    rows = _with_usual_spaces(rows)
     uses: Counter[str] = Counter()
     for row in rows:
         if row.label and not row.skipped:
@@ -43,6 +43,16 @@ def unify_labels(rows: list[Row], label_case: str) -> list[Row]:
         usual = {label: labels[0] for labels in spellings.values() for label in labels}
         return [replace(row, label=usual.get(row.label, row.label)) for row in rows]
     return rows
+
+
+def _with_usual_spaces(rows: list[Row]) -> list[Row]:
+    """Labels that look the same, as with a no-break space, all take the commonest form."""
+    usual: dict[str, str] = {}
+    forms = {
+        label: usual.setdefault(" ".join(tidy(label).split()), tidy(label))
+        for label, _ in Counter(row.label for row in rows).most_common()
+    }
+    return [r if forms[r.label] == r.label else replace(r, label=forms[r.label]) for r in rows]
 
 
 def without_filler_labels(rows: list[Row]) -> list[Row]:

@@ -43,7 +43,7 @@ def read_folder(listing: Listing, settings: DataSettings) -> Reading:
     others = sorted([*by_tables, *by_names], key=lambda r: all(map(str.isdecimal, r.classes)))
     readings = [*by_folders, *others]
     if settings.label_column and not settings.labels_from:
-        readings = [reading for reading in by_tables if reading.labels] or readings
+        readings = [reading for reading in by_tables if reading.fit > Fit.TRIVIAL] or readings
 
     chosen = choose(readings, settings.labels_from, settings.data)
     if chosen is None:
@@ -91,7 +91,7 @@ def _reading(family: Family, images: dict[str, Path], settings: DataSettings) ->
     source = f"{first.label_source} of {names}" if first.label_source else names
     if problem := next((table.problem for table in family if table.problem), None):
         return Reading(first.name, source, first.fit, [], problem)
-    rows = without_filler_labels([row for table in family for row in table.rows])
+    rows = without_filler_labels([row for table in family for row in _rows_in(family, table)])
     split_source = first.split_source or "the tables' names"
     if not first.split_source and len({row.split for row in rows}) == 1:
         rows = with_split_of_folders([replace(row, split="") for row in rows])
@@ -101,6 +101,13 @@ def _reading(family: Family, images: dict[str, Path], settings: DataSettings) ->
     return Reading(
         first.name, source, first.fit, rows + unlisted, None, split_source, is_from_table=True
     )
+
+
+def _rows_in(family: Family, table: FoundTable) -> list[Row]:
+    """A competition's test.csv may have 0 in every row, for the entrant to replace."""
+    is_test = table is not family[0] and split_of_table(table.name) == TEST
+    is_blank_form = is_test and table.classes in ({"0"}, {"0.0"})
+    return [replace(row, label="") for row in table.rows] if is_blank_form else table.rows
 
 
 def _with_tables(reading: Reading, tables: list[FoundTable], settings: DataSettings) -> Reading:

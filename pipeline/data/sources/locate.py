@@ -11,14 +11,16 @@ from urllib.parse import unquote
 
 from ...errors import StackfoldError, some
 from ...settings.data import DataSettings
+from ..dataset import TEST, TRAIN
 from ..images.decode import IMAGE_SUFFIXES
 from .folders import walk
-from .names import filtered_out, split_mentioned, tidy
+from .names import filtered_out, split_mentioned, split_named, tidy
 
 #: Files, each under its path from the folder that is searched.
 Files = Iterable[tuple[str, Path]]
 _Parts = tuple[str, ...]
 
+_LONGEST_PATH = 1000
 # Label Studio serves local files through a query, and puts a hash before the name of an upload.
 _SERVED = re.compile(r"^.*\?d=|\?.*$")
 _UPLOAD_HASH = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
@@ -72,6 +74,8 @@ class ImageFinder:
         return bool(name) and bool(self._candidates(name, beside))
 
     def _candidates(self, name: str, beside: Path) -> list[Path]:
+        if len(name) > _LONGEST_PATH:
+            return []
         relative = name.replace("\\", "/")
         if beside not in self._bases:
             first = [self.searched] if self._settings.images else []
@@ -115,10 +119,14 @@ class ImageFinder:
         for start in range(len(folders) + 1):
             for key in _keys_of_cell(file):
                 if matches := self._ends.get((*folders[start:], key)):
-                    # If cat/1.jpg is missing from cat/, dog/1.jpg does not stand in for it.
-                    is_missing = start and folders[start - 1 :] in self._folder_ends
-                    return [] if is_missing else matches
+                    is_other = start and self._is_namesake(matches[0], folders[start - 1 :])
+                    return [] if is_other else matches
         return []
+
+    def _is_namesake(self, path: Path, folders: _Parts) -> bool:
+        """If cat/1.jpg or train/1.jpg is missing, dog/1.jpg or test/1.jpg does not stand in."""
+        splits = {split_named(folders[0]), self._split_of(path)}
+        return folders in self._folder_ends or splits == {TRAIN, TEST}
 
     def _split_of(self, path: Path) -> str:
         folders = self._files.get(path, "").split("/")[:-1]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from ...settings.data import DataSettings
 from ..dataset import TEST, TRAIN, VALIDATION
@@ -31,7 +32,7 @@ VIEW_WORDS = (
 
 def tidy(text: str) -> str:
     """Without outer spaces, and with accents composed: macOS stores them apart."""
-    return unicodedata.normalize("NFC", text).strip().strip("\u200b\ufeff").strip()
+    return unicodedata.normalize("NFC", text).strip().strip("\u200b\ufeff\0").strip()
 
 
 def squeezed(text: str) -> str:
@@ -45,6 +46,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"\b(h[eo]ld)[ _-](out)", r"\1\2", spaced))
 
 
+@lru_cache(maxsize=4096)
 def split_named(name: str) -> str:
     """The split that this is a usual name of, such as 'Training' or 'test_set'. Else empty."""
     for split, names in _SPLITS.items():
@@ -53,6 +55,7 @@ def split_named(name: str) -> str:
     return ""
 
 
+@lru_cache(maxsize=4096)
 def split_mentioned(name: str) -> str:
     """The split that a name such as 'pets_train' or 'test1' speaks of. Else empty."""
     if split := split_named(name):

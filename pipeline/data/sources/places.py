@@ -66,9 +66,9 @@ class Tree:
         if place.left_out:
             return dict.fromkeys(names, place)
         splits = self._splits_in(parent, place, doubtful_splits)
-        ordinary = [name for name in self._ordinary(parent) if name not in splits]
+        ordinary = set(self._ordinary(parent)) - splits.keys()
         if not place.levels:
-            ordinary = [name for name in ordinary if not self._is_plain_store(parent, name)]
+            ordinary = {name for name in ordinary if not self._is_plain_store(parent, name)}
         beside = TRAIN if splits and not place.split else place.split
         places = {}
         for name in names:

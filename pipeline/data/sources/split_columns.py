@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ...errors import StackfoldError, some
 from ..dataset import TEST, TRAIN, VALIDATION
-from .columns import OFF, ON, Table
+from .columns import Mark, Table, mark
 from .names import split_mentioned, split_named, squeezed, words
 
 _USUAL = re.compile(".*(split|partition|traintest|trainval).*|set|subset")
@@ -41,10 +41,7 @@ def read_splits(table: Table, columns: Sequence[int], tested: str = "") -> list[
     if not columns:
         return table.values(None)
     if not tested and all(flagged := [_flagged_split(table, column) for column in columns]):
-        rest = TEST if set(flagged) == {TRAIN} else TRAIN
-        marks = (zip(flagged, (row[c].lower() for c in columns), strict=True) for row in table.rows)
-        marked = ({split for split, cell in row if cell in ON} for row in marks)
-        return [next((s for s in (TEST, VALIDATION, TRAIN) if s in m), rest) for m in marked]
+        return _read_flags(table, columns, flagged)
 
     column = table.only(list(columns), "that could be the split", "Choose with --split-from.")
     table.refuse_swallowed_lines(column)
@@ -72,6 +69,26 @@ def read_splits(table: Table, columns: Sequence[int], tested: str = "") -> list[
     return [splits.get(value, "") for value in values]
 
 
+def _read_flags(table: Table, columns: Sequence[int], flagged: list[str]) -> list[str]:
+    rest = TEST if set(flagged) == {TRAIN} else TRAIN
+    splits = []
+    for line, cells, marks in zip(table.lines, table.rows, table.marks(columns), strict=True):
+        for column, found in zip(columns, marks, strict=True):
+            if found in (Mark.ILLEGIBLE, Mark.UNCERTAIN) and cells[column] != "-":
+                raise StackfoldError(
+                    f"{table.path}, line {line}: '{cells[column]}' in the column "
+                    f"'{table.header[column]}' is neither 0 nor 1. Correct it, or pass "
+                    "--split-from none."
+                )
+        marked = {split for split, found in zip(flagged, marks, strict=True) if found is Mark.ON}
+        splits.append(next((split for split in (TEST, VALIDATION, TRAIN) if split in marked), rest))
+    return splits
+
+
+def _is_code(value: str) -> bool:
+    return value.isdecimal() or mark(value) in (Mark.ON, Mark.OFF)
+
+
 def _holds_words(table: Table, column: int) -> bool:
     values = table.distinct(column)
     if not 0 < len(values) <= _MOST_VALUES:
@@ -88,7 +105,7 @@ def _holds_words(table: Table, column: int) -> bool:
 
 def _holds_codes(table: Table, column: int) -> bool:
     values = table.distinct(column)
-    return 1 < len(values) <= 3 and all(v.isdecimal() or v.lower() in ON | OFF for v in values)
+    return 1 < len(values) <= 3 and (all(map(_is_code, values)) or column in table.flags)
 
 
 def _flagged_split(table: Table, column: int) -> str:
@@ -97,16 +114,15 @@ def _flagged_split(table: Table, column: int) -> str:
     split = split_mentioned(name)
     if not split or not all(split_named(word) or word in _AROUND_A_FLAG for word in words(name)):
         return ""
-    cells = [cell.lower() for cell in table.values(column)]
-    if not set(cells) <= ON | OFF | {""}:
+    if column not in table.flags:
         return ""
-    share = sum(cell in ON for cell in cells) / len(cells)
+    share = table.marks([column]).count([Mark.ON]) / len(table.rows)
     return split if 0 < share < (_MOST_VALIDATED if "valid" in words(name) else 1) else ""
 
 
 def _decoded(sizes: Counter[str]) -> dict[str, str]:
     """What the codes stand for, where their sizes leave no doubt. Training is the largest part."""
-    if not sizes or not all(v.isdecimal() or v.lower() in ON | OFF for v in sizes):
+    if not sizes or not all(map(_is_code, sizes)):
         return {}
     (largest, size), *rest = sizes.most_common()
     if size < (1 - _MOST_TESTED) * sizes.total():

@@ -4,8 +4,6 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
 from ...errors import StackfoldError
 from ...utils.hashing import file_digest, fingerprint
 from ...utils.threads import in_threads
@@ -19,6 +17,8 @@ def unpack_once(folder: Path, write: Callable[[Path], None]) -> Path:
 
     The folder appears whole or not at all. Its hash lies beside it, and is written last.
     """
+    from filelock import FileLock
+
     draft, seal, lock = (
         folder.with_name(f"{folder.name}.{end}") for end in ("part", "hash", "lock")
     )

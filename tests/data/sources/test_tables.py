@@ -57,6 +57,7 @@ def read(content, name="table.csv", **settings):
         CLEAN.replace("\n00", "\n.\\Images\\00"),
         CLEAN.replace("\n002", "\nimage,label,split\n002"),
         "id,image,label,split\n9,001.png,café,train\n8,002.png,NA,train\n7,003.png,007,test",
+        "id,café,NA,007,is_test\n001,1E+00,0,0,0\n002,0,1,0,0\n003,0,0,1,1\nTotal,1,1,1,3",
         "id,café,NA,007,split\n001,1,0,0,train\n002,0.0,1.0,0.0,train\n003,,,TRUE,test",
     ],
 )
@@ -132,6 +133,7 @@ def test_labels_that_differ_in_case(how, labels):
         ("image,kind\n001.png,cat", "no label column.*--label-column"),
         ("image,class,category\n001.png,cat,pet", "several columns that could be the label"),
         ("image,label,split\n001.png,cat,tset", "line 2: the split 'tset'"),
+        ("id,label,is_test\n1,a,0\n2,b,0\n3,a,1\n4,b,n/a", "line 5: 'n/a' in the column 'is_test'"),
         ("image,label\n001.png,cat\n002.png,dog, large", "line 3, has more cells"),
         ('image,label\n001.png,"cat\n002.png,dog\n003.png,dog', "never closed"),
         ("image,label\nx.png,cat", "Pass --images"),
@@ -213,7 +215,7 @@ def test_another_format_is_refused_by_its_name(suffix):
 
 
 def test_an_uncertain_cell_costs_its_row_and_not_its_class():
-    content = "image,cat,dog\n001,1,0\n002,0,-1.0\n003,0,1\n004,1,-1"
+    content = "image,cat,dog\n001,1,0\n002,0,-1.0\n003,0,1\n004,1,-1\n005,#DIV/0!,1"
     assert read(content) == [("001.png", "cat", ""), ("003.png", "dog", "")]
     assert [row[1] for row in read("image,cat,dog\n001,1,-1\n002,-1,1")] == ["cat", "dog"]
 
@@ -255,3 +257,8 @@ def test_imported_predictions_in_any_letter_case(header):
     dataset = Dataset(("Pear", "red apple"), tuple(samples))
     on_train, on_test = read_predictions([Path("p.csv")], dataset, DataSettings())
     assert (on_train.tolist(), on_test.tolist()) == ([[0, 1]], [[0.75, 0.25]])
+
+
+def test_a_no_break_space_makes_no_second_class():
+    content = "image,label\n001,red\u00a0fox\n002,red fox\n003,red  fox\n004,red fox"
+    assert [row[1] for row in read(content)] == ["red fox"] * 4
