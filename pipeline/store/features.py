@@ -1,5 +1,6 @@
 """A member's folder under `features/`: its predictions, fold by fold and then assembled."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 from ..data.dataset import Dataset
 from ..errors import StackfoldError
 from ..utils.hashing import file_digest, fingerprint
-from .files import read_array, read_json, write_array, write_json
+from .files import DamagedFile, read_array, read_json, reading, write_array, write_json
+from .records import MemberRecord
 
 
 @dataclass(frozen=True)
@@ -22,60 +24,102 @@ class MemberPredictions:
 
 @dataclass(frozen=True)
 class FeatureFiles:
+    """`record` is that of the model which makes the predictions, or `None` if they are imported."""
+
     folder: Path
-    #: The record of the model that makes these predictions. An imported member has none.
-    model_record: Path
+
+    # Folds
 
     def finished_folds(self) -> list[int]:
         return sorted(int(path.stem) for path in self.folder.glob("folds/[0-9]*.json"))
 
-    def write_fold(self, fold: int, predictions: MemberPredictions, log: dict[str, object]) -> None:
+    def write_fold(
+        self, record: MemberRecord, fold: int, predictions: MemberPredictions, log: dict[str, Any]
+    ) -> None:
         write_array(self._fold(fold, ".npy"), np.concatenate([predictions.oof, predictions.test]))
-        write_json(self._fold(fold, ".json"), log)
+        self.seal_fold(record, fold, log)
 
-    def fold_logs(self) -> list[dict[str, Any]]:
-        return [read_json(self._fold(fold, ".json")) for fold in self.finished_folds()]
+    def seal_fold(self, record: MemberRecord, fold: int, log: dict[str, Any]) -> None:
+        write_json(self._fold(fold, ".json"), {**log, "seal": self._fold_seal(record, fold)})
 
-    def write_seconds(self, seconds: float) -> None:
-        write_json(self.folder / "seconds.json", seconds)
+    def has_whole_fold(self, record: MemberRecord, fold: int) -> bool:
+        with suppress(DamagedFile), reading(self.folder):
+            return bool(self.fold_log(fold)["seal"] == self._fold_seal(record, fold))
+        return False
 
-    def seconds(self) -> float | None:
-        """What training took, with any trunk pass. `None` for an imported member."""
-        path = self.folder / "seconds.json"
-        return read_json(path) if path.exists() else None
+    def fold_log(self, fold: int) -> dict[str, Any]:
+        return read_json(self._fold(fold, ".json"))
 
-    def assemble(self, dataset: Dataset) -> None:
+    def test_by_fold(self, record: MemberRecord, dataset: Dataset) -> np.ndarray:
+        """Each fold model's probabilities for the test rows, as (folds, rows, classes)."""
+        return np.stack([self._read_fold(record, dataset, k).test for k in range(record.n_folds)])
+
+    def assemble(self, record: MemberRecord, dataset: Dataset) -> None:
         """Join the folds. A test prediction is the mean over the fold models."""
         oof = np.empty((len(dataset.train), len(dataset.classes)), dtype=np.float32)
         test = np.zeros((len(dataset.test), len(dataset.classes)))
-        for fold in range(dataset.n_folds):
-            rows = np.flatnonzero(dataset.train.folds == fold)
-            oof[rows], on_test = np.split(read_array(self._fold(fold, ".npy")), [len(rows)])
-            test += on_test
-        self.write(MemberPredictions(oof, test / dataset.n_folds), dataset)
+        for fold in range(record.n_folds):
+            predictions = self._read_fold(record, dataset, fold)
+            oof[dataset.train.folds == fold] = predictions.oof
+            test += predictions.test
+        self.write(record, dataset, MemberPredictions(oof, test / record.n_folds))
 
-    def write(self, predictions: MemberPredictions, dataset: Dataset) -> None:
-        write_array(self.folder / "oof.npy", predictions.oof.astype(np.float32))
-        write_array(self.folder / "test.npy", predictions.test.astype(np.float32))
-        write_json(self._seal, self._origin(dataset))
+    # The assembled meta-features
+
+    def write(
+        self, record: MemberRecord | None, dataset: Dataset, predictions: MemberPredictions
+    ) -> None:
+        for path, values in zip(self._arrays, (predictions.oof, predictions.test), strict=True):
+            write_array(path, values.astype(np.float32))
+        self.seal(record, dataset)
+
+    def seal(self, record: MemberRecord | None, dataset: Dataset) -> None:
+        write_json(self._seal, self._origin(record, dataset))
 
     def is_finished(self) -> bool:
-        return all(path.exists() for path in (self._seal, *self._arrays))
+        """Whether it was ever assembled. Only `is_whole` and `read` look at the contents."""
+        return self._seal.exists()
 
-    def content_hash(self) -> str:
-        return fingerprint([file_digest(path) for path in self._arrays])
+    def is_whole(self, record: MemberRecord | None, dataset: Dataset) -> bool:
+        with suppress(DamagedFile):
+            return bool(read_json(self._seal) == self._origin(record, dataset))
+        return False
 
-    def read(self, dataset: Dataset) -> MemberPredictions:
-        if read_json(self._seal) != self._origin(dataset):
+    def read(self, record: MemberRecord | None, dataset: Dataset) -> MemberPredictions:
+        if not self.is_whole(record, dataset):
+            remedy = "'stackfold run' makes them again" if record else "Import them again"
             raise StackfoldError(
-                f"The features in {self.folder} were not made from this run's data, folds and "
-                "model, or were changed since. Delete that folder, and train "
-                f"{self.folder.name} again."
+                f"The features in {self.folder} are damaged, or were not made from this run's "
+                f"data, folds and model. {remedy}."
             )
         return MemberPredictions(*map(read_array, self._arrays))
 
-    def _origin(self, dataset: Dataset) -> dict[str, str | None]:
-        model = file_digest(self.model_record) if self.model_record.exists() else None
+    def content_hash(self) -> str:
+        with reading(self.folder):
+            return fingerprint([file_digest(path) for path in self._arrays])
+
+    # What it cost
+
+    def write_cost(self, name: str, value: float) -> None:
+        write_json(self.folder / f"{name}.json", value)
+
+    def cost(self, name: str) -> float | None:
+        """`seconds` of training, or `latency` in milliseconds. Neither is worth an error."""
+        with suppress(DamagedFile):
+            return float(read_json(self.folder / f"{name}.json"))
+        return None
+
+    def _read_fold(self, record: MemberRecord, dataset: Dataset, fold: int) -> MemberPredictions:
+        if not self.has_whole_fold(record, fold):
+            raise DamagedFile(self._fold(fold, ".npy"))
+        n_held_out = np.count_nonzero(dataset.train.folds == fold)
+        return MemberPredictions(*np.split(read_array(self._fold(fold, ".npy")), [n_held_out]))
+
+    def _fold_seal(self, record: MemberRecord, fold: int) -> str:
+        return fingerprint([record.fingerprint(), fold, file_digest(self._fold(fold, ".npy"))])
+
+    def _origin(self, record: MemberRecord | None, dataset: Dataset) -> dict[str, str | None]:
+        model = record.fingerprint() if record else None
         return {"data": dataset.fingerprint, "model": model, "content": self.content_hash()}
 
     def _fold(self, fold: int, suffix: str) -> Path:

@@ -5,33 +5,50 @@ import io
 import json
 import os
 import re
+import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 import numpy as np
-import safetensors.numpy
+from safetensors import SafetensorError
 
 from ..errors import StackfoldError
 
 DRAFT_SUFFIX = ".part"
+#: What file managers leave in any folder.
+LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 
 # Text that a spreadsheet would run, unless it is just a signed number. Apostrophes are matched
 # too, so that text which already begins with one survives the round trip.
 _FORMULA = re.compile(r"'*(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)([\t\r]|\s*[=+\-@])")
 
 
+class DamagedFile(StackfoldError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} is missing or damaged. Restore it from a copy, or let 'stackfold run' make "
+            "it again."
+        )
+        self.path = path
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self.path,)  # Ray sends errors between processes.
+
+
 @contextmanager
-def atomic(path: Path) -> Iterator[BinaryIO]:
+def atomic(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
+    """Write under another name, and rename on success. `sync` also guards against a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}{DRAFT_SUFFIX}")
     try:
         with draft.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if sync:
+                os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
         if error.errno and error.filename in (None, str(draft)):
@@ -43,22 +60,40 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turns every way in which a stored file can fail to parse into `DamagedFile`."""
     try:
         yield
     except StackfoldError:
         raise
-    except (FileNotFoundError, ValueError, EOFError, safetensors.SafetensorError) as error:
-        raise StackfoldError(
-            f"{path} is missing or damaged. Restore it from a copy, or train into a new --run."
-        ) from error
+    except (
+        FileNotFoundError,
+        EOFError,
+        KeyError,
+        TypeError,
+        ValueError,
+        csv.Error,
+        SafetensorError,
+    ) as error:
+        raise DamagedFile(path) from error
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """For files that carry a checksum, and so need no `sync`."""
+    with source.open("rb") as content, atomic(target, sync=False) as file:
+        shutil.copyfileobj(content, file, 2**22)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with atomic(path) as file:
+        file.write(content)
+
+
+def as_json(value: Any) -> bytes:
+    return json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
 def write_json(path: Path, value: Any) -> None:
-    with atomic(path) as file:
-        file.write(
-            json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace")
-        )
-        file.write(b"\n")
+    write_bytes(path, as_json(value))
 
 
 def read_json(path: Path) -> Any:
@@ -70,23 +105,12 @@ def write_array(path: Path, array: np.ndarray) -> None:
     # np.save on a real file loses the reason of a failed write, such as a full disk.
     content = io.BytesIO()
     np.save(content, array, allow_pickle=False)
-    with atomic(path) as file:
-        file.write(content.getbuffer())
+    write_bytes(path, content.getbuffer())
 
 
 def read_array(path: Path, mapped: bool = False) -> np.ndarray:
     with reading(path):
         return np.load(path, mmap_mode="r" if mapped else None, allow_pickle=False)
-
-
-def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    with atomic(path) as file:
-        file.write(safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()}))
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with reading(path):
-        return safetensors.numpy.load_file(path)
 
 
 def write_rows(stream: IO[str], rows: Iterable[Sequence[object]]) -> None:
@@ -96,16 +120,19 @@ def write_rows(stream: IO[str], rows: Iterable[Sequence[object]]) -> None:
         writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row)
 
 
+def as_text(file: BinaryIO) -> io.TextIOWrapper:
+    return io.TextIOWrapper(file, encoding="utf-8", errors="surrogateescape", newline="")
+
+
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     with atomic(path) as file:
-        text = io.TextIOWrapper(file, encoding="utf-8", errors="surrogateescape", newline="")
-        write_rows(text, rows)
+        write_rows(text := as_text(file), rows)
         text.detach()
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:
     """Read back what `write_csv` wrote."""
-    with reading(path), path.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+    with reading(path), as_text(path.open("rb")) as file:
         header, *rows = (
             [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in row]
             for row in csv.reader(file)

@@ -1,155 +1,110 @@
-"""A run's `model/` folder: all that prediction needs."""
+"""A run's `model/` folder, or a bundle: all that prediction needs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import numpy as np
-from pydantic import BaseModel, ConfigDict
+from ..errors import StackfoldError
+from ..stacking.stack import Stack
+from ..utils.hashing import content_digest, file_digest
+from .files import as_json, read_json, reading, write_bytes, write_json
+from .records import MemberRecord, ModelRecord, Record
+from .tensors import TensorFile
 
-from ..settings.meta import MetaSettings
-from ..settings.schema import Member
-from ..stacking.decision import DecisionRule
-from .files import read_arrays, read_json, reading, write_arrays, write_json
-
-Record = TypeVar("Record", bound=BaseModel)
-
-
-class MemberRecord(BaseModel):
-    """What a member was trained with, and on."""
-
-    model_config = ConfigDict(frozen=True)
-
-    settings: Member
-    weights_id: str
-    data_fingerprint: str
-    n_folds: int
-    seed: int
+Kind = TypeVar("Kind", bound=Record)
 
 
-class MetaChoice(BaseModel):
-    """What fitting the second level decided."""
-
-    model_config = ConfigDict(frozen=True)
-
-    learner: str
-    parameters: dict[str, Any]
-    #: The members that the learner reads, in the order of its features.
-    inputs: tuple[str, ...]
-    image_features: bool
-    temperature: float
-    rule: DecisionRule
-    leaderboard: list[dict[str, Any]]
-
-
-class TrainingSummary(BaseModel):
-    """What later scores are compared with. The scores are out of fold."""
-
-    model_config = ConfigDict(frozen=True)
-
-    class_sizes: tuple[int, ...]
-    #: With the ends of its interval.
-    stack: tuple[float, float, float]
-    members: dict[str, float]
-    #: The rivals get decision rules too, so that the stack is not credited with its rule.
-    member_rules: dict[str, DecisionRule]
-    mean_rule: DecisionRule
-    #: Each input's share of what the meta-learner relies on.
-    importance: dict[str, float]
-
-
-class MetaRecord(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    settings: MetaSettings
-    choice: MetaChoice
-    classes: tuple[str, ...]
-    #: The members that were finished, each with the hash of its saved features.
-    members: dict[str, str]
-    white_level: float | None
-    training: TrainingSummary
-
-
-def _read_record(path: Path, kind: type[Record]) -> Record | None:
+def _read_record(path: Path, kind: type[Kind]) -> Kind:
     with reading(path):
-        return kind.model_validate(read_json(path)) if path.exists() else None
+        return kind.model_validate(read_json(path))
 
 
 @dataclass(frozen=True)
-class MemberModelFiles:
+class MemberFiles:
+    """A member's weights, as `record` describes them. Files of any other member count as damaged."""
+
     folder: Path
-    network_file: Path
-
-    def record(self) -> MemberRecord | None:
-        return _read_record(self.record_file, MemberRecord)
-
-    def write_record(self, record: MemberRecord) -> None:
-        write_json(self.record_file, record.model_dump(mode="json"))
+    record: MemberRecord
+    #: In a bundle: the files that stand in for those which several members share.
+    shared: Mapping[Path, Path] = field(default_factory=dict)
 
     @property
-    def record_file(self) -> Path:
-        return self.folder / "member.json"
+    def network(self) -> TensorFile:
+        """The Keras weights that every fold starts from."""
+        return self._file("network", self.record.network_fingerprint)
 
-    def has_network(self) -> bool:
-        return self.network_file.exists()
+    @property
+    def trunk(self) -> TensorFile:
+        """The frozen layers as an ONNX graph."""
+        return self._file("trunk", self.record.trunk_fingerprint)
 
-    def read_network(self) -> dict[str, np.ndarray]:
-        """The weights that every fold starts from."""
-        return read_arrays(self.network_file)
+    def fold(self, fold: int) -> TensorFile:
+        """What one fold trained: its head, and any tail as Keras weights and as a graph."""
+        return self._file(f"fold{fold}", f"{self.record.fingerprint()}/{fold}")
 
-    def write_network(self, weights: Mapping[str, np.ndarray]) -> None:
-        write_arrays(self.network_file, weights)
+    def write_record(self) -> None:
+        write_json(self.folder / "member.json", self.record.model_dump(mode="json"))
 
-    def read_fold(self, fold: int) -> dict[str, np.ndarray]:
-        """The weights that one fold trained."""
-        return read_arrays(self._fold(fold))
-
-    def write_fold(self, fold: int, weights: Mapping[str, np.ndarray]) -> None:
-        write_arrays(self._fold(fold), weights)
-
-    def _fold(self, fold: int) -> Path:
-        return self.folder / f"fold{fold}.safetensors"
+    def _file(self, stem: str, origin: str) -> TensorFile:
+        path = self.folder / f"{stem}.safetensors"
+        return TensorFile(self.shared.get(path, path), origin)
 
 
 @dataclass(frozen=True)
 class ModelFiles:
     folder: Path
-    #: In a bundle, the members that use another member's copy of their network.
-    borrowed: Mapping[str, str] = field(default_factory=dict)
+    shared: Mapping[Path, Path] = field(default_factory=dict)
 
-    def member(self, name: str) -> MemberModelFiles:
-        members = self.folder / "members"
-        network = members / self.borrowed.get(name, name) / "network.safetensors"
-        return MemberModelFiles(members / name, network)
+    # Members
 
-    def member_records(self) -> dict[str, MemberRecord]:
-        """Every member that has been started, by name."""
-        names = sorted(path.name for path in self.folder.glob("members/*") if path.is_dir())
-        return {name: record for name in names if (record := self.member(name).record())}
+    def member_folder(self, name: str) -> Path:
+        return self.folder / "members" / name
 
-    def meta_record(self) -> MetaRecord | None:
-        return _read_record(self._meta, MetaRecord)
+    def member_names(self) -> list[str]:
+        """Every member that has been started."""
+        return sorted(path.name for path in self.folder.glob("members/*") if path.is_dir())
 
-    def read_meta_arrays(self) -> dict[str, np.ndarray]:
-        return read_arrays(self._meta.with_suffix(".safetensors"))
+    def has_member(self, name: str) -> bool:
+        return (self.member_folder(name) / "member.json").exists()
 
-    def read_conformal(self) -> dict[str, np.ndarray]:
-        return read_arrays(self.folder / "conformal.safetensors")
+    def member(self, name: str) -> MemberFiles:
+        return self.files_for(_read_record(self.member_folder(name) / "member.json", MemberRecord))
 
-    def withdraw_meta(self) -> None:
-        self._meta.unlink(missing_ok=True)
+    def files_for(self, record: MemberRecord) -> MemberFiles:
+        return MemberFiles(self.member_folder(record.name), record, self.shared)
 
-    def write_meta(
-        self,
-        record: MetaRecord,
-        arrays: Mapping[str, np.ndarray],
-        conformal: Mapping[str, np.ndarray],
-    ) -> None:
-        write_arrays(self.folder / "conformal.safetensors", conformal)
-        write_arrays(self._meta.with_suffix(".safetensors"), arrays)
-        write_json(self._meta, record.model_dump(mode="json"))
+    # The stack
+
+    def has_stack(self) -> bool:
+        return self._record.exists() or self._record.with_suffix(".safetensors").exists()
+
+    def record(self) -> ModelRecord:
+        if not self.has_stack():
+            raise StackfoldError("The run has no meta-learner yet. Run 'stackfold train-meta'.")
+        return _read_record(self._record, ModelRecord)
+
+    def stack(self) -> Stack:
+        record = self.record()
+        return Stack.restore(record.stack, self._arrays(self.digest()).read())
+
+    def digest(self) -> str:
+        """Changes whenever the stack does."""
+        return file_digest(self._record)
+
+    def write_stack(self, record: ModelRecord, stack: Stack) -> None:
+        content = as_json(record.model_dump(mode="json"))
+        self._arrays(content_digest(content)).write(stack.arrays())
+        write_bytes(self._record, content)
 
     @property
-    def _meta(self) -> Path:
+    def training_index(self) -> TensorFile:
+        """Hashes and signatures by which the training images are known again."""
+        return TensorFile(self.folder / "training.safetensors")
+
+    def _arrays(self, record_digest: str) -> TensorFile:
+        return TensorFile(self._record.with_suffix(".safetensors"), record_digest)
+
+    @property
+    def _record(self) -> Path:
         return self.folder / "meta.json"

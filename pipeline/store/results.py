@@ -1,13 +1,17 @@
 """What `evaluate` writes into a run."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .files import atomic, read_json, write_csv, write_json
+from ..utils.hashing import file_digest
+from .files import DamagedFile, read_json, write_bytes, write_csv, write_json
 
-_FIGURE_PREFIX = "report-"
+RESULT_FILES = ("metrics.json", "test_predictions.csv", "label_issues.csv", "report.html")
+
+Rows = Iterable[Sequence[object]]
 
 
 @dataclass(frozen=True)
@@ -19,40 +23,42 @@ class ResultFiles:
         return self.folder / "report.html"
 
     def metrics(self) -> dict[str, Any] | None:
-        """These are written last, so they vouch for the rest."""
-        is_whole = self._metrics.exists() and self.report.exists()
-        return read_json(self._metrics) if is_whole else None
+        path = self.folder / "metrics.json"
+        return read_json(path) if path.exists() else None
 
-    def write_metrics(self, metrics: Mapping[str, Any]) -> None:
-        write_json(self._metrics, metrics)
+    def write(
+        self,
+        metrics: Mapping[str, Any],
+        predictions: Rows,
+        label_issues: Rows,
+        page: str,
+        figures: Mapping[str, bytes],
+    ) -> None:
+        self.remove()
+        write_json(self.folder / "metrics.json", metrics)
+        write_csv(self.folder / "test_predictions.csv", predictions)
+        write_csv(self.folder / "label_issues.csv", label_issues)
+        write_bytes(self.report, page.encode(errors="replace"))
+        for name, svg in figures.items():
+            write_bytes(self.folder / "figures" / f"report-{name}.svg", svg)
+        write_json(self._seal, self._digests())
 
-    def write_predictions(self, rows: Iterable[Sequence[object]]) -> None:
-        write_csv(self._predictions, rows)
-
-    def write_label_issues(self, rows: Iterable[Sequence[object]]) -> None:
-        write_csv(self._label_issues, rows)
-
-    def write_report(self, page: str, figures: Mapping[str, bytes]) -> None:
-        files = {
-            self.folder / "figures" / f"{_FIGURE_PREFIX}{n}.svg": svg for n, svg in figures.items()
-        }
-        for path, content in {**files, self.report: page.encode(errors="replace")}.items():
-            with atomic(path) as file:
-                file.write(content)
+    def are_whole(self) -> bool:
+        with suppress(DamagedFile):
+            return bool(read_json(self._seal) == self._digests())
+        return False
 
     def remove(self) -> None:
-        figures = self.folder.glob(f"figures/{_FIGURE_PREFIX}*.svg")
-        for path in (self._metrics, self._predictions, self._label_issues, self.report, *figures):
+        for path in (self._seal, *self._paths()):
             path.unlink(missing_ok=True)
 
-    @property
-    def _metrics(self) -> Path:
-        return self.folder / "metrics.json"
+    def _paths(self) -> list[Path]:
+        named = [self.folder / name for name in RESULT_FILES]
+        return [*filter(Path.exists, named), *sorted(self.folder.glob("figures/report-*.svg"))]
+
+    def _digests(self) -> dict[str, str]:
+        return {path.name: file_digest(path) for path in self._paths()}
 
     @property
-    def _predictions(self) -> Path:
-        return self.folder / "test_predictions.csv"
-
-    @property
-    def _label_issues(self) -> Path:
-        return self.folder / "label_issues.csv"
+    def _seal(self) -> Path:
+        return self.folder / "meta" / "results.json"

@@ -1,0 +1,200 @@
+"""The commands and their options. A setting's flag is made from its declaration."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from .. import __version__
+from ..settings.config import FIELDS, SUBJECTS
+from ..settings.data import DataSettings
+from ..settings.meta import MetaSettings
+
+#: The options that are not settings, since they belong to one command and not to a run.
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "run": {"metavar": "FOLDER", "type": Path, "help": "the run folder (default: under runs/)"},
+    "preset": {"metavar": "NAME", "help": "fast, balanced (default), best or classic"},
+    "backbone": {
+        "action": "append",
+        "metavar": "NAME",
+        "help": "a member: a backbone's name, hf:OWNER/NAME, a checkpoint's folder or FILE.onnx; "
+        "repeatable",
+    },
+    "config": {"metavar": "FILE", "type": Path, "help": "a YAML file of settings"},
+    "overwrite": {"action": "store_true", "help": "replace saved work that no longer fits"},
+    "resplit": {"action": "store_true", "help": "draw a new test set and folds, and retrain"},
+    "model": {"metavar": "BUNDLE", "type": Path, "help": "an exported bundle, in place of a run"},
+    "out": {"metavar": "PATH", "type": Path, "help": "where to write the result"},
+    "coverage": {
+        "metavar": "SHARE",
+        "type": float,
+        "help": "add a set of classes that holds the truth this often",
+    },
+    "format": {"metavar": "NAME", "help": "bundle (default), onnx or keras"},
+    "check": {
+        "action": "append",
+        "metavar": "PATH",
+        "type": Path,
+        "help": "images to check on (default: the run's)",
+    },
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    #: The module of this package that has a function of the command's name.
+    module: str
+    summary: str
+    options: Sequence[str]
+    positionals: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+_TRAINING = ("run", "preset", "backbone", "config", "overwrite", "resplit", *FIELDS)
+_MODEL = ("run", "model", "out")
+_FILES = ("images", "image_column", "encoding", "include", "exclude")
+_PATHS = {
+    "paths": {"nargs": "+", "type": Path, "metavar": "PATH", "help": "images, folders or a table"}
+}
+_NAME = {"name": {"help": "the member's name"}}
+_TABLES = {"nargs": "+", "type": Path, "metavar": "TABLE", "help": "ids and class probabilities"}
+
+COMMANDS = {
+    "run": Command("training", "do every stage, skipping what is already done", _TRAINING),
+    "prepare": Command(
+        "training",
+        "read and check the data, and fix the split and the folds",
+        [name for name in _TRAINING if name != "time_limit"],
+    ),
+    "train-oof": Command(
+        "training", "train members fold by fold, preparing first if needed", _TRAINING
+    ),
+    "train-meta": Command(
+        "training",
+        "fit the meta-learner on the finished members",
+        ("run", "config", *MetaSettings.model_fields),
+    ),
+    "evaluate": Command(
+        "scoring",
+        "score the held-out test set and write the report, or score new --data",
+        (*_MODEL, "overwrite", *DataSettings.model_fields, "device"),
+    ),
+    "predict": Command(
+        "predicting",
+        "label new images",
+        (*_MODEL, "overwrite", "coverage", *_FILES, "device", "batch_size"),
+        _PATHS,
+    ),
+    "explain": Command(
+        "predicting", "draw where the stack looked", (*_MODEL, *_FILES, "device"), _PATHS
+    ),
+    "export": Command(
+        "exporting", "write the stack as one model", (*_MODEL, "overwrite", "format", "check")
+    ),
+    "import-member": Command(
+        "training",
+        "add another tool's predictions as a member",
+        ("run", "overwrite", "image_column", "encoding"),
+        {**_NAME, "tables": _TABLES},
+    ),
+    "remove-member": Command("training", "delete a member and its work", ("run",), _NAME),
+    "status": Command("status", "show a run's members, finished folds and scores", ("run",)),
+    "cache": Command(
+        "status",
+        "show the cache's place and size, or clear it",
+        (),
+        {"action": {"nargs": "?", "choices": ["clear"]}},
+    ),
+}
+
+
+class _Once(argparse.Action):
+    """Refuses a second, different value, where argparse would drop the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        earlier = getattr(namespace, self.dest)
+        if earlier not in (None, values):
+            parser.error(f"{flag(self.dest)} is given twice, as {earlier} and {values}. Keep one.")
+        setattr(namespace, self.dest, values)
+
+
+class _SwitchOnce(_Once, argparse.BooleanOptionalAction):
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        super().__call__(parser, namespace, option_string == flag(self.dest))
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def describe(setting: FieldInfo) -> str:
+    """A setting's help, with its choices and its default."""
+    text = str(setting.description)
+    if get_origin(setting.annotation) is Literal:
+        *others, last = get_args(setting.annotation)
+        text += f": {', '.join(others)} or {last}"
+    if get_origin(setting.annotation) is tuple:
+        text += "; repeatable"
+    if setting.default is True:
+        return f"{text} (default: on)"
+    return f"{text} (default: {setting.default})" if setting.default else text
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="stackfold", description="Train, score and use a stack of pretrained image networks."
+    )
+    parser.add_argument("--version", action="version", version=f"stackfold {__version__}")
+    parsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        subparser = parsers.add_parser(
+            name,
+            help=command.summary,
+            description=command.summary,
+            usage=" ".join(["%(prog)s", *map(str.upper, command.positionals), "[options]"]),
+            allow_abbrev=False,
+        )
+        for positional, declaration in command.positionals.items():
+            subparser.add_argument(positional, **declaration)
+        _add_options(subparser, command.options)
+    return parser
+
+
+def _add_options(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
+    """The usual few come first, and the rest follow under their subjects."""
+    usual = [name for name in names if name in FIELDS and _extra(name)["usual"]]
+    for name in usual[:1] + [name for name in names if name in _OPTIONS] + usual[1:]:
+        declaration = _OPTIONS.get(name) or _declaration(name)
+        parser.add_argument(flag(name), **{"action": _Once, **declaration})
+    for subject in SUBJECTS.values():
+        group = parser.add_argument_group(str(subject.__doc__).split(".")[0].lower())
+        for name in subject.model_fields:
+            if name in names and name not in usual:
+                group.add_argument(flag(name), **_declaration(name))
+
+
+def _declaration(name: str) -> dict[str, Any]:
+    setting = FIELDS[name]
+    summary = describe(setting).replace("%", "%%")
+    if setting.annotation is bool:
+        return {"action": _SwitchOnce, "help": summary}
+    action = "append" if get_origin(setting.annotation) is tuple else _Once
+    return {"action": action, "metavar": _extra(name)["metavar"], "help": summary}
+
+
+def _extra(name: str) -> Any:
+    return FIELDS[name].json_schema_extra
