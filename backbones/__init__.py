@@ -1,26 +1,24 @@
-"""The registry of networks. Each module here that defines `SPEC` declares one."""
+"""The pretrained networks: one declaration per checkpoint, over one builder per family.
 
-import importlib
-import pkgutil
-from functools import cache
+Nothing here imports Keras until a network is built.
+"""
 
-from . import convert
-from .spec import BackboneSpec, Checkpoint
+from .catalog import from_declaration, registry
+from .config_json import from_config, read_normalisation
+from .families import families  # As an attribute, the function takes the place of its package.
+from .loading import load_checkpoint, randomise
+from .spec import BackboneError, BackboneSpec, Checkpoint, Family
 
-__all__ = ["BackboneSpec", "Checkpoint", "convert", "get", "registry"]
-from ..errors import StackfoldError, unknown_name
-
-
-@cache
-def registry() -> dict[str, BackboneSpec]:
-    modules = (
-        importlib.import_module(f"{__name__}.{module.name}")
-        for module in pkgutil.iter_modules(__path__)
-    )
-    return {module.SPEC.name: module.SPEC for module in modules if hasattr(module, "SPEC")}
-
-
-def get(name: str) -> BackboneSpec:
-    if name not in registry():
-        raise StackfoldError(unknown_name("backbone", name, registry()))
-    return registry()[name]
+__all__ = [
+    "BackboneError",
+    "BackboneSpec",
+    "Checkpoint",
+    "Family",
+    "families",
+    "from_config",
+    "from_declaration",
+    "load_checkpoint",
+    "randomise",
+    "read_normalisation",
+    "registry",
+]

@@ -6,27 +6,45 @@ Run as a script, this is the command line with that backbone registered.
 import sys
 
 from stackfold import backbones
-from stackfold.backbones.spec import BackboneSpec, Checkpoint
-from stackfold.cli import main as cli
+from stackfold.backbones import BackboneSpec, Checkpoint, Family
+from stackfold.backbones.families.parts import FINAL, assemble, conv
 
 
-def build(size):
-    import keras
+def depths(spec, x):
+    from keras import layers
 
-    pixels = x = keras.Input((*size, 3))
-    for block, filters in enumerate((8, 16)):
-        x = keras.layers.Conv2D(filters, 3, strides=2, name=f"conv{block}")(x)
-        x = keras.layers.BatchNormalization(name=f"bn{block}")(x)
-        x = keras.layers.ReLU(name=f"relu{block}")(x)
-    return keras.Model(pixels, keras.layers.GlobalAveragePooling2D()(x))
-
-
-def name_layers(network):
-    return {layer.name: layer for layer in network.layers if layer.weights}
+    for index, filters in enumerate(spec.architecture["widths"]):
+        x = conv(filters, 3, f"conv{index}", strides=2)(x)
+        x = layers.BatchNormalization(name=f"bn{index}")(x)
+        x = layers.ReLU(name=f"relu{index}")(x)
+        yield f"block{index + 1}", x
+    yield FINAL, layers.GlobalAveragePooling2D()(x)
 
 
-SPEC = BackboneSpec("tiny", Checkpoint("nobody/tiny", "0" * 40), build, name_layers, "relu0", 8)
+def build(spec, size):
+    return assemble(spec, size, depths)
+
+
+FAMILY = Family("tiny", build)
+SPEC = BackboneSpec(
+    name="tiny",
+    family=FAMILY,
+    architecture={"widths": [8, 16]},
+    checkpoint=Checkpoint("nobody/tiny", "0" * 40),
+    pooled=("final", "block1.mean"),
+    tail_cut="relu0",
+    min_side=8,
+    stride=4,
+)
+
+
+def register():
+    backbones.families()[FAMILY.name] = FAMILY
+    backbones.registry()[SPEC.name] = SPEC
+
 
 if __name__ == "__main__":
-    backbones.registry()["tiny"] = SPEC
+    from stackfold.cli import main as cli
+
+    register()
     sys.exit(cli.main())

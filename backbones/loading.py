@@ -1,17 +1,14 @@
-"""Turns a PyTorch-layout checkpoint, or a seed, into values for a Keras network's variables."""
+"""Fills a Keras network's variables from a checkpoint in PyTorch's layout, or from a seed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from safetensors import SafetensorError, safe_open
 
-from ..errors import StackfoldError
-from .spec import Tensors
+from .spec import BackboneError, BackboneSpec, Size, Tensors
 
 if TYPE_CHECKING:
     import keras
@@ -26,24 +23,11 @@ _TORCH_NAMES = {
 }
 
 
-def layers_by_name(network: keras.Model) -> dict[str, keras.Layer]:
-    """For layers named as in the checkpoint, with hyphens for the dots that PyTorch refuses."""
-    return {layer.name.replace("-", "."): layer for layer in network.layers if layer.weights}
-
-
-def fold_scale(tensors: Tensors, scale: str, into: str) -> None:
-    """Merge a scale for each channel into the linear layer before it, which saves a layer."""
-    tensors[f"{into}.weight"] = tensors[f"{into}.weight"] * tensors[scale][:, None]
-    tensors[f"{into}.bias"] = tensors[f"{into}.bias"] * tensors[scale]
-
-
-def load_checkpoint(
-    layers: dict[str, keras.Layer], path: Path, adapt: Callable[[Tensors], None]
-) -> None:
+def load_checkpoint(spec: BackboneSpec, network: keras.Model, size: Size, path: Path) -> None:
+    """Convert a safetensors file, and assign it to a network that `spec.build(size)` made."""
     try:
-        tensors = load_file(path)
-        adapt(tensors)
-        for prefix, layer in layers.items():
+        tensors = spec.family.convert(_read(path, spec.family.unused), spec, size)
+        for prefix, layer in spec.name_layers(network).items():
             for variable in layer.weights:
                 value = tensors[f"{prefix}.{_TORCH_NAMES[variable.name]}"]
                 if variable.name == "kernel":
@@ -54,21 +38,30 @@ def load_checkpoint(
             if unscaled and not np.allclose(tensors[f"{prefix}.weight"], 1):
                 raise ValueError(f"{prefix} has a scale, which the Keras network lacks")
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
-        raise StackfoldError(
-            f"{path} is damaged, or holds the weights of another network ({error}). "
-            "Delete it and download it again."
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise BackboneError(
+            f"{path} is damaged, or holds the weights of another network ({reason}). "
+            f"Replace it with the weights of {spec.name}."
         ) from error
 
 
-def randomise(layers: dict[str, keras.Layer], seed: int) -> None:
+def randomise(spec: BackboneSpec, network: keras.Model, seed: int) -> None:
     """He-initialise the kernels. Keras's own start makes frozen activations vanish in float16."""
     rng = np.random.default_rng(seed)
-    for layer in layers.values():
+    for layer in spec.name_layers(network).values():
         for variable in layer.weights:
             if variable.name == "kernel":
                 fan_in = np.prod(variable.shape[: 2 if _is_depthwise(layer) else -1])
                 noise = rng.standard_normal(tuple(variable.shape), dtype=np.float32)
                 variable.assign(noise * np.float32(np.sqrt(2 / fan_in)))
+
+
+def _read(path: Path, unused: tuple[str, ...]) -> Tensors:
+    import ml_dtypes  # noqa: F401 (importing it adds bfloat16 to NumPy)
+
+    with safe_open(path, "numpy") as file:
+        names = [name for name in list(file.keys()) if not name.startswith(unused)]
+        return {name: file.get_tensor(name).astype(np.float32, copy=False) for name in names}
 
 
 def _is_depthwise(layer: keras.Layer) -> bool:
