@@ -1,43 +1,85 @@
-"""Runs an ONNX graph on the CPU, which needs no tracing and is faster than any Keras backend."""
+"""Runs compiled graphs on the CPU. It imports neither Keras nor the `onnx` package."""
 
-from collections.abc import Callable, Sequence
+import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from joblib import cpu_count
 
+from ..errors import StackfoldError, first_line
 from ..utils import environment
-from .builder import Graph, tensor
+from ..utils.threads import n_cores
 
-#: From a batch of inputs to a batch of outputs.
-Forward = Callable[[np.ndarray], np.ndarray]
+# One image gains little from more, and each open graph keeps its own threads.
+_MAX_THREADS_PER_IMAGE = 4
 
 
-def open_session(model: bytes | str, threads: int = 0) -> Any:
+def open_session(model: bytes, threads: int = 0) -> Any:
+    """An ONNX Runtime session that can read no file. With 0 threads, it uses every core."""
     environment.set_defaults()
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    options.log_severity_level = 4  # Errors are raised, and need not be printed as well.
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    # A graph may name files for its weights. The runtime keeps it within this folder, which
+    # can hold none.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
+    # Otherwise idle threads spin, and take the cores from the next graph.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(
+        model, options, ["CPUExecutionProvider"], enable_fallback=0, read_config_from_model=0
+    )
 
 
-def compiled(write: Callable[[Graph, str], str], shape: Sequence[int]) -> Forward:
-    """What `write` adds to a graph, as a function of float inputs that each have this shape."""
-    graph = Graph()
-    result = write(graph, "input")
-    model = graph.model([tensor("input", np.float32, [1, *shape])], [tensor(result, np.float32)])
-    del graph  # It holds a copy of the weights.
-    session, cores = open_session(model.SerializeToString(), threads=1), cpu_count()
+class Session:
+    """A compiled graph as a function of a batch. It is safe to call from several threads.
 
-    def run_one(item: np.ndarray) -> np.ndarray:
-        return session.run(None, {"input": item[None].astype(np.float32)})[0][0]
+    Each item runs by itself, so a result never depends on the rest of its batch. The graph is
+    opened by the first call, since the batch's size decides how the cores are best used.
 
-    def run(batch: np.ndarray) -> np.ndarray:
-        # An image to a core: none waits for another, and no result depends on its batch.
-        with ThreadPoolExecutor(cores) as pool:
-            return np.stack(list(pool.map(run_one, batch)))
+    Args:
+        graph: a serialised ONNX model with one float32 input, whose first axis is the batch.
 
-    return run
+    Example:
+        (features,) = Session(graph)(pixels)  # (N, height, width, 3) -> (N, n_features)
+    """
+
+    def __init__(self, graph: bytes) -> None:
+        self._graph = graph
+        self._lock = threading.Lock()
+        self._session: Any = None
+        self._threads = 0
+
+    def __call__(self, batch: np.ndarray) -> list[np.ndarray]:
+        """One array for each of the graph's outputs, with a row for each item of `batch`."""
+        if not len(batch):
+            return [output[:0] for output in self(np.zeros((1, *batch.shape[1:])))]
+        session = self._opened_for(len(batch))
+        name = session.get_inputs()[0].name
+
+        def run(item: np.ndarray) -> list[np.ndarray]:
+            return session.run(None, {name: np.ascontiguousarray(item[None], np.float32)})
+
+        with ThreadPoolExecutor(n_cores()) as pool:
+            results = list(pool.map(run, batch))
+        return [np.concatenate(rows) for rows in zip(*results, strict=True)]
+
+    def _opened_for(self, n_items: int) -> Any:
+        """A few items share the cores. Many get a core each, so that none waits for another."""
+        threads = max(1, min(n_cores() // n_items, _MAX_THREADS_PER_IMAGE))
+        with self._lock:
+            # It reopens once at most, so the short last batch of a long job costs nothing.
+            if self._session is None or threads == 1 < self._threads:
+                try:
+                    self._session, self._threads = open_session(self._graph, threads), threads
+                except Exception as error:  # ONNX Runtime's errors share no other base.
+                    raise StackfoldError(
+                        "ONNX Runtime cannot open a network of this model. Use an intact copy of "
+                        f"the model, or update onnxruntime.\n({first_line(error)})"
+                    ) from error
+            return self._session

@@ -1,0 +1,268 @@
+"""Each layer and option is translated exactly, or refused by name."""
+
+import keras
+import numpy as np
+import onnx
+import pytest
+from keras import layers as L
+from keras import ops
+
+from stackfold.graphs import layers
+from stackfold.graphs.runtime import open_session
+from stackfold.graphs.translate import Untranslatable, compile_model
+
+MAP, TOKENS, VECTOR = (9, 8, 4), (5, 6), (6,)
+
+
+def build(apply, shape, after_convolution=False):
+    """A model with seeded weights. A convolution leaves the graph's channels first."""
+    inputs = keras.Input(shape)
+    x = L.Conv2D(shape[-1], 1)(inputs) if after_convolution else inputs
+    model = keras.Model(inputs, apply(x))
+    rng = np.random.default_rng(0)
+    for variable in model.weights:
+        values = rng.normal(0, 0.5, variable.shape)
+        variable.assign(np.abs(values) + 0.1 if "variance" in variable.name else values)
+    return model
+
+
+def assert_as_keras(model):
+    graph = compile_model(model)
+    onnx.checker.check_model(graph, full_check=True)
+    batch = np.random.default_rng(1).normal(0, 3, (3, *model.inputs[0].shape[1:])).astype("f4")
+    found = open_session(graph, threads=1).run(None, {"input": batch})
+    outputs = model(batch, training=False)
+    for ours, theirs in zip(found, keras.tree.flatten(outputs), strict=True):
+        expected = ops.convert_to_numpy(theirs)
+        atol = 1e-5 * np.abs(expected).max()
+        np.testing.assert_allclose(ours, expected, rtol=0, atol=atol, strict=True)
+
+
+def pair(layer, *more):
+    """Joins a tensor and another of its shape."""
+    return lambda x: layer([x, L.Dense(x.shape[-1])(x), *(other(x) for other in more)])
+
+
+def attend(**options):
+    return lambda x: L.MultiHeadAttention(2, 3, **options)(x, x)
+
+
+def make(kind, *args, **options):
+    """A case named after its call, which makes a new layer each time."""
+    name = ", ".join([*map(str, args), *(f"{key}={value}" for key, value in options.items())])
+    return {f"{kind.__name__}({name})": lambda x: kind(*args, **options)(x)}
+
+
+def cases(*tables):
+    return [pytest.param(case, id=name) for table in tables for name, case in table.items()]
+
+
+WINDOWS = [
+    {},
+    {"padding": "same"},
+    {"padding": "same", "strides": 2},
+    {"padding": "same", "dilation_rate": (2, 3)},
+    {"dilation_rate": 2, "use_bias": False, "activation": "relu"},
+]
+ON_MAPS = cases(
+    *(make(L.Conv2D, 6, (3, 2), **options) for options in WINDOWS),
+    *(make(L.DepthwiseConv2D, (3, 2), **options) for options in WINDOWS),
+    make(L.Conv2D, 6, 3, groups=2),
+    make(L.Conv2D, 6, 1, strides=(3, 2), padding="same", activation="softmax"),
+    make(L.DepthwiseConv2D, 3, depth_multiplier=2),
+    make(L.SeparableConv2D, 5, 3, strides=2, padding="same", depth_multiplier=2),
+    make(L.SeparableConv2D, 5, 3, dilation_rate=2, padding="same", use_bias=False),
+    *(
+        make(kind, (3, 2), **options)
+        for kind in (L.AveragePooling2D, L.MaxPooling2D)
+        for options in ({}, {"padding": "same"}, {"padding": "same", "strides": 1})
+    ),
+    *(
+        make(kind, keepdims=keepdims)
+        for kind in (L.GlobalAveragePooling2D, L.GlobalMaxPooling2D)
+        for keepdims in (False, True)
+    ),
+    make(L.BatchNormalization, epsilon=0.1),
+    make(L.BatchNormalization, center=False, scale=False),
+    make(L.BatchNormalization, axis=1),
+    make(L.LayerNormalization, epsilon=0.1),
+    make(L.LayerNormalization, center=False),
+    make(L.LayerNormalization, scale=False),
+    make(L.LayerNormalization, axis=[1, 2, 3]),
+    make(L.Normalization, mean=[1, 2, 3, 4], variance=[4, 3, 2, 1]),
+    make(L.Normalization, axis=None, mean=2, variance=3, invert=True),
+    make(L.Rescaling, 2, offset=-1),
+    make(L.Rescaling, [1, 2, 3, 4], offset=[4, 3, 2, 1]),
+    make(L.ZeroPadding2D, ((1, 2), (0, 3))),
+    make(L.Cropping2D, ((1, 2), (3, 0))),
+    make(L.Permute, (3, 1, 2)),
+    make(L.Reshape, (-1, 3, 2)),
+    make(L.Flatten),
+    make(L.Resizing, 5, 3),
+    make(L.Resizing, 7, 13),
+    make(L.Dense, 3, activation="gelu"),
+    make(L.Softmax),
+    make(L.Softmax, axis=1),
+    make(L.EinsumDense, "bhwc,hd->bdwc", (3, 8, 4), bias_axes="d"),
+    make(L.EinsumDense, "bhwc,wcd->bhd", (9, 3), bias_axes="d"),
+    *(
+        {f"Concatenate(axis={axis})": lambda x, axis=axis: L.Concatenate(axis)([x, L.ReLU()(x)])}
+        for axis in (1, 2, 3, -1, -3)
+    ),
+    {
+        "Concatenate, in two orders": lambda x: pair(L.Concatenate(1))(x),
+        "Add of three": lambda x: pair(L.Add(), L.ReLU())(x),
+        "Average": lambda x: pair(L.Average(), L.ReLU())(x),
+        "Maximum": lambda x: pair(L.Maximum())(x),
+        "Minimum": lambda x: pair(L.Minimum())(x),
+        "Subtract": lambda x: pair(L.Subtract())(x),
+        "Multiply by a vector": lambda x: L.Multiply()([x, L.GlobalAveragePooling2D()(x)]),
+        "Dot of maps": lambda x: pair(L.Dot((1, 1)))(x),
+        "zeros before a maximum": lambda x: L.MaxPooling2D(2)(L.ZeroPadding2D(1)(x)),
+        "zeros before a mean": lambda x: L.AveragePooling2D(3, 1, "same")(L.ZeroPadding2D(1)(x)),
+        "operators": lambda x: (1 - x) * np.arange(4.0, dtype="f4") / 3 + ops.divide(x * x, 2),
+        "ops.log": lambda x: ops.log(ops.sigmoid(ops.cast(x, "float32")) + 1e-3),
+        "ops.concatenate": lambda x: ops.concatenate([x, ops.tanh(x)], axis=1),
+        "tanh GELU": lambda x: ops.gelu(x, approximate=True),
+        "exact GELU": lambda x: ops.gelu(x, approximate=False),
+        "augmentation": lambda x: keras.Sequential(
+            [
+                *(L.RandomFlip(), L.RandomRotation(0.2), L.RandomZoom(0.2), L.RandomContrast(0.2)),
+                *(L.RandomTranslation(0.2, 0.2), L.RandomBrightness(0.2), L.SpatialDropout2D(0.5)),
+            ]
+        )(x),
+    },
+)
+ON_TOKENS = cases(
+    *(make(L.Activation, name) for name in layers._ACTIVATIONS),
+    make(L.ReLU),
+    make(L.ReLU, max_value=2),
+    make(L.ReLU, negative_slope=0.2),
+    make(L.ReLU, negative_slope=0.2, max_value=2),
+    make(L.LeakyReLU, 0.1),
+    *(make(kind, 0.5) for kind in (L.Dropout, L.AlphaDropout, L.SpatialDropout1D)),
+    *(make(kind, 0.5) for kind in (L.GaussianDropout, L.GaussianNoise)),
+    make(L.Identity),
+    make(L.BatchNormalization),
+    make(L.BatchNormalization, axis=1),
+    make(L.ZeroPadding1D, (1, 2)),
+    make(L.Cropping1D, (1, 2)),
+    make(L.GlobalAveragePooling1D),
+    make(L.GlobalAveragePooling1D, keepdims=True),
+    make(L.GlobalMaxPooling1D),
+    make(L.Dense, 3, use_bias=False),
+    make(L.Dense, 3, lora_rank=2),
+    make(L.EinsumDense, "bnp,pc->bnc", (5, 3), bias_axes="nc"),
+    make(L.EinsumDense, "bnp,phd->bnhd", (5, 2, 3), bias_axes="h", activation="relu"),
+    make(L.EinsumDense, "bnp,cp->bnc", (5, 6)),
+    make(L.EinsumDense, "bnp,p->bnp", (5, 6), bias_axes="p"),
+    make(L.EinsumDense, "bnp,npc->bnc", (5, 2)),
+    make(L.EinsumDense, "...p,pc->...c", 3, bias_axes="c"),
+    {
+        "Dot": pair(L.Dot(2)),
+        "Dot(axes, normalize)": pair(L.Dot((1, -2), normalize=True)),
+        "Dot with a vector": lambda x: L.Dot((2, 1))([x, L.GlobalMaxPooling1D()(x)]),
+        "Dot of vectors": lambda x: pair(L.Dot(1))(L.Flatten()(x)),
+        "attention": attend(dropout=0.5),
+        "attention(value_dim, use_bias)": attend(value_dim=5, use_bias=False),
+        "attention(output_shape)": attend(output_shape=(2, 4), attention_axes=1),
+        "another query": lambda x: L.MultiHeadAttention(2, 3)(L.Dense(4)(L.Cropping1D(2)(x)), x),
+        "another key": lambda x: L.MultiHeadAttention(2, 3)(query=x, key=L.Dense(4)(x), value=x),
+    },
+)
+
+
+@pytest.mark.parametrize("after_convolution", [False, True])
+@pytest.mark.parametrize("apply", ON_MAPS)
+def test_layers_on_feature_maps(apply, after_convolution):
+    assert_as_keras(build(apply, MAP, after_convolution))
+
+
+@pytest.mark.parametrize("apply", ON_TOKENS)
+def test_layers_on_tokens(apply):
+    assert_as_keras(build(apply, TOKENS))
+
+
+class Dense(L.Dense):
+    def call(self, inputs):
+        return 2 * super().call(inputs)
+
+
+def relu(x):
+    return ops.relu(x) + 1
+
+
+REFUSED = {
+    "threshold": (TOKENS, lambda x: L.ReLU(threshold=1.0)(x)),
+    "data_format": (MAP, lambda x: L.GlobalAveragePooling2D(data_format="channels_first")(x)),
+    r"axis=\[?1": (MAP, lambda x: L.LayerNormalization(axis=1)(x)),
+    "rms_scaling": (MAP, lambda x: L.LayerNormalization(rms_scaling=True)(x)),
+    "axis=0": (VECTOR, lambda x: L.Concatenate(0)([x, x])),
+    "several axes": (MAP, lambda x: L.Softmax((1, 2))(x)),
+    "different ranks": (TOKENS, lambda x: L.Add()([x, L.GlobalMaxPooling1D()(x)])),
+    "activation=mish": (VECTOR, lambda x: L.Dense(2, "mish")(x)),
+    "activation=relu": (VECTOR, lambda x: L.Dense(2, relu)(x)),
+    "dtype=mixed_float16": (VECTOR, lambda x: L.Dense(2, dtype="mixed_float16")(x)),
+    "dtype=int32": (VECTOR, lambda x: ops.cast(x, "int32")),
+    "training=True": (VECTOR, lambda x: L.Dropout(0.5)(x, training=True)),
+    "use_causal_mask": (TOKENS, lambda x: L.MultiHeadAttention(2, 3)(x, x, use_causal_mask=True)),
+    "return_attention_scores": (
+        TOKENS,
+        lambda x: L.MultiHeadAttention(2, 3)(x, x, return_attention_scores=True),
+    ),
+    "interpolation=bicubic": (MAP, lambda x: L.Resizing(4, 4, "bicubic")(x)),
+    "antialias": (MAP, lambda x: L.Resizing(4, 4, antialias=True)(x)),
+    "crop_to_aspect": (MAP, lambda x: L.Resizing(4, 4, crop_to_aspect_ratio=True)(x)),
+    "pad_to_aspect": (MAP, lambda x: L.Resizing(4, 4, pad_to_aspect_ratio=True)(x)),
+    "sliding_window": (TOKENS, attend(sliding_window=2)),
+    "use_gate": (TOKENS, attend(use_gate=True)),
+    "sequence": (MAP, attend()),
+    "'grow' .UpSampling2D": (MAP, lambda x: L.UpSampling2D(name="grow")(x)),
+    "'mine' .Dense": (VECTOR, lambda x: Dense(2, name="mine")(x)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*rms_scaling")
+@pytest.mark.parametrize("named", REFUSED)
+def test_what_is_not_translated_is_refused_by_name(named):
+    shape, apply = REFUSED[named]
+    with pytest.raises(Untranslatable, match=named):
+        compile_model(build(apply, shape))
+
+
+def test_a_wrong_translation_is_caught(monkeypatch):
+    monkeypatch.setitem(layers.LAYERS, "ReLU", lambda layer, x: x.op("Relu"))
+    with pytest.raises(Untranslatable, match="Keras's result at the layer 'leaky'"):
+        compile_model(build(L.ReLU(negative_slope=0.2, name="leaky"), VECTOR))
+
+
+def test_the_input_needs_a_fixed_shape():
+    with pytest.raises(Untranslatable, match="fixed shape"):
+        compile_model(build(L.ReLU(), (None, None, 3)))
+
+
+def nested(pixels):
+    """Nested models, one for any size and used twice, and outputs that feed other layers."""
+    inner = keras.Input((None, None, 3))
+    halve = keras.Model(inner, L.Conv2D(3, 3, strides=2, padding="same")(inner))
+    middle = L.ReLU(name="middle")(halve(L.Rescaling([0.1, 0.2, 0.3], offset=-1)(pixels)))
+    head = keras.Sequential([L.Flatten(), L.Dense(2)])
+    return [head(halve(middle)), middle, L.GlobalAveragePooling2D()(middle)]
+
+
+def test_nested_models_and_several_outputs():
+    assert_as_keras(build(nested, (10, 9, 3)))
+
+
+def test_a_model_cut_out_of_another():
+    whole = build(nested, (10, 9, 3))
+    assert_as_keras(keras.Model(whole.get_layer("middle").output, whole.outputs[::2]))
+
+
+def test_a_sequential_model():
+    assert_as_keras(keras.Sequential([keras.Input(MAP), L.Conv2D(2, 3), L.Flatten()]))
+
+
+def test_equal_models_give_equal_bytes():
+    first, second = (compile_model(build(nested, (10, 9, 3))) for _ in range(2))
+    assert first == second
