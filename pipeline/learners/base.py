@@ -2,20 +2,25 @@
 
 import importlib
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ..data.partition import assign_folds, fold_rows
 from ..errors import StackfoldError, first_line, unknown_name
 from .metrics import balancing_weights, log_loss
+from .ops import NUMPY, Ops, Tensor
+from .threads import one_blas_thread
 
 Parameters = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
+
+#: The formats to which a model can be exported if it uses no trees.
+EVERY_FORMAT = ("onnx", "keras")
 
 # A search stops taking folds once it has this many held-out rows: more would not change it.
 _ENOUGH_HELD_OUT = 2000
@@ -23,10 +28,17 @@ _ENOUGH_HELD_OUT = 2000
 
 @dataclass(frozen=True)
 class Problem:
-    """Labelled rows."""
+    """Labelled rows to learn from.
 
+    Example:
+        >>> Problem(features, labels, units=np.arange(len(labels)), n_classes=3, seed=0)
+    """
+
+    #: (rows, features).
     features: np.ndarray
+    #: Each row's class, from 0 to `n_classes` - 1. Some classes may have no row.
     labels: np.ndarray
+    #: Rows of one unit, such as a patient, stay on one side of every split.
     units: np.ndarray
     n_classes: int
     seed: int
@@ -70,6 +82,31 @@ class Model(Protocol):
         """All that is needed to restore the model."""
 
 
+class ExportableModel(ABC):
+    """A model whose maths is written over `Ops`, and so serves prediction and export alike."""
+
+    @abstractmethod
+    def forward(self, ops: Ops, features: Tensor) -> Tensor:
+        """From (rows, features) to (rows, classes) probabilities."""
+
+    def predict_proba(self, features: np.ndarray) -> np.ndarray:
+        return self.forward(NUMPY, features)
+
+
+class LogitModel(ExportableModel):
+    """The softmax of logits that are smooth in the features, as Grad-CAM needs them."""
+
+    @abstractmethod
+    def forward_logits(self, ops: Ops, features: Tensor) -> Tensor:
+        """From (rows, features) to (rows, classes) logits."""
+
+    def forward(self, ops: Ops, features: Tensor) -> Tensor:
+        return ops.apply("softmax", self.forward_logits(ops, features))
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return self.forward_logits(NUMPY, features)
+
+
 def combinations(grid: Grid) -> list[Parameters]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
@@ -86,6 +123,17 @@ def grid_search(learner: "Learner", problem: Problem, grid: Grid) -> Parameters:
 
 @dataclass(frozen=True)
 class Learner:
+    """One way to turn features into class probabilities. Its methods are safe in threads.
+
+    `train` fits a model with given parameters, `restore` rebuilds one from its `arrays()`, and
+    `searcher` chooses parameters from a grid. Callers use `search`, `fit` and `restore`.
+
+    Example:
+        >>> learner = stackfold.learners.get("logreg")
+        >>> model = learner.fit(problem, learner.search(problem))
+        >>> model.predict_proba(problem.features)  # (rows, classes)
+    """
+
     name: str
     train: Callable[[Problem, Parameters], Model]
     restore: Callable[[Mapping[str, np.ndarray]], Model]
@@ -98,6 +146,10 @@ class Learner:
     only_combines: bool = False
     #: A library that may fail to load, and is imported only when this learner is used.
     library: str | None = None
+    #: To which of "onnx" and "keras" it exports. With any, its model is an `ExportableModel`.
+    formats: tuple[str, ...] = ()
+    #: Whether the least change in a feature can make its output jump, as with trees and votes.
+    is_stepwise: bool = False
 
     def check(self, grid: Grid | None = None) -> None:
         """Refuse early what would fail later."""
@@ -127,8 +179,7 @@ class Learner:
     @contextmanager
     def _running(self, failure: str = "") -> Iterator[None]:
         try:
-            # On problems this small, the libraries' thread pools only fight over the cores.
-            with threadpool_limits(1):
+            with one_blas_thread():
                 yield
         except (ValueError, TypeError) as error:
             failure = failure or f"The learner {self.name} cannot be fitted to this data"

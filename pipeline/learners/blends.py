@@ -5,21 +5,24 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
 
-from .base import Learner, Parameters, Problem, by_member
+from .base import EVERY_FORMAT, ExportableModel, Learner, Parameters, Problem, by_member
 from .metrics import SMALLEST_PROBABILITY
+from .ops import Ops, Tensor, members, weighted_sum
 
 _NEGLIGIBLE_WEIGHT = 0.01
 
 
 @dataclass(frozen=True)
-class Blend:
+class Blend(ExportableModel):
+    """A weighted mean of the members' probabilities. `weights` has one for each member."""
+
     weights: np.ndarray
     n_classes: int
 
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return self.weights @ by_member(features, len(self.weights), self.n_classes)
+    def forward(self, ops: Ops, features: Tensor) -> Tensor:
+        parts = members(ops, features, len(self.weights), self.n_classes)
+        return weighted_sum(ops, parts, self.weights)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"weights": self.weights, "n_classes": np.array([self.n_classes])}
@@ -34,26 +37,27 @@ class Blend:
 
 
 class Vote(Blend):
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        """The share of the votes. The mean has half a vote, which breaks ties and avoids zeros."""
-        choices = by_member(features, len(self.weights), self.n_classes).argmax(axis=2)
-        votes = super().predict_proba(features) / 2
-        for choice in choices.T:
-            votes[np.arange(len(votes)), choice] += 1
-        return votes / votes.sum(axis=1, keepdims=True)
+    """The share of the votes. The mean has half a vote, which breaks ties and avoids zeros."""
+
+    def forward(self, ops: Ops, features: Tensor) -> Tensor:
+        parts = members(ops, features, len(self.weights), self.n_classes)
+        votes = [ops.one_hot_of_largest(part, self.n_classes) for part in parts]
+        weights = np.r_[np.ones(len(votes)), self.weights / 2]
+        return weighted_sum(ops, [*votes, *parts], weights / weights.sum())
 
 
 def _fit_weights(problem: Problem, parameters: Parameters) -> Blend:
     """The weights, summing to one, under which the true labels are likeliest."""
-    members = by_member(problem.features, problem.n_members, problem.n_classes)
-    on_truth = members[np.arange(len(members)), :, problem.labels].astype(np.float64)
+    from scipy.optimize import minimize
+
+    probabilities = by_member(problem.features, problem.n_members, problem.n_classes)
+    on_truth = probabilities[np.arange(len(probabilities)), :, problem.labels].astype(np.float64)
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         # With the sum as a penalty, the optimum sums to one by itself.
         blended = on_truth @ weights + SMALLEST_PROBABILITY
-        return weights.sum() - np.log(blended).mean(), 1 - (on_truth / blended[:, None]).mean(
-            axis=0
-        )
+        gradient = 1 - (on_truth / blended[:, None]).mean(axis=0)
+        return weights.sum() - np.log(blended).mean(), gradient
 
     start = Blend.equal(problem, parameters).weights
     weights = minimize(loss_and_gradient, start, jac=True, bounds=[(0, 1)] * len(start)).x
@@ -62,7 +66,9 @@ def _fit_weights(problem: Problem, parameters: Parameters) -> Blend:
 
 
 LEARNERS = (
-    Learner("mean", Blend.equal, Blend.restore, only_combines=True),
-    Learner("weighted", _fit_weights, Blend.restore, only_combines=True),
-    Learner("vote", Vote.equal, Vote.restore, only_combines=True),
+    Learner("mean", Blend.equal, Blend.restore, only_combines=True, formats=EVERY_FORMAT),
+    Learner("weighted", _fit_weights, Blend.restore, only_combines=True, formats=EVERY_FORMAT),
+    Learner(
+        "vote", Vote.equal, Vote.restore, only_combines=True, formats=EVERY_FORMAT, is_stepwise=True
+    ),
 )

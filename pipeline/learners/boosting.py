@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from scipy.special import softmax
 
-from .base import Grid, Learner, Parameters, Problem, by_member, combinations
-from .metrics import log_probabilities
+from .base import ExportableModel, Grid, Learner, Parameters, Problem, combinations
+from .ops import NUMPY, Ops, Tensor, clipped_log, mean, members
 
 if TYPE_CHECKING:
     import xgboost
@@ -23,25 +22,30 @@ _OPTIONS = ("colsample_bytree", "gamma", "max_bin", "min_child_weight", "reg_alp
 
 
 @dataclass(frozen=True)
-class BoostedModel:
+class BoostedModel(ExportableModel):
+    """softmax(the trees' leaves + the logarithm of the members' mean, if there are members)."""
+
     booster: xgboost.Booster
     n_members: int
     n_classes: int
 
+    def forward(self, ops: Ops, features: Tensor) -> Tensor:
+        logits = ops.trees(features, self.booster, self.n_classes)
+        if self.n_members:
+            logits = ops.apply("add", logits, self._log_mean(ops, features))
+        return ops.apply("softmax", logits)
+
+    def _log_mean(self, ops: Ops, features: Tensor) -> Tensor:
+        return clipped_log(ops, mean(ops, members(ops, features, self.n_members, self.n_classes)))
+
     def matrix(self, features: np.ndarray) -> xgboost.DMatrix:
+        """Rows to train or validate on. XGBoost keeps their predictions from round to round."""
         import xgboost
 
         start = np.zeros((len(features), self.n_classes))
         if self.n_members:
-            mean = by_member(features, self.n_members, self.n_classes).mean(axis=1)
-            start = log_probabilities(mean)
+            start = self._log_mean(NUMPY, features)
         return xgboost.DMatrix(features.astype(np.float32), base_margin=start, nthread=1)
-
-    def predict_matrix(self, rows: xgboost.DMatrix) -> np.ndarray:
-        return softmax(self.booster.predict(rows, output_margin=True).astype(np.float64), axis=1)
-
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return self.predict_matrix(self.matrix(features))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {
@@ -53,7 +57,9 @@ class BoostedModel:
     def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         import xgboost
 
-        booster = xgboost.Booster(model_file=bytearray(arrays["booster_ubj"].tobytes()))
+        booster = xgboost.Booster(
+            {"nthread": 1}, model_file=bytearray(arrays["booster_ubj"].tobytes())
+        )
         return cls(booster, *arrays["shape"].tolist())
 
 
@@ -93,7 +99,7 @@ def _validation_losses(problem: Problem, parameters: Parameters) -> list[float]:
         loss = 0.0
         for model, rows, held, held_rows in trials:
             model.booster.update(rows, round_)
-            loss += held.loss(model.predict_matrix(held_rows))
+            loss += held.loss(model.booster.predict(held_rows))
         losses.append(loss)
         if round_ >= _PATIENCE and loss >= 0.995 * losses[-1 - _PATIENCE]:
             break
@@ -116,5 +122,7 @@ LEARNERS = (
         _search,
         options=lambda: _OPTIONS,
         library="xgboost",
+        formats=("onnx",),
+        is_stepwise=True,
     ),
 )

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
 
 from .base import Parameters, Problem
 from .metrics import balancing_weights, log_loss
+from .ops import NUMPY
 
 
 def fit_temperature(
     scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
 ) -> float:
     """The T for which softmax(scores / T) fits best. The scores must be held-out ones."""
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
     rows = np.arange(len(labels))
     # As if one more row had been a random guess, so that flawless scores do not drive T to zero.
     doubt = 1 / (len(labels) + 2)
@@ -49,6 +51,6 @@ def best_calibrated(
     for index, parameters in enumerate(candidates):
         logits = np.vstack([by_candidate[index] for _, by_candidate in splits])
         temperature = fit_temperature(logits, labels, weights)
-        loss = log_loss(labels, softmax(logits / temperature, axis=1), weights)
+        loss = log_loss(labels, NUMPY.apply("softmax", logits / temperature), weights)
         results.append((loss, {**parameters, "temperature": temperature}))
     return min(results, key=lambda result: result[0])[1]

@@ -5,7 +5,6 @@ Unlike a pickle, that runs no code from the file and survives an upgrade of the 
 """
 
 import json
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from ..errors import StackfoldError
 from .base import Grid, Learner, Parameters, Problem, combinations
 from .calibration import best_calibrated
 from .metrics import log_probabilities, smoothed_log
+from .threads import no_warnings
 
 #: Makes an unfitted classifier, from the scaled training rows and the chosen parameters.
 Make = Callable[[np.ndarray, Parameters], Any]
@@ -51,8 +51,7 @@ class EstimatorModel:
         elif weights is not None:
             rows = np.repeat(np.arange(len(labels)), np.round(weights / weights.min()).astype(int))
             features, labels = features[rows], labels[rows]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Convergence and tiny classes: the search judges them.
+        with no_warnings():  # Convergence and tiny classes: the search judges them.
             self._estimator.fit(features, labels, **options)
 
     def _transform(self, features: np.ndarray) -> np.ndarray:

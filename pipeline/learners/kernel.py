@@ -6,26 +6,23 @@ default head, since it was the only one to keep up with the better of the two on
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.kernel_approximation import Nystroem
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import Ridge
-from sklearn.metrics.pairwise import rbf_kernel
 
 from . import logistic
-from .base import Grid, Learner, Parameters, Problem
+from .base import EVERY_FORMAT, Grid, Learner, LogitModel, Parameters, Problem
 from .calibration import best_calibrated
 from .logistic import LinearModel
+from .ops import Ops, Tensor, weighted_sum
 
 # The exact kernel is quadratic in the rows. Past this many, a sample of them stands in.
 _LANDMARKS = 1500
 
 
 @dataclass(frozen=True)
-class KernelModel:
+class KernelModel(LogitModel):
     """softmax(exp(-|(features - mean) / scale - landmarks|^2) @ dual + offset)."""
 
     mean: np.ndarray
@@ -34,15 +31,21 @@ class KernelModel:
     dual: np.ndarray
     offset: np.ndarray
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        scaled = (features.astype(np.float64) - self.mean) / self.scale
-        return rbf_kernel(scaled, self.landmarks, gamma=1.0) @ self.dual + self.offset
+    def forward_logits(self, ops: Ops, features: Tensor) -> Tensor:
+        scale = self.scale.astype(np.float64)
+        z = ops.affine(features, 1 / scale, -self.mean / scale)
+        # -|z - landmark|^2 = 2 z . landmark - |landmark|^2 - |z|^2
+        products = ops.dense(ops.apply("multiply", z, 2.0), self.landmarks.T, -self._squared_norms)
+        squared_norm = ops.dense(ops.apply("multiply", z, z), np.ones((len(scale), 1)), np.zeros(1))
+        similarities = ops.apply("exp", ops.apply("subtract", products, squared_norm))
+        return ops.dense(similarities, self.dual, self.offset)
 
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return softmax(self.logits(features), axis=1)
+    @cached_property
+    def _squared_norms(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.landmarks, self.landmarks, dtype=np.float64)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return dict(vars(self))
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @classmethod
     def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -50,15 +53,15 @@ class KernelModel:
 
 
 @dataclass(frozen=True)
-class PairedModel:
+class PairedModel(LogitModel):
+    """The softmax of the mean logits of a linear model and a kernel model."""
+
     linear: LinearModel
     kernel: KernelModel
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        return (self.linear.logits(features) + self.kernel.logits(features)) / 2
-
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return softmax(self.logits(features), axis=1)
+    def forward_logits(self, ops: Ops, features: Tensor) -> Tensor:
+        halves = [half.forward_logits(ops, features) for half in (self.linear, self.kernel)]
+        return weighted_sum(ops, halves, (0.5, 0.5))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.linear.arrays() | self.kernel.arrays()
@@ -70,6 +73,11 @@ class PairedModel:
 
 def _path(problem: Problem, gamma: float, alphas: Sequence[float]) -> Iterator[KernelModel]:
     """An uncalibrated model for each alpha. `gamma` is relative to the mean squared distance."""
+    from sklearn.kernel_approximation import Nystroem
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.linear_model import Ridge
+    from sklearn.metrics.pairwise import rbf_kernel
+
     features, mean, scale = logistic.standardised(problem.features)
     width = np.sqrt(2 * float(features.var(axis=0).sum()) / gamma) or 1.0
     features /= width
@@ -113,7 +121,7 @@ _GRID = {"alpha": (3.0, 0.3, 0.03), "gamma": (0.5,)}
 (_LOGREG,) = logistic.LEARNERS
 
 LEARNERS = (
-    Learner("kernel_ridge", _train, KernelModel.restore, _GRID, _search),
+    Learner("kernel_ridge", _train, KernelModel.restore, _GRID, _search, formats=EVERY_FORMAT),
     Learner(
         "logreg_kernel",
         lambda problem, chosen: PairedModel(
@@ -122,5 +130,6 @@ LEARNERS = (
         PairedModel.restore,
         {**_LOGREG.grid, **_GRID},
         lambda *arguments: _LOGREG.searcher(*arguments) | _search(*arguments),
+        formats=EVERY_FORMAT,
     ),
 )

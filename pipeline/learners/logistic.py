@@ -1,32 +1,27 @@
 """Logistic regression on standardised features: the members' head, and the learner `logreg`."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
-from .base import Grid, Learner, Parameters, Problem
+from .base import EVERY_FORMAT, Grid, Learner, LogitModel, Parameters, Problem
+from .ops import Ops, Tensor
+from .threads import no_warnings
 
 _ABSENT_CLASS_LOGIT = -12.0
 
 
 @dataclass(frozen=True)
-class LinearModel:
+class LinearModel(LogitModel):
     """softmax(features @ kernel + bias). The scaling is folded in, so it is also a Dense layer."""
 
     kernel: np.ndarray
     bias: np.ndarray
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        return features.astype(np.float64) @ self.kernel + self.bias
-
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return softmax(self.logits(features), axis=1)
+    def forward_logits(self, ops: Ops, features: Tensor) -> Tensor:
+        return ops.dense(features, self.kernel, self.bias)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"kernel": self.kernel, "bias": self.bias}
@@ -53,6 +48,8 @@ def train(problem: Problem, parameters: Parameters) -> LinearModel:
 
 def _path(problem: Problem, strengths: Sequence[float]) -> Iterator[LinearModel]:
     """A model for each C, each fit starting where the one before it ended."""
+    from sklearn.linear_model import LogisticRegression
+
     features, mean, scale = standardised(problem.features)
     # The solution lies in the span of the rows, so with few rows a smaller problem gives it.
     basis = np.linalg.qr(features.T)[0] if len(features) < features.shape[1] else None
@@ -66,9 +63,7 @@ def _path(problem: Problem, strengths: Sequence[float]) -> Iterator[LinearModel]
         bias = np.full(problem.n_classes, _ABSENT_CLASS_LOGIT)
         bias[present] = 0
         if len(present) > 1:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ConvergenceWarning)
-                warnings.filterwarnings("ignore", "The number of unique classes")
+            with no_warnings():
                 solver.set_params(C=strength).fit(features, problem.labels, problem.weights)
             # With two classes, scikit-learn gives the logit of the second alone.
             columns = present[-len(solver.intercept_) :]
@@ -98,5 +93,6 @@ LEARNERS = (
         LinearModel.restore,
         {"C": (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)},
         _search,
+        formats=EVERY_FORMAT,
     ),
 )

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
 # Caps the cost of one confident mistake, and keeps logarithms finite.
 SMALLEST_PROBABILITY = 1e-7
@@ -47,10 +46,14 @@ def auc(labels: np.ndarray, probabilities: np.ndarray) -> float | None:
     present = np.unique(labels)
     if len(present) < 2:
         return None
-    # The Mann-Whitney form needs one ranking for all classes, which matters with hundreds of them.
-    ranks = rankdata(probabilities, axis=0)[np.arange(len(labels)), labels]
-    sizes, rank_sums = np.bincount(labels)[present], np.bincount(labels, ranks)[present]
-    return float(np.mean((rank_sums - sizes * (sizes + 1) / 2) / (sizes * (len(labels) - sizes))))
+    areas = []
+    for label in present:
+        # The Mann-Whitney form: the share of pairs that are in the right order, a tie as half.
+        scores, is_positive = probabilities[:, label].copy(), labels == label
+        positives, negatives = scores[is_positive], np.sort(scores[~is_positive])
+        below = negatives.searchsorted(positives) + negatives.searchsorted(positives, "right")
+        areas.append(below.mean() / (2 * len(negatives)))
+    return float(np.mean(areas))
 
 
 def _label_scores(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:

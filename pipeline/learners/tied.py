@@ -9,21 +9,27 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import softmax
 
-from .base import Learner, Parameters, Problem, by_member
-from .metrics import smoothed_log
+from .base import EVERY_FORMAT, ExportableModel, Learner, Parameters, Problem, by_member
+from .metrics import SMOOTHING, smoothed_log
+from .ops import NUMPY, Ops, Tensor, members, weighted_sum
 
 
 @dataclass(frozen=True)
-class TiedModel:
+class TiedModel(ExportableModel):
+    """softmax(sum of weights[member] * log(its probabilities) + bias[class])."""
+
     weights: np.ndarray
     bias: np.ndarray
 
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        evidence = smoothed_log(by_member(features, len(self.weights), len(self.bias)))
-        return softmax(self.weights @ evidence + self.bias, axis=1)
+    def forward(self, ops: Ops, features: Tensor) -> Tensor:
+        n_classes = len(self.bias)
+        logs = (
+            ops.apply("log", ops.apply("add", part, SMOOTHING / n_classes))
+            for part in members(ops, features, len(self.weights), n_classes)
+        )
+        logits = ops.affine(weighted_sum(ops, logs, self.weights), 1.0, self.bias)
+        return ops.apply("softmax", logits)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {"weights": self.weights, "bias": self.bias}
@@ -35,16 +41,18 @@ class TiedModel:
 
 def _fit(problem: Problem, parameters: Parameters) -> TiedModel:
     """`penalty` pulls the class biases to zero. The weights lean slightly towards equal."""
+    from scipy.optimize import minimize
+
     n_rows, n_members, n_classes = len(problem.labels), problem.n_members, problem.n_classes
-    members = by_member(problem.features, n_members, n_classes).swapaxes(0, 1)
-    evidence = smoothed_log(members).astype(np.float64, order="C")
+    probabilities = by_member(problem.features, n_members, n_classes).swapaxes(0, 1)
+    evidence = smoothed_log(probabilities).astype(np.float64, order="C")
     truth = np.arange(n_rows), problem.labels
     start = np.r_[np.full(n_members, 1 / n_members), np.zeros(n_classes)]
     stiffness = np.r_[np.ones(n_members), np.full(n_classes, parameters["penalty"])]
 
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         logits = np.tensordot(values[:n_members], evidence, 1) + values[n_members:]
-        error = softmax(logits, axis=1)
+        error = NUMPY.apply("softmax", logits)
         misfit = -np.log(error[truth] + 1e-300).sum()
         error[truth] -= 1
         pull = stiffness * (values - start)
@@ -57,5 +65,12 @@ def _fit(problem: Problem, parameters: Parameters) -> TiedModel:
 
 
 LEARNERS = (
-    Learner("tied", _fit, TiedModel.restore, {"penalty": (100.0, 10.0, 1.0)}, only_combines=True),
+    Learner(
+        "tied",
+        _fit,
+        TiedModel.restore,
+        {"penalty": (100.0, 10.0, 1.0)},
+        only_combines=True,
+        formats=EVERY_FORMAT,
+    ),
 )

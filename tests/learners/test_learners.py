@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from learner_problems import fit, stacking_problem
 from sklearn import metrics as reference
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
@@ -16,24 +16,6 @@ from stackfold.learners.base import Problem
 from stackfold.store.files import read_arrays, write_arrays
 
 HEADS = [name for name, learner in learners.registry().items() if not learner.only_combines]
-
-
-def fit(name, problem, **grid):
-    learner = learners.get(name)
-    return learner.fit(problem, learner.search(problem, grid))
-
-
-def stacking_problem(n_rows, n_classes, seed, skills=(2.5, 1.5, 0.0)):
-    """Members of differing skill. One of skill 0 is noise."""
-    rng = np.random.default_rng(seed)
-    labels = rng.integers(0, n_classes, n_rows)
-    members = [
-        softmax(skill * np.eye(n_classes)[labels] + rng.normal(size=(n_rows, n_classes)), axis=1)
-        for skill in skills
-    ]
-    return Problem(
-        np.hstack(members).astype("float32"), labels, np.arange(n_rows), n_classes, 0, len(skills)
-    )
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])

@@ -1,0 +1,46 @@
+"""The learners' operations, as stock Keras layers."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+from keras import KerasTensor, layers, ops
+
+from ...learners.ops import Function
+
+
+class KerasOps:
+    """Implements `learners.ops.Ops`, all but `trees`, on symbolic Keras tensors.
+
+    Example:
+        >>> features = keras.Input((1280,))
+        >>> keras.Model(features, model.forward(KerasOps(), features))
+    """
+
+    def apply(
+        self, function: Function, x: KerasTensor, *others: KerasTensor | float
+    ) -> KerasTensor:
+        return getattr(ops, function)(x, *others)
+
+    def affine(
+        self, x: KerasTensor, scale: np.ndarray | float, shift: np.ndarray | float
+    ) -> KerasTensor:
+        return layers.Rescaling(np.asarray(scale).tolist(), np.asarray(shift).tolist())(x)
+
+    def dense(self, x: KerasTensor, kernel: np.ndarray, bias: np.ndarray) -> KerasTensor:
+        layer = layers.Dense(len(bias))
+        result = layer(x)
+        layer.set_weights([kernel, bias])
+        return result
+
+    def columns(self, x: KerasTensor, start: int, stop: int) -> KerasTensor:
+        return x[:, start:stop]
+
+    def concatenate(self, parts: Sequence[KerasTensor]) -> KerasTensor:
+        return ops.concatenate(list(parts), axis=1)
+
+    def one_hot_of_largest(self, x: KerasTensor, width: int) -> KerasTensor:
+        return ops.one_hot(ops.argmax(x, axis=1), width)
+
+    def trees(self, x: KerasTensor, booster: object, n_classes: int) -> NoReturn:
+        raise TypeError("Keras has no trees.")
