@@ -6,28 +6,33 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import StackfoldError, count, some
-from ..settings.schema import Config
+from ..settings.splits import SplitSettings
 from ..utils.log import logger, progress_bar
 from ..utils.threads import in_threads
-from .dataset import TEST, TRAIN, VALIDATION, Checked, Exclusion, Row
-from .images.decode import RefusedImage, UnreadableImage
+from .dataset import TEST, TRAIN, VALIDATION, Checked, Exclusion, Grouping, Row
+from .images.decode import Decoding, RefusedImage, UnreadableImage
+from .placements import Placements
 from .related.duplicates import Thumbnail, find_copies
-from .sources.masks import refuse_masks
+from .related.index import TrainingIndex
 from .splits import Pictures, leaks_into_test, settle_given_splits, split_rows
 
 _MOST_UNUSABLE = 0.1
-_SHRINK_WORTH_A_WARNING = 4
 
 
-def check_and_split(listed: Sequence[Row], config: Config) -> Checked:
+def check_and_split(
+    listed: Sequence[Row],
+    settings: SplitSettings,
+    decoding: Decoding,
+    guess_groups: bool,
+    earlier: Placements | None = None,
+) -> Checked:
     excluded = [Exclusion(row.id, row.skipped) for row in listed if row.skipped]
     rows = _without_unlabelled_splits([row for row in listed if not row.skipped], excluded)
-    refuse_masks(rows)
-    rows, looks = usable(rows, config, excluded)
-    rows = _listed_once(settle_given_splits(rows, config), excluded)
-    _warn_of_lost_detail([looks[row.id] for row in rows], config)
+    rows, looks = usable(rows, decoding, excluded)
+    rows = _listed_once(settle_given_splits(rows, settings), excluded)
+    height, width = np.median([looks[row.id].size for row in rows], axis=0)
 
-    numbers = find_copies([looks[row.id] for row in rows], config.duplicates == "exact")
+    numbers = find_copies([looks[row.id] for row in rows], settings.duplicates == "exact")
     pictures = {row.id: int(number) for row, number in zip(rows, numbers, strict=True)}
     copies = _report_copies(rows, pictures)
     if leaks := leaks_into_test(rows, pictures):
@@ -37,13 +42,21 @@ def check_and_split(listed: Sequence[Row], config: Config) -> Checked:
         )
         excluded += [Exclusion(*leak) for leak in leaks.items()]
 
-    dataset = split_rows([row for row in rows if row.id not in leaks], pictures, config)
+    dataset = split_rows([row for row in rows if row.id not in leaks], pictures, settings)
     sizes = Counter(sample.label for sample in dataset.samples if sample.split == TRAIN)
     if rare := [f"{name} ({size})" for name, size in sizes.items() if size < dataset.n_folds]:
         logger.warning(
             f"Classes with fewer training images than folds will be learnt poorly: {some(rare)}."
         )
-    return Checked(dataset, excluded, copies)
+    return Checked(
+        dataset,
+        excluded,
+        copies,
+        Grouping.of(dataset),
+        Placements.of(dataset.samples, settings),
+        TrainingIndex.of(dataset),
+        (round(height), round(width)),
+    )
 
 
 def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
@@ -64,13 +77,13 @@ def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> li
 
 
 def usable(
-    rows: list[Row], config: Config, excluded: list[Exclusion]
+    rows: list[Row], decoding: Decoding, excluded: list[Exclusion]
 ) -> tuple[list[Row], dict[str, Thumbnail]]:
     def look_at(row: Row) -> Thumbnail | Exclusion:
         if not row.label:
             return Exclusion(row.id, "no label")
         try:
-            return Thumbnail.at(row.path, row.digest, config.white_level)
+            return Thumbnail.at(row.path, row.digest, decoding)
         except RefusedImage:
             raise
         except UnreadableImage as error:
@@ -113,24 +126,6 @@ def _listed_once(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
         if first is not row:
             excluded.append(Exclusion(row.id, "listed more than once: one row is kept"))
     return [row for row in rows if kept[row.id] is row]
-
-
-def _warn_of_lost_detail(looks: Sequence[Thumbnail], config: Config) -> None:
-    height, width = np.median([look.size for look in looks], axis=0)
-    target = max(member.image_size for member in config.members)
-    shrink = max(height / target[0], width / target[1])
-    if shrink > _SHRINK_WORTH_A_WARNING:
-        logger.warning(
-            f"A typical image ({height:.0f}x{width:.0f}) is shrunk {shrink:.0f} times, so small "
-            "details are lost. If they decide the class, crop the images or raise --image-size."
-        )
-    levels = sorted({look.white_level for look in looks if look.white_level})
-    if len(levels) > 1:
-        logger.warning(
-            "The images with more than 8 bits seem to use different ranges, so each is scaled by "
-            f"its own (white is {some(f'{level:g}' for level in levels)}). If they share one "
-            "range, pass --white-level with it, so that dark images stay dark."
-        )
 
 
 def _report_copies(rows: Sequence[Row], pictures: Pictures) -> list[list[str]]:

@@ -1,14 +1,21 @@
 """The types that carry labelled images from a source to training."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
+from ..errors import count
 from ..utils.hashing import fingerprint
+
+if TYPE_CHECKING:
+    from .placements import Placements
+    from .related.index import TrainingIndex
 
 TRAIN = "train"
 VALIDATION = "validation"
@@ -106,8 +113,68 @@ class Dataset:
         )
 
 
+class Grouping(BaseModel):
+    """Which images were tied into groups, and on what evidence."""
+
+    model_config = ConfigDict(frozen=True)
+
+    #: The user named the groups, they were looked for, or neither.
+    source: Literal["given", "found", "none"]
+    #: The images that share a group with another, the number of such groups, and the largest.
+    n_tied: int
+    n_groups: int
+    largest: int
+    evidence: tuple[str, ...]
+    #: All of that in one line, for the user.
+    summary: str
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        """Describe a dataset that was saved without a `Grouping`, so its groups were given."""
+        units = [sample.unit for sample in dataset.samples]
+        if dataset.has_groups:
+            return cls.describe("given", units, ["the given groups"])
+        return cls.describe("none", units, ["copies"])
+
+    @classmethod
+    def describe(
+        cls,
+        source: Literal["given", "found", "none"],
+        units: Sequence[int],
+        evidence: Sequence[str],
+    ) -> Self:
+        sizes = [size for size in Counter(units).values() if size > 1]
+        if sizes:
+            summary = (
+                f"Tied {sum(sizes):,} of {count(len(units), 'image')} into "
+                f"{count(len(sizes), 'group')} (the largest has {max(sizes):,}), "
+                f"by {', '.join(evidence)}."
+            )
+        else:
+            summary = {
+                "given": "No two images share a group.",
+                "found": "Found no related images in the columns, folders, file names or pixels.",
+                "none": "Every image is taken as independent.",
+            }[source]
+        return cls(
+            source=source,
+            n_tied=sum(sizes),
+            n_groups=len(sizes),
+            largest=max(sizes, default=1),
+            evidence=tuple(evidence) if sizes else (),
+            summary=summary,
+        )
+
+
 class Checked(NamedTuple):
+    """A source's images, once they have been read and split."""
+
     dataset: Dataset
     excluded: list[Exclusion]
     #: The ids of each picture that the source holds more than once.
     copies: list[list[str]]
+    grouping: Grouping
+    placements: "Placements"
+    index: "TrainingIndex"
+    #: The median (height, width) before resizing.
+    typical_size: tuple[int, int]

@@ -17,7 +17,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.fft import dctn
 from scipy.spatial import KDTree
 
-from ..images.decode import decode, load_pixels
+from ..images.decode import Decoding, decode, load_pixels
 
 _THUMBNAIL = (64, 64)
 _NEIGHBOURS = 16
@@ -39,18 +39,16 @@ class Thumbnail:
     digest: str
     size: tuple[int, int]
     encoding: str
-    white_level: float | None
+    decoding: Decoding
     grey: np.ndarray
     colour: np.ndarray
 
     @classmethod
-    def at(cls, path: Path, digest: str, white_level: float | None) -> Self:
-        decoded = decode(path, _THUMBNAIL, white_level)
+    def at(cls, path: Path, digest: str, decoding: Decoding) -> Self:
+        decoded = decode(path, _THUMBNAIL, decoding)
         picture = Image.fromarray(decoded.pixels)
         grey, colour = np.asarray(picture.convert("L")), np.asarray(picture.reduce(8))
-        return cls(
-            path, digest, decoded.original_size, decoded.encoding, decoded.white_level, grey, colour
-        )
+        return cls(path, digest, decoded.original_size, decoded.encoding, decoding, grey, colour)
 
 
 def find_copies(looks: Sequence[Thumbnail], exact_only: bool) -> np.ndarray:
@@ -122,7 +120,7 @@ def _same_in_detail(a: Thumbnail, b: Thumbnail, must_be_equal: bool) -> bool:
     height, width = np.ceil(size / max(1, size.max() / _DETAIL_SIDE)).astype(int).tolist()
     first, second = (
         np.asarray(
-            Image.fromarray(load_pixels(look.path, (height, width), look.white_level)).convert("L")
+            Image.fromarray(load_pixels(look.path, (height, width), look.decoding)).convert("L")
         )
         for look in (a, b)
     )
