@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from ..data.dataset import Row
-from ..data.images.decode import UnreadableImage, decode, load_pixels
+from ..data.images.decode import ImageSource, UnreadableImage, decode, load_pixels
 from ..errors import StackfoldError
-from ..evaluation.scoring import Predictions
+from ..members.device import start_keras
 from ..report import drawing
 from ..utils.log import logger
-from .predictor import FirstLevel
+from .predictor import Predictor
 
 BLEND = "blend by importance"
 _SIDE = 320
@@ -20,7 +19,8 @@ _SIDE = 320
 
 @dataclass(frozen=True)
 class Explanation:
-    row: Row
+    #: Which of the images it is about.
+    position: int
     label: str
     confidence: float
     picture: np.ndarray
@@ -44,38 +44,36 @@ class Explanation:
 
 
 def explain(
-    first_level: FirstLevel,
-    rows: Sequence[Row],
-    on_unreadable: Callable[[UnreadableImage], object],
+    predictor: Predictor,
+    images: Sequence[ImageSource],
+    on_unreadable: Callable[[UnreadableImage], object] | None = None,
 ) -> Iterator[Explanation]:
     """Each readable image's evidence for the label that the stack gives it."""
+    start_keras()
     from .gradcam import GradCam, has_gradients
 
-    stack, members = first_level.stack, first_level.members
+    stack, members = predictor.stack, predictor.member_files
     cams = {name: GradCam(member) for name, member in members.items() if has_gradients(member)}
     if not cams:
         raise StackfoldError(
-            "No member's head has gradients. Use --head auto, logreg or kernel_ridge."
+            "No member has gradients. They need a Keras backbone, and --head auto, logreg or "
+            "kernel_ridge."
         )
     if others := members.keys() - cams.keys():
         logger.info(f"Without gradients, and so not drawn: {', '.join(sorted(others))}")
 
-    for block, evidence in first_level.examine(rows, on_unreadable):
-        answers = Predictions.of(stack.meta, evidence)
-        for row, label, found in zip(block, answers.labels, answers.probabilities, strict=True):
-            picture = decode(row.path, (_SIDE, _SIDE), stack.record.white_level).in_proportion()
+    for positions, features in predictor.stream(images, on_unreadable):
+        found = stack.predict(features)
+        for position, label, row in zip(positions, found.labels, found.probabilities, strict=True):
+            image = images[position]
+            picture = decode(image, (_SIDE, _SIDE), predictor.decoding).in_proportion()
             heat = {
-                name: _enlarged(
-                    cam.heat(load_pixels(row.path, *members[name].settings.decoding), label),
-                    picture,
-                )
+                name: _enlarged(cam.heat(load_pixels(image, *predictor.inputs[name]), label), picture)
                 for name, cam in cams.items()
             }
-            blend = np.sum(
-                [stack.record.training.importance[n] * h for n, h in heat.items()], axis=0
-            )
+            blend = np.sum([stack.record.importance[n] * h for n, h in heat.items()], axis=0)
             heat = {BLEND: blend / (blend.max() or 1), **heat}
-            yield Explanation(row, stack.classes[label], found[label], picture, heat)
+            yield Explanation(position, stack.classes[label], row[label], picture, heat)
 
 
 def _enlarged(heat: np.ndarray, picture: np.ndarray) -> np.ndarray:

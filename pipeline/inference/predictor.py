@@ -1,153 +1,189 @@
-"""The fitted model: members and a meta-learner, from image files to probabilities."""
+"""The loaded model, from images to probabilities. Every command that predicts goes through it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NoReturn, Self
+from types import MappingProxyType
+from typing import NoReturn
 
 import numpy as np
 
-from .. import backbones, learners
 from ..backbones import BackboneSpec
-from ..data.dataset import Row
-from ..data.images import lowlevel
-from ..data.images.decode import UnreadableImage, load_pixels
+from ..data.images.decode import Decoding, ImageSource, UnreadableImage, load_sizes
 from ..errors import StackfoldError
-from ..evaluation.scoring import Predictions
-from ..learners.base import Learner
-from ..members import device
-from ..settings.schema import OWN_BACKBONE, Config
-from ..stacking.conformal import Conformal
+from ..members import device as devices
+from ..members.trained import TrainedMember
 from ..stacking.features import MetaFeatures
-from ..stacking.model import MetaModel
-from ..store.model import MetaRecord, ModelFiles
-from ..utils.log import progress_bar
+from ..stacking.stack import Predictions, Stack
+from ..store.files import DamagedFile
+from ..store.model import MemberFiles, ModelFiles
+from ..utils.log import logger, progress_bar
 from ..utils.threads import in_threads
 
+DEFAULT_BATCH_SIZE = 32
+
 _BLOCK_IMAGES = 64
-_LOW_LEVEL = "low-level"
+
+#: The size and the decoding in which a member takes its pixels.
+Input = tuple[tuple[int, int], Decoding]
 
 
 @dataclass(frozen=True)
-class Stack:
-    files: ModelFiles
-    record: MetaRecord
-    meta: MetaModel
-
-    @classmethod
-    def load(cls, files: ModelFiles, own_learner: Learner | None = None) -> Self:
-        record = files.meta_record()
-        if record is None:
-            raise StackfoldError("The run has no meta-learner yet. Run 'stackfold train-meta'.")
-        learner = own_learner or learners.get(record.choice.learner)
-        learner.check()
-        return cls(
-            files, record, MetaModel(record.choice, learner.restore(files.read_meta_arrays()))
-        )
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.record.classes
-
-    @property
-    def scorable_members(self) -> tuple[str, ...]:
-        """Those that the stack uses, and any other that can be run for comparison."""
-        records = self.files.member_records()
-        names = [name for name in self.record.members if name in records]
-        return tuple(dict.fromkeys([*names, *self.meta.choice.inputs]))
-
-    def prediction_sets(self, probabilities: np.ndarray, coverage: float) -> np.ndarray:
-        sets = Conformal(**self.files.read_conformal()).sets(probabilities, coverage)
-        # Otherwise a set of one class, which looks certain, could contradict the label.
-        sets[np.arange(len(sets)), self.meta.choice.rule.decide(probabilities)] = sets.any(axis=1)
-        return sets
-
-    def header(self) -> list[str]:
-        return ["image", "label", "confidence", *(f"p_{name}" for name in self.classes)]
-
-    def table_rows(self, ids: Sequence[str], answers: Predictions) -> Iterator[list[object]]:
-        for image, row, label in zip(ids, answers.probabilities, answers.labels, strict=True):
-            rounded = [float(f"{probability:.6g}") for probability in row]
-            yield [image, self.classes[label], rounded[label], *rounded]
+class _Decoded:
+    pixels: dict[Input, np.ndarray]
+    image_features: np.ndarray | None
 
 
-class FirstLevel:
-    """Some of a stack's members, loaded and ready to look at images."""
+class Predictor:
+    """A stack with its members loaded. It never changes, and is safe to share between threads.
+
+    On a CPU it imports neither Keras nor TensorFlow, unless a member is a `KerasMember`.
+
+    Args:
+        files: a run's model, or a bundle's.
+        stack: the meta-learner. By default it is read from `files`.
+        every_member: also load the members that the stack does not use, to score them beside it.
+        device: `auto`, `cpu` or `gpu`.
+        batch_size: images at a time, wherever Keras computes.
+        own_backbones: the backbone of each `KerasMember`, by the member's name.
+
+    Example:
+        >>> predictor = Predictor(run.model)
+        >>> predictor.predict([Path("cat.jpg"), np.zeros((480, 640, 3), np.uint8)]).labels
+        array([0, 1])
+    """
 
     def __init__(
         self,
-        stack: Stack,
-        names: Sequence[str],
-        config: Config,
+        files: ModelFiles,
+        stack: Stack | None = None,
+        *,
+        every_member: bool = False,
+        device: str = "auto",
+        batch_size: int = DEFAULT_BATCH_SIZE,
         own_backbones: Mapping[str, BackboneSpec] | None = None,
     ) -> None:
-        self.stack = stack
-        records, own = stack.files.member_records(), own_backbones or {}
-        for name in names:
-            if name not in records:
-                raise StackfoldError(
-                    f"The stack uses {name}, whose predictions were imported, so there is no model "
-                    "for it. To predict, fit a stack without it: 'stackfold train-meta --combine "
-                    "MEMBER', once for each of the other members."
-                )
-            if records[name].settings.backbone == OWN_BACKBONE and name not in own:
-                raise StackfoldError(
-                    f"{name} is a Keras model of your own, and a run stores no code. In Python, "
-                    "pass its KerasMember to StackClassifier.load."
-                )
-        chosen = device.start(config.device)
-        from ..members.folds import TrainedMember
+        self.stack = stack or files.stack()
+        self.decoding = files.record().decoding
+        own = own_backbones or {}
+        self.member_files = MappingProxyType(_member_files(files, every_member, own))
+        chosen = devices.choose(device)
+        if chosen.kind == "gpu":
+            logger.info(f"Computing on the {chosen}")
 
-        self.members = {
-            name: TrainedMember(
-                own.get(name) or backbones.get(records[name].settings.backbone),
-                stack.files.member(name),
-                records[name],
-                chosen,
-                config.batch_size,
-            )
-            for name in names
-        }
+        def load(name: str) -> TrainedMember:
+            member = self.member_files[name]
+            # Its Keras weights are not needed here, but a model is either whole or refused.
+            if member.network in member.starting_files() and not member.network.is_whole():
+                raise DamagedFile(member.network.path)
+            return TrainedMember(member, chosen, batch_size, own.get(name))
 
-    def examine(
-        self, rows: Sequence[Row], on_unreadable: Callable[[UnreadableImage], object]
-    ) -> Iterator[tuple[list[Row], MetaFeatures]]:
-        """The readable rows, in order and a block at a time, with what the members say of them."""
-        with progress_bar("Predicting", len(rows), "images") as bar:
-            for start in range(0, len(rows), _BLOCK_IMAGES):
-                block = rows[start : start + _BLOCK_IMAGES]
-                readable, views = [], []
-                for row, decoded in zip(block, in_threads(self._decode, block), strict=True):
+        # Keras builds in one thread only. ONNX Runtime's members are just files to read.
+        needs_keras = chosen.kind == "gpu" or own
+        loaded = map(load, self.member_files) if needs_keras else in_threads(load, self.member_files)
+        self._members = dict(zip(self.member_files, loaded, strict=True))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The order of the probability columns."""
+        return self.stack.classes
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """What each member takes."""
+        records = {name: member.record for name, member in self._members.items()}
+        return {name: (record.image_size, record.decoding) for name, record in records.items()}
+
+    def predict(self, images: Sequence[ImageSource]) -> Predictions:
+        """Probabilities of shape (images, classes), and labels as positions in `classes`."""
+        blocks = [self.stack.predict(features) for _, features in self.stream(images)]
+        return Predictions(
+            np.vstack([block.probabilities for block in blocks]),
+            np.concatenate([block.labels for block in blocks]),
+        )
+
+    def meta_features(self, images: Sequence[ImageSource]) -> MetaFeatures:
+        """What the members say of the images."""
+        return MetaFeatures.joined([features for _, features in self.stream(images)])
+
+    def stream(
+        self,
+        images: Sequence[ImageSource],
+        on_unreadable: Callable[[UnreadableImage], object] | None = None,
+    ) -> Iterator[tuple[list[int], MetaFeatures]]:
+        """Blocks of the readable images' positions, with what the members say of them.
+
+        An unreadable image is passed to `on_unreadable`, or without that, raises.
+        """
+        with progress_bar("Predicting", len(images), "images") as bar:
+            for start in range(0, len(images), _BLOCK_IMAGES):
+                block = images[start : start + _BLOCK_IMAGES]
+                readable = {}
+                for position, decoded in enumerate(in_threads(self._decode, block), start):
                     if isinstance(decoded, UnreadableImage):
-                        on_unreadable(decoded)
+                        (on_unreadable or _refuse)(decoded)
                     else:
-                        readable.append(row)
-                        views.append(decoded)
+                        readable[position] = decoded
                 if readable:
-                    yield (
-                        readable,
-                        self._evidence({k: np.stack([v[k] for v in views]) for k in views[0]}),
-                    )
+                    yield list(readable), self._examine(list(readable.values()))
                 bar.update(len(block))
 
-    def examine_all(self, rows: Sequence[Row]) -> MetaFeatures:
-        """For images that must all be readable."""
-
-        def refuse(error: UnreadableImage) -> NoReturn:
-            raise error
-
-        return MetaFeatures.joined([evidence for _, evidence in self.examine(rows, refuse)])
-
-    def _decode(self, row: Row) -> dict[object, np.ndarray] | UnreadableImage:
-        """The image in each form that is needed."""
-        decodings = {member.settings.decoding for member in self.members.values()}
+    def _decode(self, image: ImageSource) -> _Decoded | UnreadableImage:
+        inputs, pixels, image_features = set(self.inputs.values()), {}, None
         try:
-            views: dict[object, np.ndarray] = {d: load_pixels(row.path, *d) for d in decodings}
-            if self.stack.meta.choice.image_features:
-                views[_LOW_LEVEL] = lowlevel.describe(row.path, self.stack.record.white_level)
+            for decoding in {decoding for _, decoding in inputs}:
+                sizes = [size for size, other in inputs if other == decoding]
+                for size, found in zip(sizes, load_sizes(image, sizes, decoding), strict=True):
+                    pixels[size, decoding] = found
+            if self.stack.record.image_features:
+                from ..data.images import lowlevel
+
+                image_features = lowlevel.describe(image, self.decoding)
         except UnreadableImage as error:
             return error
-        return views
+        return _Decoded(pixels, image_features)
 
-    def _evidence(self, views: Mapping[object, np.ndarray]) -> MetaFeatures:
-        members = {n: m.predict_proba(views[m.settings.decoding]) for n, m in self.members.items()}
-        return MetaFeatures(members, views.get(_LOW_LEVEL))
+    def _examine(self, images: Sequence[_Decoded]) -> MetaFeatures:
+        by_fold = {
+            name: self._members[name].predict_by_fold(np.stack([i.pixels[form] for i in images]))
+            for name, form in self.inputs.items()
+        }
+        members = {name: p.mean(0, dtype=np.float64).astype(np.float32) for name, p in by_fold.items()}
+        extra = [image.image_features for image in images if image.image_features is not None]
+        return MetaFeatures(members, np.stack(extra) if extra else None, by_fold)
+
+
+def _member_files(
+    files: ModelFiles, every_member: bool, own: Mapping[str, BackboneSpec]
+) -> dict[str, MemberFiles]:
+    record, found = files.record(), {}
+    for name in record.stack.inputs:
+        if record.members[name] is None:
+            raise StackfoldError(
+                f"The stack uses {name}, whose predictions were imported, so there is no model "
+                "for it. To predict, fit a stack without it: 'stackfold train-meta --combine "
+                "MEMBER', once for each of the other members."
+            )
+        found[name] = files.member(name)
+        if found[name].record.fingerprint() != record.members[name]:
+            raise StackfoldError(
+                f"The meta-learner is out of date: {name} changed after it was fitted. "
+                "Run 'stackfold train-meta'."
+            )
+        if found[name].record.is_own and name not in own:
+            raise StackfoldError(
+                f"{name} is a Keras model of your own, and a run stores no code. In Python, "
+                "pass its KerasMember to StackClassifier.load."
+            )
+    if not every_member:
+        return found
+    others = {name: files.member(name) for name in record.members if files.has_member(name)}
+    return {
+        name: member
+        for name, member in others.items()
+        if member.record.fingerprint() == record.members[name]
+        and (name in own or not member.record.is_own)
+    }
+
+
+def _refuse(error: UnreadableImage) -> NoReturn:
+    raise error

@@ -1,67 +1,129 @@
-"""Starts Keras, and chooses between the GPU and the CPU."""
+"""Chooses between the GPU and the CPU. Keras starts only if there may be a GPU to ask it about."""
 
 import gc
 import os
+import platform
 import random
 import re
+import shutil
+import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
 
 from ..errors import StackfoldError, install_hint
-from ..settings.schema import Member
-from ..utils import environment
+from ..utils.environment import library_defaults
 from ..utils.log import logger, native_logs_hidden
 
 
 @dataclass(frozen=True)
 class Device:
-    kind: str
-    backend: str
+    kind: Literal["cpu", "gpu"]
 
     @property
-    def precision(self) -> str:
+    def dtype_policy(self) -> str:
         return "mixed_float16" if self.kind == "gpu" else "float32"
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Keras builds and computes on this device in here. The caller's own set-up is restored."""
+        start_keras()
+        import keras
+
+        policy, data_format = keras.config.dtype_policy(), keras.config.image_data_format()
+        keras.config.set_dtype_policy(self.dtype_policy)
+        keras.config.set_image_data_format("channels_last")
+        try:
+            with keras.device("cpu:0") if self.kind == "cpu" and has_gpu() else nullcontext():
+                yield
+        finally:
+            keras.config.set_dtype_policy(policy)
+            keras.config.set_image_data_format(data_format)
+
     def __str__(self) -> str:
-        precision = "mixed precision" if self.kind == "gpu" else "float32"
-        return f"{self.kind.upper()} ({self.backend}, {precision})"
+        return "CPU" if self.kind == "cpu" else f"GPU ({start_keras()}, mixed precision)"
 
 
-def choose(requested: str, gpus: Sequence[str], backend: str) -> Device:
-    if requested == "gpu" and not gpus:
-        raise StackfoldError(
-            f"--device gpu was asked for, but {backend} sees no GPU. Use --device auto or cpu. "
-            f"For an NVIDIA card on Linux or WSL, {install_hint('gpu')}."
-        )
-    return Device("gpu" if gpus and requested != "cpu" else "cpu", backend)
+CPU, GPU = Device("cpu"), Device("gpu")
+
+
+def choose(requested: str) -> Device:
+    """Resolve `--device`. Under `auto`, say why a card that is present goes unused."""
+    if requested == "cpu" or (requested == "auto" and not _may_have_gpu()):
+        return CPU
+    try:
+        if has_gpu():
+            return GPU
+        reason = _why_keras_has_no_gpu()
+    except StackfoldError as error:
+        reason = str(error)
+    if requested == "gpu":
+        raise StackfoldError(f"--device gpu was asked for, but Keras sees no GPU. {reason}")
+    if _has_nvidia_card():
+        logger.warning(f"This machine's NVIDIA card goes unused. {reason}")
+    return CPU
 
 
 @cache
-def start(requested: str) -> Device:
-    """Import Keras quietly, and say where it will compute."""
-    environment.set_defaults()
-    if requested == "cpu":
-        os.environ.update(CUDA_VISIBLE_DEVICES="-1", JAX_PLATFORMS="cpu", KERAS_TORCH_DEVICE="cpu")
-    with native_logs_hidden(), warnings.catch_warnings():
+def start_keras() -> str:
+    """Import Keras quietly, and return the name of its backend."""
+    with library_defaults(), native_logs_hidden(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             import keras
         except (ImportError, ValueError) as error:
             raise StackfoldError(
-                f"Keras cannot start: {error}. Install the backend that KERAS_BACKEND names "
-                "(tensorflow, jax or torch), or unset it."
+                f"Keras cannot start: {error}. Install Keras and the backend that KERAS_BACKEND "
+                "names: tensorflow, which is the default, jax or torch."
             ) from error
-        try:
-            gpus = keras.distribution.list_devices("gpu")
-        except RuntimeError:  # JAX's way of saying that there is none.
-            gpus = []
-    keras.config.set_image_data_format("channels_last")
-    device = choose(requested, gpus, keras.config.backend())
-    logger.info(f"Computing on the {device}")
-    return device
+        keras.ops.zeros(1)  # A backend reads some variables only at its first operation.
+    return str(keras.config.backend())
+
+
+def has_gpu() -> bool:
+    """Whether Keras can compute on one."""
+    if start_keras() == "torch":
+        import torch
+
+        return bool(torch.cuda.is_available() or torch.backends.mps.is_available())
+    import keras
+
+    try:
+        return bool(keras.distribution.list_devices("gpu"))
+    except RuntimeError:  # JAX's way of saying that there is none.
+        return False
+
+
+def _may_have_gpu() -> bool:
+    if "keras" in sys.modules or _has_nvidia_card() or Path("/dev/kfd").exists():  # AMD's driver
+        return True
+    is_apple_silicon = (sys.platform, platform.machine()) == ("darwin", "arm64")
+    plugins = os.environ.get("KERAS_BACKEND") == "torch" or find_spec("tensorflow-plugins")
+    return is_apple_silicon and bool(plugins)
+
+
+def _has_nvidia_card() -> bool:
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return bool(shutil.which("nvidia-smi")) and not is_hidden
+
+
+def _why_keras_has_no_gpu() -> str:
+    backend = start_keras()
+    if backend != "tensorflow":
+        return f"The installed {backend} has no working GPU support. Install its build for CUDA."
+    if platform.system() != "Linux":
+        return (
+            f"TensorFlow has no GPU support on {platform.system()}. Install PyTorch and set "
+            "KERAS_BACKEND=torch or, on Windows, use WSL."
+        )
+    if not (find_spec("nvidia") and find_spec("nvidia.cudnn")):
+        return f"TensorFlow lacks NVIDIA's CUDA libraries. To get them, {install_hint('gpu')}."
+    return "TensorFlow's CUDA libraries find no card. Check the driver with nvidia-smi."
 
 
 @contextmanager
@@ -79,14 +141,15 @@ def release_memory() -> None:
     """Drop a finished member's graphs, which Keras and TensorFlow would otherwise keep."""
     import keras
 
-    policy = keras.config.dtype_policy()
+    policy, data_format = keras.config.dtype_policy(), keras.config.image_data_format()
     keras.utils.clear_session(free_memory=False)
     keras.config.set_dtype_policy(policy)
+    keras.config.set_image_data_format(data_format)
     gc.collect()
 
 
 @contextmanager
-def out_of_memory_explained(member: Member, batch_size: int | None = None) -> Iterator[None]:
+def out_of_memory_explained(member: str, batch_size: int) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -94,9 +157,8 @@ def out_of_memory_explained(member: Member, batch_size: int | None = None) -> It
         signs = "ResourceExhausted|RESOURCE_EXHAUSTED|OutOfMemory|MemoryError|out of memory"
         if isinstance(error, StackfoldError) or not re.search(signs, f"{type(error)} {error}"):
             raise
-        size = batch_size or member.batch_size
         raise StackfoldError(
-            f"{member.name} ran out of memory at a batch size of {size}. Lower it, as with "
-            f"--batch-size {max(1, size // 2)}, or lower --image-size. To keep the other members "
-            f"as they are, pass that to 'stackfold train-oof --backbone {member.name}'."
+            f"{member} ran out of memory at a batch size of {batch_size}. Lower it, as with "
+            f"--batch-size {max(1, batch_size // 2)}, or lower --image-size. To keep the other "
+            f"members as they are, pass that to 'stackfold train-oof --backbone {member}'."
         ) from error

@@ -1,80 +1,122 @@
-"""Runs a member's trunk chunks and folds, in this process or on Ray."""
+"""Runs the trunk pass and the folds, in this process or on Ray."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Protocol
 
 from ..errors import count
-from ..settings.schema import Config
-from ..store import cache
+from ..settings.compute import ComputeSettings
+from ..store.cache import Cache, readable_size
 from ..utils.log import logger, progress_bar
 from . import device
-from .job import MemberJob, TrunkPlan
-
-Advance = Callable[[float], object]
+from .device import Device
+from .job import MemberJob
+from .trained import TrainedMember
+from .training import Advance, HeadTrainer, trainer_for
+from .trunk_pass import TrunkPass, TrunkPlan
 
 
 class Workers(Protocol):
-    """One or more `MemberTrainer`s for the same job."""
+    """One or more `Worker`s for the same jobs."""
 
     def plan_trunk_pass(self) -> TrunkPlan: ...
 
     def fill_cache(self, chunks: Sequence[Sequence[str]], advance: Advance) -> None: ...
 
-    def train_folds(self, folds: Sequence[int], advance: Advance) -> None: ...
+    def train_folds(self, name: str, folds: Sequence[int], advance: Advance) -> None: ...
+
+    def finish(self, name: str) -> float | None: ...
 
     def close(self) -> None: ...
 
 
-class LocalWorker:
-    def __init__(self, job: MemberJob) -> None:
-        device.start(job.device)
-        from .training import MemberTrainer
+class Executor(Protocol):
+    """A place to compute. It does nothing until it is first asked."""
 
-        self._trainer = MemberTrainer(job)
+    @property
+    def device(self) -> Device: ...
+
+    def start(self, jobs: Sequence[MemberJob]) -> Workers: ...
+
+
+def _ignore(amount: float) -> None:
+    pass
+
+
+class Worker:
+    """Does the work of some members in this process."""
+
+    def __init__(self, jobs: Sequence[MemberJob], device: Device) -> None:
+        self._jobs, self._device = {job.name: job for job in jobs}, device
+        self._pass = TrunkPass(jobs, device)
+        self._trainers: dict[str, HeadTrainer] = {}
 
     def plan_trunk_pass(self) -> TrunkPlan:
-        return self._trainer.plan_trunk_pass()
+        return self._pass.plan()
 
-    def fill_cache(self, chunks: Sequence[Sequence[str]], advance: Advance) -> None:
+    def fill_cache(self, chunks: Sequence[Sequence[str]], advance: Advance = _ignore) -> None:
         for chunk in chunks:
-            self._trainer.fill_cache(chunk)
+            self._pass.fill(chunk)
             advance(len(chunk))
 
-    def train_folds(self, folds: Sequence[int], advance: Advance) -> None:
-        for fold in folds:
-            self._trainer.train_fold(fold, advance)
+    def train_folds(self, name: str, folds: Sequence[int], advance: Advance = _ignore) -> None:
+        if name not in self._trainers:
+            self.close()
+            job, activations = self._jobs[name], self._pass.caches[name]
+            self._trainers[name] = trainer_for(job, activations, self._device)
+        self._trainers[name].train_folds(folds, advance)
+
+    def finish(self, name: str) -> float | None:
+        """Free a trained member's memory, and return its latency where that is quickly measured."""
+        self.close()
+        job, trunk = self._jobs[name], self._pass.trunks.pop(name)
+        if job.record.is_own or self._device.kind == "gpu":
+            return None
+        return TrainedMember(job.files, self._device, 1, trunk=trunk).measure_latency()
 
     def close(self) -> None:
-        del self._trainer
-        device.release_memory()
+        while self._trainers:
+            self._trainers.popitem()[1].close()
 
 
-def run_job(job: MemberJob, config: Config, check_time: Callable[[], None]) -> None:
-    """`check_time` is called between steps, and may raise to give the job up."""
-    member = job.record.settings
-    with device.out_of_memory_explained(member), closing(_start_workers(job, config)) as workers:
-        plan = workers.plan_trunk_pass()
-        if n_images := sum(map(len, plan.chunks)):
-            cache.make_room(job.cache_root, plan.n_bytes)
-            logger.info(
-                f"{member.name}: caching {count(n_images, 'image')} "
-                f"({cache.readable_size(plan.n_bytes)}) in {job.cache_root}"
-            )
-            with _advancing(
-                f"{member.name}, trunk pass", n_images, "images", check_time
-            ) as advance:
-                workers.fill_cache(plan.chunks, advance)
-        with _advancing(f"{member.name}, training", len(job.folds), "folds", check_time) as advance:
-            workers.train_folds(job.folds, advance)
+class LocalExecutor:
+    def __init__(self, requested: str) -> None:
+        self._requested = requested
+        self._device: Device | None = None
+
+    @property
+    def device(self) -> Device:
+        if self._device is None:
+            self._device = device.choose(self._requested)
+            logger.info(f"Computing on the {self._device}")
+        return self._device
+
+    def start(self, jobs: Sequence[MemberJob]) -> Workers:
+        return Worker(jobs, self.device)
 
 
-def _start_workers(job: MemberJob, config: Config) -> Workers:
-    if config.executor == "ray":
-        from .ray_workers import RayWorkers
+def executor_for(settings: ComputeSettings) -> Executor:
+    if settings.executor == "ray":
+        from .ray_workers import RayExecutor
 
-        return RayWorkers(job, config.ray_address, config.workers)
-    return LocalWorker(job)
+        return RayExecutor(settings)
+    return LocalExecutor(settings.device)
+
+
+def run_trunks(workers: Workers, cache: Cache, check_time: Callable[[], None]) -> None:
+    """`check_time` is called between steps, and may raise to give the work up."""
+    plan = workers.plan_trunk_pass()
+    if n_images := sum(map(len, plan.chunks)):
+        cache.make_room(plan.n_bytes)
+        size = readable_size(plan.n_bytes)
+        logger.info(f"Caching the features of {count(n_images, 'image')} ({size}) in {cache.root}")
+        with _advancing("Frozen layers", n_images, "images", check_time) as advance:
+            workers.fill_cache(plan.chunks, advance)
+
+
+def train_folds(workers: Workers, job: MemberJob, check_time: Callable[[], None]) -> None:
+    with _advancing(f"{job.name}, training", len(job.folds), "folds", check_time) as advance:
+        workers.train_folds(job.name, job.folds, advance)
 
 
 @contextmanager

@@ -3,51 +3,46 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..backbones import BackboneSpec
 from ..data.dataset import Dataset
-from ..data.images.decode import DECODER_VERSION
-from ..store.model import MemberRecord
+from ..settings.members import Member
+from ..store.cache import Cache
+from ..store.features import FeatureFiles
+from ..store.model import MemberFiles
+from ..store.records import MemberRecord
 from ..store.run import Run
-from .device import Device
 
 
 @dataclass(frozen=True)
 class MemberJob:
+    """What is left to do for one member."""
+
     run: Run
+    #: As it was asked for. Only the places of its weights are read from here.
+    member: Member
     record: MemberRecord
-    backbone: BackboneSpec
+    #: `None` for an ONNX file, which has no Keras network.
+    spec: BackboneSpec | None
     dataset: Dataset
     #: Each image's file, by the hash of its content.
-    files: Mapping[str, Path]
+    images: Mapping[str, Path]
+    cache: Cache
+    #: The folds that are missing or damaged.
     folds: tuple[int, ...]
-    cache_root: Path
-    device: str
+    #: Whether the run holds other work under this name, which must go first.
+    replaces: bool
+    #: Whether everything is there and whole.
+    is_done: bool
 
+    @property
+    def name(self) -> str:
+        return self.record.name
 
-@dataclass(frozen=True)
-class TrunkPlan:
-    """The images that are not cached yet, and the disk space that they will take."""
+    @property
+    def files(self) -> MemberFiles:
+        return self.run.model.files_for(self.record)
 
-    chunks: list[list[str]]
-    n_bytes: int
-
-
-def cache_key(
-    record: MemberRecord, backbone: BackboneSpec, device: Device, pooled: bool = False
-) -> dict[str, Any]:
-    """All but the image that shapes its activations at the cut, or its untrained features."""
-    member = record.settings
-    pixels = {"decoder": DECODER_VERSION, "decoding": member.decoding, "flips": member.flips}
-    if member.depth == "full" and not pooled:
-        return pixels  # With no trunk, all members of this size share the decoded pixels.
-    return {
-        **pixels,
-        "backbone": member.backbone,
-        "weights": record.weights_id,
-        "cut": backbone.tail_cut if member.depth == "tail" else member.depth,
-        "pooled": pooled,
-        "backend": device.backend,
-        "precision": device.precision,
-    }
+    @property
+    def features(self) -> FeatureFiles:
+        return self.run.features(self.name)

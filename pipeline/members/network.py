@@ -1,171 +1,119 @@
-"""A backbone, cut once into a frozen trunk and a trainable tail."""
+"""A backbone in Keras, cut into a frozen trunk and a trainable tail.
 
-import math
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cached_property, partial
-from pathlib import Path
+Importing this starts Keras, so it is imported only where a network is built.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
 
-from ..backbones import BackboneSpec, convert
-from ..graphs import runtime
-from ..graphs.builder import Graph, can_translate
-from ..graphs.runtime import Forward
-from ..settings.schema import Member
-from .device import Device
-
-FLOAT16_MAX = float(np.finfo(np.float16).max)
+from ..backbones import BackboneError, BackboneSpec
+from ..errors import StackfoldError
+from ..store.records import MemberRecord
+from ..store.tensors import Arrays
+from .device import Device, out_of_memory_explained
 
 
 class Network:
-    """pixels -> `run_trunk` -> activations at the cut -> `frozen_tail()` -> pooled features.
+    """pixels -> `trunk` -> activations at the cut -> `tail` -> pooled features.
 
-    At `head` depth the tail is empty, and at `full` depth the trunk is. Activations have an axis
-    for the views of an image: itself and, with `flips`, its mirror. Pooling averages over them.
+    At `head` depth there is no tail, and the trunk gives the features. At `full` depth there is no
+    trunk, and the tail takes the pixels. At `tail` depth the trunk gives the cut and, if depths
+    before the cut are pooled, their features too.
     """
 
-    def __init__(
-        self, spec: BackboneSpec, member: Member, device: Device, max_batch: int | None = None
-    ) -> None:
-        self.spec, self.member, self.device = spec, member, device
-        self.batch_size = min(member.batch_size, max_batch or member.batch_size)
+    def __init__(self, spec: BackboneSpec, record: MemberRecord, device: Device) -> None:
+        self.spec, self.record, self.device = spec, record, device
         self.trunk: keras.Model | None = None
         self.tail: keras.Model | None = None
+        with device.scope():
+            try:
+                self.body = body = spec.build(record.network_size)
+            except BackboneError as error:
+                raise StackfoldError(str(error)) from error
+            if record.depth == "tail":
+                cut, before, after = self.split_at_cut()
+                self.trunk = self._from_pixels([cut, *([joined(before)] if before else [])])
+                self.tail = keras.Model(cut, joined(after))
+            elif record.depth == "head":
+                self.trunk = self._from_pixels([joined(body.outputs)])
+            else:
+                self.tail = self._from_pixels([joined(body.outputs)])
 
-        # Normalisation belongs to the checkpoint, so it lives inside the model.
-        mean, std = np.array(spec.checkpoint.mean), np.array(spec.checkpoint.std)
-        self.scale, self.offset = 1 / (255 * std), -mean / std
-        with self.building():
-            self.body = first_part = body = spec.build(member.image_size)
-            self.layers = spec.name_layers(body)
-            self.cut = body.inputs[0] if member.depth == "full" else body.outputs[0]
-            if member.depth == "tail":
-                self.cut = body.get_layer(spec.tail_cut).output
-                first_part = keras.Model(body.input, self.cut)
-                self.tail = keras.Model(self.cut, body.output)
-            pixels = keras.Input((*member.image_size, 3))
-            normalise = keras.layers.Rescaling(self.scale.tolist(), self.offset.tolist())
-            from_pixels = keras.Model(pixels, first_part(normalise(pixels)))
-        if member.depth == "full":
-            self.tail = from_pixels
-        else:
-            self.trunk = from_pixels
-        self.n_features = body.output_shape[-1]
-        self.is_translatable = can_translate(body.operations)
-
-        self.variables = {
+        self._variables = {
             f"{prefix}.{variable.name}": variable
-            for prefix, layer in self.layers.items()
+            for prefix, layer in spec.name_layers(body).items()
             for variable in layer.weights
         }
         in_tail = {id(variable) for variable in self.tail.weights} if self.tail else set()
-        self._tail_names = [name for name, v in self.variables.items() if id(v) in in_tail]
+        self._tail_names = [name for name, v in self._variables.items() if id(v) in in_tail]
 
-    @property
-    def cut_bytes(self) -> int:
-        """What one image's activations take in the cache."""
-        per_value = 1 if self.trunk is None else 2
-        return self.member.n_views * per_value * math.prod(self.cut.shape[1:])
+    def split_at_cut(self) -> tuple[Any, list[Any], list[Any]]:
+        """The tensor at the cut, and the pooled outputs that come before and after it."""
+        cut = self.body.get_layer(self.spec.tail_cut).output
+        reached = {id(cut)}
+        for operation in self.body.operations:
+            if any(id(source) in reached for source in keras.tree.flatten(operation.input)):
+                reached.add(id(operation.output))
+        outputs = self.body.outputs
+        before, after = ([x for x in outputs if (id(x) in reached) is side] for side in (False, True))
+        return cut, before, after
 
-    @property
-    def pooled_bytes(self) -> int:
-        return 4 * self.n_features
+    def preprocess(self, pixels: Any) -> Any:
+        """Normalisation belongs to the checkpoint, so it lives inside the model."""
+        if self.record.network_size != self.record.image_size:
+            pixels = keras.layers.Resizing(*self.record.network_size)(pixels)
+        mean, std = np.array(self.spec.checkpoint.mean), np.array(self.spec.checkpoint.std)
+        return keras.layers.Rescaling((1 / (255 * std)).tolist(), (-mean / std).tolist())(pixels)
 
-    @contextmanager
-    def building(self) -> Iterator[None]:
-        """Layers made in here use the device's precision. The caller's own policy is kept."""
-        before = keras.config.dtype_policy()
-        keras.config.set_dtype_policy(self.device.precision)
-        try:
-            with warnings.catch_warnings():
-                # Advice about Keras's own pretrained weights, which are not used.
-                warnings.filterwarnings("ignore", ".*input_shape.*")
-                yield
-        finally:
-            keras.config.set_dtype_policy(before)
+    def weights(self) -> Arrays:
+        return {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
 
-    # Weights
-
-    def initialise(self, checkpoint: Path | None, seed: int) -> None:
-        if checkpoint is None:
-            convert.randomise(self.layers, seed)
-        else:
-            size = self.member.image_size
-            convert.load_checkpoint(self.layers, checkpoint, lambda t: self.spec.adapt(t, size))
-
-    def weights(self) -> dict[str, np.ndarray]:
-        return {name: np.array(variable.numpy()) for name, variable in self.variables.items()}
-
-    def tail_weights(self) -> dict[str, np.ndarray]:
-        return {name: np.array(self.variables[name].numpy()) for name in self._tail_names}
+    def tail_weights(self) -> Arrays:
+        return {name: np.array(self._variables[name].numpy()) for name in self._tail_names}
 
     def assign(self, weights: Mapping[str, np.ndarray]) -> None:
         for name, value in weights.items():
-            self.variables[name].assign(value)
+            self._variables[name].assign(value)
 
-    # Running
+    def copy_of_tail(self) -> keras.Model:
+        """With the weights that it has now, which later assignments leave alone."""
+        assert self.tail is not None
+        with self.device.scope():
+            copy = keras.models.clone_model(self.tail, recursive=True)
+        copy.set_weights(self.tail.get_weights())
+        return copy
 
-    def run_trunk(self, pixels: np.ndarray) -> np.ndarray:
-        """Activations at the cut, rounded to float16 for training and prediction alike."""
-        views = np.stack([pixels, pixels[:, :, ::-1]][: self.member.n_views], axis=1)
-        if self.trunk is None:
-            return views
-        activations = _on_each_view(self._trunk_forward, views)
-        return np.clip(activations, -FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)
+    def runner(self, model: keras.Model, batch_size: int) -> "KerasRunner":
+        return KerasRunner(model, self.device, self.record.name, batch_size)
 
-    def frozen_tail(self) -> Forward:
-        """From activations to pooled features, with the weights that the tail has now."""
-        forward: Forward = np.asarray
-        if self.tail is not None and self._uses_runtime:
-            forward = runtime.compiled(self.write_tail, self.cut.shape[1:])
-        elif self.tail is not None:
-            forward = partial(self._run_in_keras, self.tail, self.tail_weights())
-        return lambda cut: _on_each_view(forward, cut).mean(axis=1, dtype=np.float32)
+    def _from_pixels(self, outputs: Sequence[Any]) -> keras.Model:
+        pixels = keras.Input((*self.record.image_size, 3))
+        inner = keras.Model(self.body.inputs[0], outputs[0] if len(outputs) == 1 else outputs)
+        return keras.Model(pixels, inner(self.preprocess(pixels)))
 
-    @cached_property
-    def _trunk_forward(self) -> Forward:
-        if self._uses_runtime:
-            return runtime.compiled(self.write_trunk, (*self.member.image_size, 3))
-        return partial(self._run_in_keras, self.trunk, {})
 
-    @property
-    def _uses_runtime(self) -> bool:
-        return self.device.kind == "cpu" and self.is_translatable
+class KerasRunner:
+    """Calls a Keras model as `graphs.runtime.Session` calls a graph."""
 
-    def _run_in_keras(
-        self, model: keras.Model, weights: Mapping[str, np.ndarray], inputs: np.ndarray
-    ) -> np.ndarray:
-        self.assign(weights)
+    def __init__(self, model: keras.Model, device: Device, member: str, batch_size: int) -> None:
+        self._model, self._device = model, device
+        self._member, self._batch_size = member, batch_size
+
+    def __call__(self, inputs: np.ndarray) -> list[np.ndarray]:
         outputs = []
-        for start in range(0, len(inputs), self.batch_size):
-            batch = inputs[start : start + self.batch_size]
-            # Every batch has one shape, so the model is traced once.
-            padded = np.zeros((self.batch_size, *batch.shape[1:]), dtype=np.float32)
-            padded[: len(batch)] = batch
-            outputs.append(np.asarray(model.predict_on_batch(padded))[: len(batch)])
-        return np.concatenate(outputs)
-
-    # As ONNX, for one view
-
-    def write_trunk(self, graph: Graph, pixels: str) -> str:
-        return pixels if self.trunk is None else self._write(graph, pixels, None, self.cut)
-
-    def write_tail(self, graph: Graph, cut: str) -> str:
-        start = None if self.trunk is None else self.cut
-        return cut if self.tail is None else self._write(graph, cut, start, self.body.outputs[0])
-
-    def _write(
-        self, graph: Graph, x: str, start: keras.KerasTensor | None, end: keras.KerasTensor
-    ) -> str:
-        if start is None:
-            start = self.body.inputs[0]
-            x = graph.op("Add", graph.op("Mul", x, self.scale), self.offset)
-        return graph.layers(self.body.operations, start, end, x)
+        with self._device.scope(), out_of_memory_explained(self._member, self._batch_size):
+            for start in range(0, len(inputs), self._batch_size):
+                batch = inputs[start : start + self._batch_size]
+                # Every batch has one shape, so the model is traced once.
+                padded = np.zeros((self._batch_size, *batch.shape[1:]), dtype=np.float32)
+                padded[: len(batch)] = batch
+                found = keras.tree.flatten(self._model.predict_on_batch(padded))
+                outputs.append([np.asarray(output)[: len(batch)] for output in found])
+        return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
 
 
-def _on_each_view(forward: Forward, views: np.ndarray) -> np.ndarray:
-    outputs = forward(views.reshape(-1, *views.shape[2:]))
-    return outputs.reshape(*views.shape[:2], *outputs.shape[1:])
+def joined(vectors: Sequence[Any]) -> Any:
+    return vectors[0] if len(vectors) == 1 else keras.layers.Concatenate()(list(vectors))

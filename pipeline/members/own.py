@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..backbones import BackboneSpec, Checkpoint
+from ..backbones import BackboneSpec, Checkpoint, Family
 from ..errors import StackfoldError
-from ..settings.schema import OWN_BACKBONE
+from ..settings.members import OWN_BACKBONE
+from ..store.records import OWN_FAMILY
 
 if TYPE_CHECKING:
     import keras
+
+_FLOOR = 1e-7
 
 ALREADY_BUILT = (
     "A Keras model that is already built cannot be a member: it may have seen the labels, and its "
@@ -28,9 +31,17 @@ ALREADY_BUILT = (
 class KerasMember:
     """A member that is trained whole, and built afresh for each fold.
 
-    `build(input_shape, n_classes)` returns a Keras model that gives probabilities, logits or
-    features. It may leave out the last argument, or both. `input_range` is what the model expects
-    black and white to be. `settings` are any of a member's settings, such as `epochs`.
+    Args:
+        build: `build(input_shape, n_classes)` returns a Keras model that maps images of shape
+            (n, height, width, 3) to probabilities, logits or features. It may leave out the last
+            argument, or both.
+        input_range: the values that the model expects for black and for white.
+        name: what the member is called in the run.
+        settings: any of a member's settings, such as `epochs`.
+
+    Example:
+        >>> mine = KerasMember(build, input_range=(0, 1), settings={"epochs": 20})
+        >>> StackClassifier("fast", backbones=["mobilenetv2", mine]).fit(images, labels)
     """
 
     build: Callable[..., keras.Model]
@@ -49,24 +60,27 @@ class KerasMember:
         mean, std = -black / (white - black), 1 / (white - black)
         earlier: list[Any] = []
 
-        def build(size: tuple[int, int]) -> keras.Model:
+        def build(spec: BackboneSpec, size: tuple[int, int]) -> keras.Model:
             model = self._call_builder((*size, 3), n_classes)
-            network = _ending_in_logits(model, (*size, 3))
-            if set(map(id, network.weights)) & set(map(id, earlier)):
+            if set(map(id, model.weights)) & set(map(id, earlier)):
                 raise StackfoldError(ALREADY_BUILT)
+            network = _ending_in_logits(model, (*size, 3))
             earlier[:] = network.weights
             return network
 
+        def name_layers(network: keras.Model) -> dict[str, Any]:
+            # By position, since Keras's automatic names change from one build to the next.
+            return {str(n): SimpleNamespace(weights=[w]) for n, w in enumerate(network.weights)}
+
         return BackboneSpec(
             name=OWN_BACKBONE,
+            family=Family(OWN_FAMILY, build, name_layers),
+            architecture={},
             checkpoint=Checkpoint("", "", (mean,) * 3, (std,) * 3),
-            build=build,
-            # By position, since Keras's automatic names change from one build to the next.
-            name_layers=lambda network: {
-                str(index): SimpleNamespace(weights=[variable])
-                for index, variable in enumerate(network.weights)
-            },
+            pooled=("final",),
             tail_cut="",
+            min_side=1,
+            stride=1,
         )
 
     def _call_builder(self, input_shape: tuple[int, int, int], n_classes: int) -> keras.Model:
@@ -89,26 +103,50 @@ class KerasMember:
 
 
 def _ending_in_logits(model: keras.Model, input_shape: tuple[int, int, int]) -> keras.Model:
+    """The model with log-probabilities in place of probabilities. Other outputs stay."""
     import keras
+    from keras import ops
 
     inputs = keras.Input(input_shape)
     try:
-        outputs = keras.ops.cast(model(inputs), "float32")
+        shape = model(inputs).shape
     except ValueError as error:
         raise StackfoldError(
             f"The model must take images of shape {input_shape}. Build it from the shape that the "
             f"builder is given, or set image_size.\n({error})"
         ) from error
-    if len(outputs.shape) != 2:
-        raise StackfoldError(f"The model must give one vector per image, not {outputs.shape[1:]}.")
+    if len(shape) != 2:
+        raise StackfoldError(f"The model must give one vector per image, not {shape[1:]}.")
 
     probe = np.random.default_rng(0).random((4, *input_shape), dtype=np.float32)
-    sample = keras.ops.convert_to_numpy(model(probe))
-    if sample.shape[1] == 1:  # One unit for two classes.
-        last = getattr(model.layers[-1], "activation", None)
-        if last is not keras.activations.sigmoid:
-            outputs = keras.ops.sigmoid(outputs)
-        outputs = keras.ops.log(keras.ops.concatenate([1 - outputs, outputs], axis=1) + 1e-7)
-    elif sample.min() >= 0 and np.allclose(sample.sum(axis=1), 1, atol=0.01):
-        outputs = keras.ops.log(outputs + 1e-7)
-    return keras.Model(inputs, outputs)
+    model, activation = _without_last_activation(model, "sigmoid" if shape[1] == 1 else "softmax")
+    outputs = ops.cast(model(inputs), "float32")
+    if shape[1] == 1:  # One unit for two classes.
+        outputs = ops.concatenate([0 * outputs, outputs], axis=1)
+    elif not activation:
+        sample = ops.convert_to_numpy(model(probe))
+        if sample.min() >= 0 and np.allclose(sample.sum(axis=1), 1, atol=0.01):
+            outputs = ops.log(outputs + _FLOOR)  # Its softmax is hidden in code of its own.
+        return keras.Model(inputs, outputs)
+    # The value has a floor, which keeps the head's input bounded. The gradient must have none, or
+    # a model that starts out sure and wrong would stay at chance.
+    exact = ops.log_softmax(outputs)
+    floored = ops.log(ops.softmax(outputs) + _FLOOR)
+    return keras.Model(inputs, ops.stop_gradient(floored) + (exact - ops.stop_gradient(exact)))
+
+
+def _without_last_activation(model: keras.Model, name: str) -> tuple[keras.Model, bool]:
+    """The model without the activation `name` at its end, and whether it had that."""
+    import keras
+
+    last = model
+    while isinstance(last, keras.Model) and (parts := getattr(last, "operations", last.layers)):
+        parent, last = last, parts[-1]
+    if getattr(last, "activation", None) is keras.activations.get(name):
+        last.activation = keras.activations.linear
+        return model, True
+    if type(last).__name__.lower() == name and parent is model and hasattr(model, "inputs"):
+        # A Softmax layer, or keras.ops.softmax. Its input may have been made by an earlier build.
+        before = model.layers[-2].output if isinstance(model, keras.Sequential) else last.input
+        return keras.Model(model.inputs[0], before), True
+    return model, False

@@ -1,37 +1,49 @@
-"""The Ray executor. Each worker holds one `MemberTrainer`, and so builds its network once."""
+"""The Ray executor. Each worker holds one `Worker`, and so opens each network once."""
 
+import atexit
 import logging
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import shutil
+import site
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from ..errors import StackfoldError, count, install_hint
+from ..settings.compute import ComputeSettings
+from ..utils.environment import variables
 from ..utils.log import logger
-from . import device
-from .job import MemberJob, TrunkPlan
+from . import device as devices
+from .device import CPU, GPU, Device
+from .executors import Worker
+from .job import MemberJob
+from .training import Advance
+from .trunk_pass import TrunkPlan
 
 _RESTARTS = 3
+_HOME_VARIABLES = ("HOME", "USERPROFILE")
 
 
 @dataclass(frozen=True)
 class Placement:
     n_workers: int
-    kind: str
+    device: Device
 
 
-def place(nodes: Sequence[Mapping[str, float]], requested: str, workers: int | None) -> Placement:
-    """A worker for each GPU. Without GPUs, one for each machine: Keras uses all of its cores."""
-    n_gpus = int(sum(node.get("GPU", 0) for node in nodes))
-    if device.choose(requested, ["gpu"] * n_gpus, "Ray").kind == "gpu":
-        return Placement(min(workers or n_gpus, n_gpus), "gpu")
+def place(nodes: Sequence[Mapping[str, float]], use_gpus: bool, workers: int | None) -> Placement:
+    """A worker for each GPU. Without GPUs, one for each machine, which uses all of its cores."""
+    if use_gpus:
+        n_gpus = int(sum(node.get("GPU", 0) for node in nodes))
+        return Placement(min(workers or n_gpus, n_gpus), GPU)
     cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
     if not cores:
         raise StackfoldError("The Ray cluster has no machine with CPUs. Start one.")
-    return Placement(min(workers or len(cores), sum(cores)), "cpu")
+    return Placement(min(workers or len(cores), sum(cores)), CPU)
 
 
 def connect(address: str | None) -> None:
@@ -50,9 +62,13 @@ def connect(address: str | None) -> None:
         return
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address is None:
-        # Even with the dashboard and reporting off, this server would probe cloud metadata
-        # addresses for a usage report. Nothing here needs it, and Ray has no switch for it.
-        with mock.patch("ray._private.node.Node.start_api_server"):
+        # Even with reporting off, Ray asks cloud metadata addresses where it runs, unless it finds
+        # its cluster launcher's file in the home folder. So its processes get a home that has one.
+        home = Path(tempfile.mkdtemp(prefix="stackfold-ray-"))
+        atexit.register(shutil.rmtree, home, ignore_errors=True)
+        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}", encoding="utf-8")
+        moved = dict.fromkeys(_HOME_VARIABLES, str(home))
+        with variables({**moved, "PYTHONUSERBASE": site.getuserbase()}):
             ray.init("local", include_dashboard=False, **quiet)
         return
     try:
@@ -63,63 +79,91 @@ def connect(address: str | None) -> None:
         ) from error
 
 
-class _Worker:
-    _trainer: Any = None
+class RayExecutor:
+    def __init__(self, settings: ComputeSettings) -> None:
+        self._settings = settings
 
-    def call(self, job: MemberJob, method: str, *arguments: object) -> Any:
-        # Built on first use, because an error in a constructor would only read 'actor died'.
-        if self._trainer is None:
-            if not all(path.exists() for path in (job.run.path, *list(job.files.values())[:1])):
-                raise StackfoldError(
-                    f"A Ray worker cannot see {job.run.path} or the images. They and "
-                    "STACKFOLD_CACHE must be on storage that every machine has at the same path."
-                )
-            device.start(job.device)
-            from .training import MemberTrainer
+    @property
+    def device(self) -> Device:
+        return self._placement.device
 
-            self._trainer = MemberTrainer(job)
-        return getattr(self._trainer, method)(*arguments)
+    def start(self, jobs: Sequence[MemberJob]) -> "RayWorkers":
+        return RayWorkers(jobs, self._placement)
 
-
-class RayWorkers:
-    def __init__(self, job: MemberJob, address: str | None, workers: int | None) -> None:
-        connect(address)
+    @cached_property
+    def _placement(self) -> Placement:
+        connect(self._settings.ray_address)
         import ray
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        placement = place(nodes, job.device, workers)
-        logger.info(
-            "Computing on Ray, with "
-            + count(placement.n_workers, f"{placement.kind.upper()} worker")
-        )
-        backend = {key: os.environ[key] for key in ("KERAS_BACKEND",) if key in os.environ}
-        worker: Any = ray.remote(_Worker)
-        worker = worker.options(
+        use_gpus = False
+        if self._settings.device != "cpu" and any(node.get("GPU", 0) >= 1 for node in nodes):
+            # Ray counts GPUs that Keras may be unable to use, such as Apple's under TensorFlow.
+            probe: Any = ray.remote(devices.has_gpu)
+            use_gpus = ray.get(probe.options(num_gpus=1, max_calls=1, **_environment()).remote())
+            if not use_gpus:
+                logger.warning("Ray counts a GPU, but Keras on its workers cannot use it.")
+        if self._settings.device == "gpu" and not use_gpus:
+            raise StackfoldError("--device gpu was asked for, but no Ray worker has a usable GPU.")
+        placement = place(nodes, use_gpus, self._settings.workers)
+        workers = count(placement.n_workers, f"{placement.device.kind.upper()} worker")
+        logger.info(f"Computing on Ray, with {workers}")
+        return placement
+
+
+def _environment() -> dict[str, Any]:
+    """Workers use this process's Keras backend."""
+    backend = {name: os.environ[name] for name in ("KERAS_BACKEND",) if name in os.environ}
+    return {"runtime_env": {"env_vars": backend}} if backend else {}
+
+
+class _Actor:
+    _worker: Worker | None = None
+
+    def call(self, work: tuple[list[MemberJob], Device], method: str, *arguments: object) -> Any:
+        # Built on first use, because an error in a constructor would only read 'actor died'.
+        if self._worker is None:
+            jobs, device = work
+            run, image = jobs[0].run, next(iter(jobs[0].images.values()))
+            if not (run.path.exists() and image.exists()):
+                raise StackfoldError(
+                    f"A Ray worker cannot see {run.draft_of or run.path} or the images. They and "
+                    "STACKFOLD_CACHE must be on storage that every machine has at the same path."
+                )
+            self._worker = Worker(jobs, device)
+        return getattr(self._worker, method)(*arguments)
+
+
+class RayWorkers:
+    def __init__(self, jobs: Sequence[MemberJob], placement: Placement) -> None:
+        import ray
+
+        actor: Any = ray.remote(_Actor)
+        actor = actor.options(
             num_cpus=1,
-            num_gpus=int(placement.kind == "gpu"),
+            num_gpus=int(placement.device == GPU),
             scheduling_strategy="SPREAD",
             # A fold's files appear whole or not at all, so repeating a lost task is safe.
             max_restarts=_RESTARTS,
             max_task_retries=_RESTARTS,
-            runtime_env={"env_vars": backend} if backend else None,
+            **_environment(),
         )
-        # 'cpu' makes a worker hide the GPUs, which Ray does not do for it.
-        self._job = ray.put(replace(job, device=placement.kind))
-        self._actors = [worker.remote() for _ in range(placement.n_workers)]
+        self._work = ray.put((list(jobs), placement.device))
+        self._actors = [actor.remote() for _ in range(placement.n_workers)]
 
     def plan_trunk_pass(self) -> TrunkPlan:
-        """One worker goes first, and saves the starting weights for the others."""
         return next(self._each("plan_trunk_pass", [()]))[1]
 
-    def fill_cache(
-        self, chunks: Sequence[Sequence[str]], advance: Callable[[float], object]
-    ) -> None:
-        for (chunk,), _ in self._each("fill_cache", [(chunk,) for chunk in chunks]):
+    def fill_cache(self, chunks: Sequence[Sequence[str]], advance: Advance) -> None:
+        for ((chunk,),), _ in self._each("fill_cache", [([chunk],) for chunk in chunks]):
             advance(len(chunk))
 
-    def train_folds(self, folds: Sequence[int], advance: Callable[[float], object]) -> None:
-        for _ in self._each("train_fold", [(fold,) for fold in folds]):
+    def train_folds(self, name: str, folds: Sequence[int], advance: Advance) -> None:
+        for _ in self._each("train_folds", [(name, [fold]) for fold in folds]):
             advance(1)
+
+    def finish(self, name: str) -> float | None:
+        return next(self._each("finish", [(name,)]))[1]
 
     def close(self) -> None:
         import ray
@@ -136,7 +180,7 @@ class RayWorkers:
         while waiting or running:
             while waiting and idle:
                 actor, task = idle.pop(), waiting.pop()
-                running[actor.call.remote(self._job, method, *task)] = actor, task
+                running[actor.call.remote(self._work, method, *task)] = actor, task
             (finished,), _ = ray.wait(list(running))
             actor, task = running.pop(finished)
             idle.append(actor)

@@ -1,153 +1,201 @@
-"""Trains a member fold by fold."""
+"""Trains a member fold by fold, on the activations that the trunk pass has cached."""
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from .. import learners
 from ..data.partition import hold_out
-from ..graphs.runtime import Forward
+from ..graphs.runtime import Session
 from ..learners.base import Model, Problem
-from ..learners.logistic import LinearModel
 from ..learners.metrics import balancing_weights, log_loss
-from ..settings.schema import OWN_BACKBONE
+from ..learners.threads import one_blas_thread
+from ..store.cache import ActivationCache
 from ..store.features import MemberPredictions
-from . import device, weights
-from .folds import FoldModel
-from .job import MemberJob, TrunkPlan
-from .network import Network
-from .trunk import CHUNK_IMAGES, TrunkCache
-from .tuning import FineTuner, FoldData
+from ..utils.threads import in_threads
+from .compiling import compile_part
+from .device import CPU, Device, out_of_memory_explained, release_memory, seeded
+from .job import MemberJob
+from .trained import FoldModel
+from .trunk_pass import CHUNK_IMAGES
+from .trunks import CUT, POOLED, Forward, build_network, load_network, pooled_features, runs_in_keras
+
+if TYPE_CHECKING:
+    from .fine_tuning import FineTuner
+    from .network import Network
+
+#: Is told of each step, as a share of one fold.
+Advance = Callable[[float], object]
 
 _WATCHED_SHARE = 0.1
+# What the heads that are fitted side by side may take together, and one's copies of its features.
+_HEADS_MEMORY_BYTES = 2 * 10**9
+_COPIES_PER_HEAD = 3
 
 
-class MemberTrainer:
-    """Builds the network once, and trains any of its folds, in any order, with equal results."""
+class HeadTrainer:
+    """At `head` depth: a learner on the trunk's features. It needs no Keras.
 
-    def __init__(self, job: MemberJob) -> None:
-        self._job = job
-        self._member = job.record.settings
-        self._files = job.run.model.member(self._member.name)
-        self._is_own = self._member.backbone == OWN_BACKBONE
-        self._build(job.record.seed)
-        if self._files.has_network():
-            self.network.assign(self._files.read_network())
-        else:
-            if not self._is_own:
-                checkpoint = weights.locate(job.backbone, self._member.weights)
-                self.network.initialise(checkpoint, job.record.seed)
-            self._files.write_network(self.network.weights())
-        self._fresh_tail = self.network.tail_weights()
-        self.cache = TrunkCache(job, self.network)
+    A fold's result is the same alone, in any order, or beside others.
+    """
 
-    def _build(self, seed: int) -> None:
-        chosen = device.start(self._job.device)
-        with device.seeded(seed):
-            self.network = Network(self._job.backbone, self._member, chosen)
-        self._tuner: FineTuner | None = None
+    def __init__(self, job: MemberJob, activations: ActivationCache, device: Device) -> None:
+        self._job, self._activations, self._device = job, activations, device
+        self._record, self._train = job.record, job.dataset.train
 
-    def plan_trunk_pass(self) -> TrunkPlan:
-        return self.cache.plan()
+    def train_folds(self, folds: Sequence[int], advance: Advance) -> None:
+        def train(fold: int) -> None:
+            started = time.monotonic()
+            head = self._fit_head(np.flatnonzero(self._train.folds != fold))
+            self._save(fold, FoldModel(head, {}), None, {"seconds": time.monotonic() - started})
 
-    def fill_cache(self, digests: Sequence[str]) -> None:
-        self.cache.fill(digests, lambda activations: self._untrained_tail(activations))
+        fold_bytes = _COPIES_PER_HEAD * self._untrained_features.nbytes
+        with one_blas_thread():
+            for _ in in_threads(train, folds, max(1, _HEADS_MEMORY_BYTES // fold_bytes)):
+                advance(1)
+
+    def close(self) -> None:
+        """Free what training took."""
 
     @cached_property
-    def _untrained_tail(self) -> Forward:
-        self.network.assign(self._fresh_tail)
-        return self.network.frozen_tail()
+    def _untrained_features(self) -> np.ndarray:
+        """Of every training row. They depend on no label, so all folds share them."""
+        return self._features(self._train.digests, self._untrained_tail())
 
-    def train_fold(
-        self, fold: int, advance: Callable[[float], object] = lambda share: None
-    ) -> None:
-        """Train on the other folds' rows, then save the weights and the predictions."""
-        started = time.monotonic()
-        train, test = self._job.dataset.train, self._job.dataset.test
-        rows = np.flatnonzero(train.folds != fold)
-        rng = np.random.default_rng([self._job.record.seed, fold])
-        if self._is_own:
-            # Only its builder knows how a user's model starts, and what state it keeps.
-            self._build(int(rng.integers(2**31)))
-        else:
-            self.network.assign(self._fresh_tail)
-        history: dict[str, list[float]] = {}
-        if self.network.tail is None:
-            head = self._fit_head(rows)
-            advance(1)
-        else:
-            head, history = self._tune(rows, rng, advance)
-
-        held_out = self._digests(np.flatnonzero(train.folds == fold))
-        found = self._predict(head, [*held_out, *test.digests])
-        predictions = MemberPredictions(*np.split(found, [len(held_out)]))
-        log = {"seconds": time.monotonic() - started, "device": str(self.network.device), **history}
-        self._files.write_fold(fold, FoldModel(self.network.tail_weights(), head).arrays())
-        self._job.run.features(self._member.name).write_fold(fold, predictions, log)
+    def _untrained_tail(self) -> Forward | None:
+        return None
 
     def _fit_head(self, rows: np.ndarray) -> Model:
-        dataset = self._job.dataset
         problem = Problem(
-            features=self.cache.read_pooled(self._digests(rows)),
-            labels=dataset.train.labels[rows],
-            units=dataset.train.units[rows],
-            n_classes=len(dataset.classes),
-            seed=self._job.record.seed,
-            balanced=self._member.class_weights,
+            features=self._untrained_features[rows],
+            labels=self._train.labels[rows],
+            units=self._train.units[rows],
+            n_classes=len(self._job.dataset.classes),
+            seed=self._record.seed,
+            balanced=self._record.class_weights,
         )
-        learner = learners.get(self._member.head_learner)
-        return learner.fit(problem, learner.search(problem, self._member.head_search))
+        learner = learners.get(self._record.head)
+        return learner.fit(problem, learner.search(problem, self._record.head_search))
 
-    def _tune(
-        self, rows: np.ndarray, rng: np.random.Generator, advance: Callable[[float], object]
-    ) -> tuple[Model, dict[str, list[float]]]:
-        member, train = self._member, self._job.dataset.train
+    def _save(self, fold: int, model: FoldModel, tail: Forward | None, log: dict[str, Any]) -> None:
+        """Predict the fold's own rows and the test rows, and write the weights and the results."""
+        held_out = self._digests(np.flatnonzero(self._train.folds == fold))
+        features = self._features([*held_out, *self._job.dataset.test.digests], tail)
+        probabilities = model.head.predict_proba(features).astype(np.float32)
+        predictions = MemberPredictions(*np.split(probabilities, [len(held_out)]))
+        self._job.files.fold(fold).write(model.arrays())
+        self._job.features.write_fold(
+            self._record, fold, predictions, {**log, "device": str(self._device)}
+        )
+
+    def _features(self, digests: Sequence[str], tail: Forward | None) -> np.ndarray:
+        starts = range(0, len(digests), CHUNK_IMAGES)
+        chunks = (self._activations.read(digests[at : at + CHUNK_IMAGES]) for at in starts)
+        return np.vstack([pooled_features(chunk, tail) for chunk in chunks])
+
+    def _digests(self, rows: np.ndarray) -> list[str]:
+        return [self._train.digests[row] for row in rows]
+
+
+class TailTrainer(HeadTrainer):
+    """At `tail` and `full` depth: Keras trains the tail together with a linear head.
+
+    The network is built and traced once, and is reset to its starting weights for each fold.
+    """
+
+    def __init__(self, job: MemberJob, activations: ActivationCache, device: Device) -> None:
+        super().__init__(job, activations, device)
+        self._tuner: FineTuner | None = None
+        if not job.record.is_own:
+            self._network = load_network(job.files, job.spec, device)
+            self._fresh_weights = self._network.tail_weights()
+
+    def train_folds(self, folds: Sequence[int], advance: Advance) -> None:
+        with out_of_memory_explained(self._record.name, self._job.member.batch_size):
+            for fold in folds:
+                started = time.monotonic()
+                rng = np.random.default_rng([self._record.seed, fold])
+                self._reset(rng)
+                head, log = self._fine_tune(np.flatnonzero(self._train.folds != fold), rng, advance)
+                graph = b"" if self._record.is_own else self._compile_tail()
+                model = FoldModel(head, self._network.tail_weights(), graph)
+                log["seconds"] = time.monotonic() - started
+                self._save(fold, model, self._current_tail(graph), log)
+
+    def close(self) -> None:
+        vars(self).clear()
+        release_memory()
+
+    def _reset(self, rng: np.random.Generator) -> None:
+        if self._record.is_own:
+            # Only its builder knows how a user's model starts, and what state it keeps.
+            with seeded(int(rng.integers(2**31))):
+                self._network = build_network(self._record, self._job.spec, self._device)
+            self._tuner = None
+        else:
+            self._network.assign(self._fresh_weights)
+
+    def _fine_tune(
+        self, rows: np.ndarray, rng: np.random.Generator, advance: Advance
+    ) -> tuple[Model, dict[str, Any]]:
+        from .fine_tuning import FineTuner, FoldData
+
+        record, train, recipe = self._record, self._train, self._record.fine_tuning
+        assert recipe is not None
         watched = rows[:0]
-        if member.early_stopping or member.schedule == "plateau":
+        if recipe.early_stopping or recipe.schedule == "plateau":
             # A slice of the training rows: watching the rows to predict would flatter them.
-            seed = self._job.record.seed
-            held = hold_out(train.labels[rows], train.units[rows], _WATCHED_SHARE, seed)
+            held = hold_out(train.labels[rows], train.units[rows], _WATCHED_SHARE, record.seed)
             rows, watched = rows[~held], rows[held]
 
         def row_weights(labels: np.ndarray) -> np.ndarray:
-            return balancing_weights(labels) if member.class_weights else np.ones(len(labels))
+            return balancing_weights(labels) if record.class_weights else np.ones(len(labels))
 
-        def watch(head: LinearModel) -> float:
+        def watched_loss(head: Model) -> float:
+            features = self._features(self._digests(watched), self._current_tail())
             labels = train.labels[watched]
-            return log_loss(
-                labels, self._predict(head, self._digests(watched)), row_weights(labels)
-            )
+            return log_loss(labels, head.predict_proba(features), row_weights(labels))
 
         data = FoldData(
             labels=train.labels[rows],
             weights=row_weights(train.labels[rows]),
-            read=lambda batch: self.cache.cut.read(self._digests(rows[batch])),
-            watch=watch if len(watched) else None,
+            read=lambda batch: self._activations.read(self._digests(rows[batch])),
+            watched_loss=watched_loss if len(watched) else None,
         )
-        n_classes = len(self._job.dataset.classes)
-        self._tuner = tuner = self._tuner or FineTuner(self.network, member, n_classes)
-        if member.head_start == "fitted":
-            start = LinearModel.restore(self._fit_head(rows).arrays())
-        elif self._is_own and self.network.n_features == n_classes:  # It has a head of its own.
-            start = LinearModel(np.eye(n_classes), np.zeros(n_classes))
-        else:
-            start = tuner.random_head(rng)
-        head, history = tuner.train(data, start, rng, advance)
+        start = self._fit_head(rows) if recipe.head_start == "fitted" else None
+        if self._tuner is None:
+            pooled = self._activations.read(train.digests[:1]).get(POOLED)
+            n_frozen = 0 if pooled is None else pooled.shape[-1]
+            self._tuner = FineTuner(self._network, n_frozen, len(self._job.dataset.classes))
+        head, history = self._tuner.train(data, start, rng, advance)
         return head, asdict(history)
 
-    def _predict(self, head: Model, digests: Sequence[str]) -> np.ndarray:
-        probabilities = np.empty((len(digests), len(self._job.dataset.classes)), dtype=np.float32)
-        tail = self.network.frozen_tail()
-        for start in range(0, len(digests), CHUNK_IMAGES):
-            block = slice(start, start + CHUNK_IMAGES)
-            pooled = tail(self.cache.cut.read(digests[block]))
-            with threadpool_limits(1):
-                probabilities[block] = head.predict_proba(pooled)
-        return probabilities
+    def _untrained_tail(self) -> Forward:
+        return self._current_tail()  # It is first asked for just after a reset.
 
-    def _digests(self, rows: np.ndarray) -> list[str]:
-        return [self._job.dataset.train.digests[row] for row in rows]
+    def _current_tail(self, graph: bytes = b"") -> Forward:
+        if runs_in_keras(self._record, self._device):
+            return self._network.runner(self._network.tail, self._job.member.batch_size)
+        return Session(graph or self._compile_tail())
+
+    def _compile_tail(self) -> bytes:
+        network = self._network
+        if self._device != CPU:
+            network = self._float32_network
+            network.assign(self._network.tail_weights())
+        example = self._activations.read(self._train.digests[:1])[CUT][0]
+        return compile_part(network, network.tail, example[:1])
+
+    @cached_property
+    def _float32_network(self) -> "Network":
+        """A graph is compiled from float32 layers, and a GPU trains in mixed precision."""
+        return build_network(self._record, self._job.spec, CPU)
+
+
+def trainer_for(job: MemberJob, activations: ActivationCache, device: Device) -> HeadTrainer:
+    kind = HeadTrainer if job.record.depth == "head" else TailTrainer
+    return kind(job, activations, device)

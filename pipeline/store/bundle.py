@@ -1,30 +1,24 @@
-"""A bundle: a run's `model/` folder on its own, with a manifest that vouches for every file."""
+"""A bundle: a run's `model/` folder on its own, with a manifest that lists every file."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from ..errors import StackfoldError
-from ..settings.schema import NO_WEIGHTS, PRETRAINED
 from ..utils.hashing import file_digest, fingerprint, is_unchanged
-from .files import read_json, write_json
+from .files import LITTER, DamagedFile, copy_file, read_json, write_json
 from .model import ModelFiles
-
-FORMAT_VERSION = 1
+from .records import FORMAT_VERSION, Provenance
+from .run import refuse_newer_format
+from .tensors import TensorFile
 
 _MANIFEST = "bundle.json"
 
 
-class Provenance(BaseModel):
-    """What using a model needs to know of how it was trained."""
-
-    image_column: str | None
-    #: For a model fitted from Python: its classes as the caller had them, and its pixel scale.
-    python_types: dict[str, Any] | None
-    #: The hashes of the training files, so that they are never scored as new.
-    trained_on: list[str]
+class DamagedBundle(StackfoldError):
+    def __init__(self, folder: Path, file: Path) -> None:
+        super().__init__(
+            f"The bundle {folder} is damaged: {file} is missing or changed. Copy or export it again."
+        )
 
 
 def is_bundle(path: Path) -> bool:
@@ -32,46 +26,51 @@ def is_bundle(path: Path) -> bool:
 
 
 def holds_only_a_bundle(path: Path) -> bool:
-    """Whether replacing the folder would lose none of the user's own files."""
+    """Whether replacing the folder would lose nothing of the user's, hidden or not."""
     if not is_bundle(path):
         return False
-    found = {file.relative_to(path).as_posix() for file in path.rglob("[!.]*") if file.is_file()}
-    return found <= {_MANIFEST, *read_json(path / _MANIFEST).get("files", ())}
+    listed = [Path(name) for name in (_MANIFEST, *read_json(path / _MANIFEST).get("files", ()))]
+    ours = {*listed, *(folder for file in listed for folder in file.parents)}
+    return all(found.relative_to(path) in ours or found.name in LITTER for found in path.rglob("*"))
 
 
 def write_bundle(source: ModelFiles, provenance: Provenance, folder: Path) -> None:
-    """Copy the meta-learner and the members that it uses."""
-    meta = source.meta_record()
-    assert meta is not None
-    target, records = ModelFiles(folder), source.member_records()
-    target.write_meta(meta, source.read_meta_arrays(), source.read_conformal())
-    owners: dict[str, str] = {}
-    borrowed = {}
-    for name in meta.choice.inputs:
-        old, new, record = source.member(name), target.member(name), records[name]
-        # A folder of weights is the user's own path, and the weights are in here anyway.
-        origin = NO_WEIGHTS if record.settings.weights == NO_WEIGHTS else PRETRAINED
-        settings = record.settings.model_copy(update={"weights": origin})
-        new.write_record(record.model_copy(update={"settings": settings}))
-        for fold in range(record.n_folds):
-            new.write_fold(fold, old.read_fold(fold))
-        owner = owners.setdefault(file_digest(old.network_file), name)
-        if owner == name:
-            shutil.copyfile(old.network_file, new.network_file)
-        else:
-            borrowed[name] = owner
+    """Copy the meta-learner and the members that it uses. Equal networks are stored once."""
+    target, record = ModelFiles(folder), source.record()
+    target.write_stack(record, source.stack())
+    pairs = [(source.training_index, target.training_index)]
+    for name in record.stack.inputs:
+        member = source.member(name)
+        copy = target.files_for(member.record)
+        copy.write_record()
+        pairs += zip(member.all_files(), copy.all_files(), strict=True)
 
+    first_copies: dict[str, Path] = {}
+    shared = {}
+    for old, new in pairs:
+        if not old.is_whole():
+            raise DamagedFile(old.path)
+        first = first_copies.setdefault(old.stated_checksum(), new.path)
+        if first == new.path:
+            copy_file(old.path, new.path)
+        else:
+            shared[_name(new.path, folder)] = _name(first, folder)
+    write_manifest(folder, provenance, shared)
+
+
+def write_manifest(folder: Path, provenance: Provenance, shared: dict[str, str]) -> None:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     content = {
         "provenance": provenance.model_dump(),
-        "borrowed": borrowed,
-        "files": {path.relative_to(folder).as_posix(): file_digest(path) for path in files},
+        "shared": shared,
+        "files": {_name(path, folder): _checksum(path) for path in files},
     }
     manifest = {"format_version": FORMAT_VERSION, "checksum": fingerprint(content), **content}
     write_json(folder / _MANIFEST, manifest)
 
 
-def read_bundle(folder: Path) -> tuple[ModelFiles, Provenance]:
+def read_manifest(folder: Path) -> tuple[int, dict[str, Any]]:
+    """The bundle's format version, and the rest of its manifest."""
     if not is_bundle(folder):
         raise StackfoldError(
             f"{folder} is not a bundle: it has no {_MANIFEST}. --model takes the folder that "
@@ -81,21 +80,30 @@ def read_bundle(folder: Path) -> tuple[ModelFiles, Provenance]:
         content = dict(read_json(folder / _MANIFEST))
         version = int(content.pop("format_version"))
     except (KeyError, TypeError, ValueError) as error:
-        raise _damaged(folder, _MANIFEST) from error
-    if version > FORMAT_VERSION:
-        raise StackfoldError(
-            f"{folder} has format version {version}, which is newer than the version "
-            f"{FORMAT_VERSION} that this stackfold reads. Upgrade stackfold."
-        )
+        raise DamagedBundle(folder, Path(_MANIFEST)) from error
+    refuse_newer_format(folder, version)
     if content.pop("checksum", None) != fingerprint(content):
-        raise _damaged(folder, _MANIFEST)
-    for name, digest in content["files"].items():
-        if not is_unchanged(folder / name, digest):
-            raise _damaged(folder, name)
-    return ModelFiles(folder, content["borrowed"]), Provenance(**content["provenance"])
+        raise DamagedBundle(folder, Path(_MANIFEST))
+    return version, content
 
 
-def _damaged(folder: Path, name: str) -> StackfoldError:
-    return StackfoldError(
-        f"The bundle {folder} is damaged: {name} is missing or changed. Copy or export it again."
-    )
+def read_bundle(folder: Path) -> tuple[ModelFiles, Provenance]:
+    """The contents of the safetensors files are verified later, as they are loaded."""
+    _, content = read_manifest(folder)
+    for name, checksum in content["files"].items():
+        try:
+            is_listed_one = _checksum(folder / name) == checksum
+        except (DamagedFile, FileNotFoundError):
+            is_listed_one = False
+        if not is_listed_one:
+            raise DamagedBundle(folder, Path(name))
+    shared = {folder / name: folder / stand_in for name, stand_in in content["shared"].items()}
+    return ModelFiles(folder, shared), Provenance(**content["provenance"])
+
+
+def _checksum(path: Path) -> str:
+    return TensorFile(path).stated_checksum() if path.suffix == ".safetensors" else file_digest(path)
+
+
+def _name(path: Path, folder: Path) -> str:
+    return path.relative_to(folder).as_posix()

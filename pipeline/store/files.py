@@ -130,11 +130,18 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
         text.detach()
 
 
-def read_csv(path: Path) -> list[dict[str, str]]:
+def read_rows(path: Path) -> list[tuple[str, ...]]:
     """Read back what `write_csv` wrote."""
     with reading(path), as_text(path.open("rb")) as file:
-        header, *rows = (
-            [cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in row]
+        rows = [
+            tuple(cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in row)
             for row in csv.reader(file)
-        )
-        return [dict(zip(header, row, strict=True)) for row in rows]
+        ]
+    if len(set(map(len, rows))) != 1 or any("\0" in cell for row in rows for cell in row):
+        raise DamagedFile(path)
+    return rows
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    header, *rows = read_rows(path)
+    return [dict(zip(header, row, strict=True)) for row in rows]

@@ -43,6 +43,16 @@ class MemberFiles:
         """What one fold trained: its head, and any tail as Keras weights and as a graph."""
         return self._file(f"fold{fold}", f"{self.record.fingerprint()}/{fold}")
 
+    def starting_files(self) -> list[TensorFile]:
+        """Those of `network` and `trunk` that this kind of member has."""
+        if self.record.is_own:
+            return []
+        files = [self.network] if self.record.has_keras_network else []
+        return files if self.record.depth == "full" else [*files, self.trunk]
+
+    def all_files(self) -> list[TensorFile]:
+        return [*self.starting_files(), *map(self.fold, range(self.record.n_folds))]
+
     def write_record(self) -> None:
         write_json(self.folder / "member.json", self.record.model_dump(mode="json"))
 

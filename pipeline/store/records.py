@@ -14,6 +14,8 @@ from ..stacking.records import MetaRecord
 from ..utils.hashing import fingerprint
 
 FORMAT_VERSION = 2
+#: In the declaration of a user's own Keras model, and of an ONNX file.
+OWN_FAMILY, ONNX_FAMILY = "own", "onnx"
 
 
 class Record(BaseModel):
@@ -68,6 +70,15 @@ class MemberRecord(Record):
     @property
     def n_views(self) -> int:
         return 2 if self.flips else 1
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a user's `KerasMember`, which only its builder can make again."""
+        return self.declaration["family"] == OWN_FAMILY
+
+    @property
+    def has_keras_network(self) -> bool:
+        return self.declaration["family"] != ONNX_FAMILY
 
     @property
     def network_fingerprint(self) -> str:

@@ -1,43 +1,37 @@
-"""The run folder."""
+"""The run folder: its settings, its locks, and the way to its parts."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-from filelock import FileLock, Timeout
-from pydantic import BaseModel
-
-from ..data.dataset import Checked, Dataset, Exclusion, Row, Sample
 from ..errors import StackfoldError
-from ..settings.schema import Config, Member
-from .bundle import Provenance
+from ..settings.config import Config
+from ..settings.members import IMPORTED, Member
+from ..utils.log import logger
 from .features import FeatureFiles
-from .files import (
-    DRAFT_SUFFIX,
-    read_array,
-    read_csv,
-    read_json,
-    reading,
-    write_array,
-    write_csv,
-    write_json,
-)
+from .files import DRAFT_SUFFIX, LITTER, DamagedFile, read_json, reading, write_json
+from .inventory import DATA_FILES, DataFiles, Inventory
 from .model import ModelFiles
-from .results import ResultFiles
+from .records import FORMAT_VERSION, MemberRecord, Provenance, Record
+from .results import RESULT_FILES, ResultFiles
+from .transaction import PRIVATE, Transactions
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
 RUNS = Path("runs")
+MANIFEST = "run.json"
 
-_LOCKS = ".stackfold"
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_WORK_FOLDERS = ("features", "model", "meta")
+#: Everything that stackfold writes into a run. `python.json` is of format 1.
+_ENTRIES = (MANIFEST, *DATA_FILES, *RESULT_FILES, *_WORK_FOLDERS, "figures", "python.json")
 
 
-class Plan(BaseModel):
-    """The request for which a time limit chose the run's members."""
+class TimePlan(Record):
+    """The request that a time limit cut down to the run's members."""
 
     time_limit: float
     wanted: tuple[Member, ...]
@@ -46,262 +40,218 @@ class Plan(BaseModel):
 @dataclass(frozen=True)
 class Run:
     path: Path
-
-    @classmethod
-    def all(cls) -> list[Self]:
-        return [cls(file.parent) for file in sorted(RUNS.glob("*/run.json"))]
+    #: For a draft: the run that it will replace, and whose locks it uses.
+    draft_of: Path | None = None
 
     @classmethod
     def find(cls, path: Path | None) -> Self:
         """The run at `path`, or the only one under `runs/`."""
-        runs = cls.all() if path is None else [cls(path)]
-        if len(runs) > 1:
-            listing = "".join(f"\n  --run {run.path}" for run in runs)
+        paths = [path] if path else [file.parent for file in sorted(RUNS.glob(f"*/{MANIFEST}"))]
+        if len(paths) > 1:
+            listing = "".join(f"\n  --run {path}" for path in paths)
             raise StackfoldError(f"There are several runs. Choose one:{listing}")
-        if not runs or not runs[0].exists():
+        if not paths or not cls(paths[0]).recovered().exists():
             raise StackfoldError(
                 f"There is no run in {path or RUNS}. Start one with 'stackfold run --data FOLDER', "
                 "or pass --run with the folder of one."
             )
-        return runs[0]
+        return cls(paths[0])
 
     def exists(self) -> bool:
-        return (self.path / "run.json").is_file()
+        return (self.path / MANIFEST).is_file()
 
-    def is_prepared(self) -> bool:
-        return self.exists() and self._manifest()["data_fingerprint"] is not None
+    def owns(self, path: Path) -> bool:
+        """Whether `path` is, or lies in, something that stackfold keeps here."""
+        return any(path.resolve().is_relative_to((self.path / e).resolve()) for e in _ENTRIES)
+
+    # The parts
+
+    @property
+    def data(self) -> DataFiles:
+        return DataFiles(self.path)
 
     @property
     def model(self) -> ModelFiles:
         return ModelFiles(self.path / "model")
 
     def features(self, member: str) -> FeatureFiles:
-        return FeatureFiles(self.path / "features" / member, self.model.member(member).record_file)
-
-    def finished_members(self) -> list[str]:
-        """Their names, in the order of the run's settings."""
-        order = [member.name for member in self.config().members]
-        names = dict.fromkeys([*order, *sorted(p.name for p in self.path.glob("features/*"))])
-        return [name for name in names if self.features(name).is_finished()]
-
-    def feature_hashes(self) -> dict[str, str]:
-        return {name: self.features(name).content_hash() for name in self.finished_members()}
-
-    # Locks
-
-    def refuse_foreign_folder(self) -> None:
-        if not self.path.exists():
-            return
-        names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {""}
-        if "run.json" in names:
-            self._manifest()
-        elif any(not name.endswith(DRAFT_SUFFIX) for name in names - _LITTER - {_LOCKS}):
-            raise StackfoldError(
-                f"{self.path} exists and is not a stackfold run, so it is left alone. "
-                "Pass --run with a new or empty folder."
-            )
-
-    def lock(self, name: str = "run") -> FileLock:
-        """Waits its turn. The system frees a lock when its process dies, so none goes stale."""
-        self.refuse_foreign_folder()
-        (self.path / _LOCKS).mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path / _LOCKS / f"{name}.lock")
-
-    @contextmanager
-    def member_lock(self, member: str) -> Iterator[None]:
-        try:
-            held = self.lock(f"member-{member}").acquire(blocking=False)
-        except Timeout:
-            raise StackfoldError(
-                f"Another process is already training {member} in {self.path}. "
-                "Wait for it, or train another member."
-            ) from None
-        with held:
-            for folder in (self.features(member).folder, self.model.member(member).folder):
-                for draft in folder.rglob(f".*{DRAFT_SUFFIX}"):  # Left by a killed process.
-                    draft.unlink()
-            yield
-
-    # Settings and data
-
-    def config(self) -> Config:
-        """The settings that were last used. A member that has been started keeps its own."""
-        with reading(self.path / "run.json"):
-            config = Config.model_validate(self._manifest()["settings"])
-        members = {member.name: member for member in config.members}
-        members |= {name: record.settings for name, record in self.model.member_records().items()}
-        return config.model_copy(update={"members": tuple(members.values())})
-
-    def write_config(self, config: Config) -> None:
-        manifest = {**self._manifest(), "settings": config.saved()}
-        if manifest != self._manifest():
-            write_json(self.path / "run.json", manifest)
-
-    def plan(self) -> Plan | None:
-        saved = self._manifest().get("plan")
-        return saved and Plan.model_validate(saved)
-
-    def write_plan(self, plan: Plan) -> None:
-        write_json(self.path / "run.json", {**self._manifest(), "plan": plan.model_dump()})
-
-    def write_locations(self, rows: Sequence[Row]) -> None:
-        """Remember where the run's unchanged images are now, if they have moved."""
-        inventory = self._inventory()
-        if inventory["rows"] != _plain(rows):
-            write_json(self.path / "inventory.json", {**inventory, "rows": _plain(rows)})
-
-    def excluded(self) -> list[Exclusion]:
-        return [Exclusion(**row) for row in read_csv(self.path / "excluded.csv")]
-
-    def dataset(self) -> Dataset:
-        if not self.is_prepared():
-            raise StackfoldError(f"{self.path} was stopped early. Run 'stackfold prepare' again.")
-        manifest = self._manifest()
-        inventory = self._inventory()
-        try:
-            samples = tuple(
-                Sample(
-                    **{column: row[column] for column in ("id", "label", "group", "split")},
-                    fold=int(row["fold"]) if row["fold"] else None,
-                    digest=inventory["digests"][row["id"]],
-                    unit=inventory["units"][row["id"]],
-                )
-                for row in read_csv(self.path / "samples.csv")
-            )
-            dataset = Dataset(tuple(manifest["classes"]), samples)
-            found = dataset.fingerprint, dataset.test.labels.tolist()
-            if found == (manifest["data_fingerprint"], inventory["test_labels"]):
-                return dataset
-        except (KeyError, ValueError):
-            pass
-        raise StackfoldError(
-            f"{self.path / 'samples.csv'} has been edited, so it no longer matches the run. "
-            "Restore it. To change labels or folds, edit the data itself and start a new --run."
-        )
-
-    def listed_rows(self) -> list[Row]:
-        """The source's rows as they were when the run was prepared."""
-        return [Row(**{**row, "path": Path(row["path"])}) for row in self._inventory()["rows"]]
-
-    def copies(self) -> list[list[str]]:
-        return self._inventory()["copies"]
-
-    def image_files(self) -> dict[str, Path]:
-        """Where the images were last seen, by the hash of their content."""
-        return {row.digest: row.path for row in self.listed_rows()}
-
-    def write_data(self, config: Config, rows: Sequence[Row], checked: Checked) -> None:
-        """Take this data. Members stay if it is the same to them, and the user's files always."""
-        dataset, excluded, copies = checked
-        before = self._manifest() if self.exists() else {}
-        trained_on = before.get("data_fingerprint") or before.get("members_fit")
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "classes": dataset.classes,
-            "data_fingerprint": None,
-            "settings": config.saved(),
-        }
-        # Until the fingerprint is in, a crash leaves a run that only needs preparing again.
-        keep = trained_on == dataset.fingerprint
-        write_json(
-            self.path / "run.json", {**manifest, "members_fit": trained_on if keep else None}
-        )
-        self.results.remove()
-        if not keep:
-            for folder in (self.path / "features", self.model.folder, self.path / "meta"):
-                self._remove_folder(folder)
-            (self.path / "python.json").unlink(missing_ok=True)
-
-        samples = dataset.samples
-        inventory = {
-            "rows": _plain(rows),
-            "digests": {sample.id: sample.digest for sample in samples},
-            "units": {sample.id: sample.unit for sample in samples},
-            "copies": copies,
-            "test_labels": dataset.test.labels.tolist(),
-        }
-        table = [(s.id, s.label, s.group, s.split, s.fold) for s in samples]
-        write_json(self.path / "inventory.json", inventory)
-        write_csv(self.path / "samples.csv", [("id", "label", "group", "split", "fold"), *table])
-        write_csv(self.path / "excluded.csv", [("id", "reason"), *excluded])
-        write_json(self.path / "run.json", {**manifest, "data_fingerprint": dataset.fingerprint})
-
-    def _inventory(self) -> dict[str, Any]:
-        return read_json(self.path / "inventory.json")
-
-    def _manifest(self) -> dict[str, Any]:
-        manifest = read_json(self.path / "run.json")
-        if not isinstance(manifest, dict) or not {"format_version", "classes"} <= manifest.keys():
-            raise StackfoldError(f"{self.path} is not a stackfold run. Pass another --run.")
-        if manifest["format_version"] != FORMAT_VERSION:
-            raise StackfoldError(
-                f"{self.path} has format version {manifest['format_version']}, and this stackfold "
-                f"reads version {FORMAT_VERSION}. Upgrade stackfold."
-            )
-        return manifest
-
-    def provenance(self) -> Provenance:
-        types = self.path / "python.json"
-        return Provenance(
-            image_column=self.config().image_column,
-            python_types=read_json(types) if types.exists() else None,
-            trained_on=sorted(set(self.dataset().train.digests)),
-        )
-
-    def write_python_types(self, types: Mapping[str, Any]) -> None:
-        write_json(self.path / "python.json", types)
-
-    def copy_to(self, target: Path) -> None:
-        if target.exists() and (target.is_file() or any(target.iterdir())):
-            raise StackfoldError(f"{target} is not empty. Save to a new folder.")
-        # Without run.json, a half-made copy cannot be taken for a run.
-        shutil.copytree(
-            self.path, target, ignore=shutil.ignore_patterns("run.json"), dirs_exist_ok=True
-        )
-        write_json(target / "run.json", self._manifest())
-
-    # The second level
-
-    def image_features(self, white_level: float | None) -> np.ndarray | None:
-        path = self._image_features(white_level)
-        return read_array(path) if path.exists() else None
-
-    def write_image_features(self, white_level: float | None, features: np.ndarray) -> None:
-        write_array(self._image_features(white_level), features)
-
-    def _image_features(self, white_level: float | None) -> Path:
-        return self.path / "meta" / f"image-features-{white_level or 'inferred'}.npy"
-
-    def stack_oof(self) -> np.ndarray:
-        return read_array(self.path / "meta" / "oof.npy")
-
-    def learner_seconds(self) -> dict[str, float]:
-        return read_json(self.path / "meta" / "seconds.json")
-
-    def write_trials(self, oof: np.ndarray, seconds: Mapping[str, float]) -> None:
-        write_array(self.path / "meta" / "oof.npy", oof.astype(np.float32))
-        write_json(self.path / "meta" / "seconds.json", seconds)
+        return FeatureFiles(self.path / "features" / member)
 
     @property
     def results(self) -> ResultFiles:
         return ResultFiles(self.path)
 
-    # Removal
+    # Members
+
+    def finished_members(self) -> dict[str, MemberRecord | None]:
+        """Those in the run's list that are finished, with the record of any that has a model."""
+        return {
+            member.name: None if member.backbone == IMPORTED else self.model.member(member.name).record
+            for member in self.config().members
+            if self.features(member.name).is_finished()
+        }
+
+    def stored_members(self) -> list[str]:
+        """All that have files here, including any that have left the run's list."""
+        with_features = (path.name for path in self.path.glob("features/*") if path.is_dir())
+        return sorted({*self.model.member_names(), *with_features})
+
+    def saved_record(self, member: str) -> MemberRecord | None:
+        with suppress(DamagedFile):
+            return self.model.member(member).record
+        return None
 
     def remove_member(self, name: str) -> None:
         if self.features(name).is_finished():
             self.results.remove()
         # Predictions go first: weights without them are only an unfinished member.
         self._remove_folder(self.features(name).folder)
-        self._remove_folder(self.model.member(name).folder)
+        self._remove_folder(self.model.member_folder(name))
+
+    # The manifest
+
+    def manifest(self) -> dict[str, Any]:
+        manifest = read_json(self.path / MANIFEST)
+        if not isinstance(manifest, dict) or not {"format_version", "classes"} <= manifest.keys():
+            raise StackfoldError(f"{self.path} is not a stackfold run. Pass another --run.")
+        refuse_newer_format(self.path, manifest["format_version"])
+        return manifest
+
+    def update_manifest(self, **values: Any) -> None:
+        before = self.manifest() if self.exists() else {"format_version": FORMAT_VERSION}
+        if before != before | values:
+            write_json(self.path / MANIFEST, before | values)
+
+    def config(self) -> Config:
+        """The settings that were last used."""
+        manifest = self.manifest()
+        try:
+            return Config.from_flat(manifest["settings"])
+        except (KeyError, TypeError, StackfoldError) as error:
+            raise DamagedFile(self.path / MANIFEST) from error
+
+    def write_config(self, config: Config) -> None:
+        self.update_manifest(settings=config.flat())
+
+    def time_plan(self) -> TimePlan | None:
+        with reading(self.path / MANIFEST):
+            saved = self.manifest().get("plan")
+            return saved and TimePlan.model_validate(saved)
+
+    def provenance(self) -> Provenance:
+        manifest = self.manifest()
+        return Provenance(
+            image_column=manifest["settings"].get("image_column"),
+            python_classes=manifest.get("python_classes"),
+        )
+
+    def write_data(self, config: Config, inventory: Inventory, keep_work: bool) -> None:
+        """Take this data. The user's own files in the folder always stay."""
+        if not keep_work:
+            for folder in _WORK_FOLDERS:
+                self._remove_folder(self.path / folder)
+        self.data.write(inventory)
+        self.update_manifest(
+            classes=list(inventory.classes),
+            data_fingerprint=inventory.dataset().fingerprint,
+            settings=config.flat(),
+        )
+
+    def copy_to(self, target: Path) -> None:
+        if target.exists() and (target.is_file() or any(target.iterdir())):
+            raise StackfoldError(f"{target} is not empty. Save to a new folder.")
+        # Without its manifest, a half-made copy cannot be taken for a run.
+        ignored = shutil.ignore_patterns(MANIFEST, PRIVATE)
+        shutil.copytree(self.path, target, ignore=ignored, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        write_json(target / MANIFEST, self.manifest())
+
+    # Locks and drafts
+
+    def refuse_foreign_folder(self) -> None:
+        if not self.path.exists():
+            return
+        names = {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else {""}
+        if MANIFEST in names:
+            self.manifest()
+        elif not self._transactions.is_unfinished() and any(
+            not name.endswith(DRAFT_SUFFIX) for name in names - LITTER - {PRIVATE}
+        ):
+            raise StackfoldError(
+                f"{self.path} exists and is not a stackfold run, so it is left alone. "
+                "Pass --run with a new or empty folder."
+            )
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Waits its turn. The system frees a lock when its process dies, so none goes stale."""
+        from filelock import Timeout
+
+        lock = self._lock_file("run")
+        try:
+            held = lock.acquire(timeout=2)
+        except Timeout:
+            logger.info(f"Waiting for another command that is working on {self.path}")
+            held = lock.acquire()
+        with held:
+            self._transactions.finish()
+            yield
+
+    @contextmanager
+    def member_lock(self, member: str) -> Iterator[None]:
+        from filelock import Timeout
+
+        try:
+            held = self._lock_file(f"member-{member}").acquire(blocking=False)
+        except Timeout:
+            raise StackfoldError(
+                f"Another process is already training {member} in {self.draft_of or self.path}. "
+                "Wait for it, or train another member."
+            ) from None
+        with held:
+            for folder in (self.features(member).folder, self.model.member_folder(member)):
+                for draft in folder.rglob(f".*{DRAFT_SUFFIX}"):  # Left by a killed process.
+                    draft.unlink()
+            yield
+
+    @contextmanager
+    def transaction(self, resume_key: str | None = None) -> Iterator["Run"]:
+        """A draft to work in. The run changes only if the block ends without an error."""
+        with self.lock(), self._transactions.draft(resume_key) as folder:
+            yield Run(folder, self.draft_of or self.path)
+
+    def recovered(self) -> Self:
+        """Finish a transaction that was cut short as it took effect."""
+        if self._transactions.is_unfinished():
+            with self.lock():
+                pass
+        return self
+
+    def _lock_file(self, name: str) -> "BaseFileLock":
+        from filelock import FileLock
+
+        if self.draft_of is None:
+            self.refuse_foreign_folder()
+        folder = (self.draft_of or self.path).absolute() / PRIVATE
+        folder.mkdir(parents=True, exist_ok=True)
+        # One object for each file, so that a thread can take a lock that it already holds.
+        return FileLock(folder / f"{name}.lock", is_singleton=True)
+
+    @property
+    def _transactions(self) -> Transactions:
+        return Transactions(self.path, _ENTRIES)
 
     def _remove_folder(self, folder: Path) -> None:
         if folder.exists():
             # Renaming first means that a crash cannot leave half a member looking whole.
-            doomed = self.path / _LOCKS / f"removing-{folder.parent.name}-{folder.name}"
+            doomed = self.path / PRIVATE / f"removing-{folder.parent.name}-{folder.name}"
             shutil.rmtree(doomed, ignore_errors=True)
+            doomed.parent.mkdir(exist_ok=True)
             shutil.rmtree(folder.rename(doomed))
 
 
-def _plain(rows: Sequence[Row]) -> list[dict[str, str]]:
-    return [{**vars(row), "path": str(row.path)} for row in rows]
+def refuse_newer_format(path: Path, version: object) -> None:
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise StackfoldError(
+            f"{path} has format version {version}, and this stackfold reads versions up to "
+            f"{FORMAT_VERSION}. Upgrade stackfold."
+        )

@@ -47,7 +47,7 @@ class TensorFile:
 
     def stated_checksum(self) -> str:
         with reading(self.path), safetensors.safe_open(self.path, "np") as file:
-            return str(file.metadata()["checksum"])
+            return str((file.metadata() or {})["checksum"])
 
     def _checksum(self, names: Iterable[str], array_of: Callable[[str], np.ndarray]) -> str:
         state = xxhash.xxh3_128(self.origin.encode())

@@ -39,10 +39,10 @@ class Transactions:
         try:
             yield draft
         except BaseException:
-            if resume_key is None or self.stamps(draft) == start:
+            if resume_key is None or stamps(draft, self.entries) == start:
                 shutil.rmtree(home, ignore_errors=True)
             raise
-        end = self.stamps(draft)
+        end = stamps(draft, self.entries)
         if end != start:
             journal = {
                 "draft": draft.relative_to(self.folder).as_posix(),
@@ -75,20 +75,9 @@ class Transactions:
                 os.removedirs(path.parent)
         self._journal.unlink()
 
-    def stamps(self, folder: Path) -> Stamps:
-        found = {}
-        for entry in sorted(self.entries):
-            for path in (folder / entry, *sorted((folder / entry).glob("**/*"))):
-                with suppress(FileNotFoundError):  # Another process may be training a member.
-                    if path.is_file() and path.suffix != DRAFT_SUFFIX:
-                        status = path.stat()
-                        stamp = [status.st_ino, status.st_size, status.st_mtime_ns]
-                        found[path.relative_to(folder).as_posix()] = stamp
-        return found
-
     def _begin(self, home: Path, draft: Path, resume_key: str | None) -> Stamps:
         """Make the draft, or take up an earlier one. Returns its stamps as it was made."""
-        originals, note = self.stamps(self.folder), home / ".start.json"
+        originals, note = stamps(self.folder, self.entries), home / ".start.json"
         key = fingerprint([resume_key, originals])
         with suppress(DamagedFile):
             if resume_key is not None and (saved := read_json(note))["key"] == key:
@@ -99,7 +88,7 @@ class Transactions:
         for name in originals:
             with suppress(FileNotFoundError):
                 _link(self.folder / name, draft / name)
-        start = self.stamps(draft)
+        start = stamps(draft, self.entries)
         if resume_key is not None:
             write_json(note, {"key": key, "stamps": start})
         return start
@@ -114,6 +103,18 @@ class Transactions:
     @property
     def _journal(self) -> Path:
         return self.folder / PRIVATE / "journal.json"
+
+
+def stamps(folder: Path, entries: Collection[str]) -> Stamps:
+    found = {}
+    for entry in sorted(entries):
+        for path in (folder / entry, *sorted((folder / entry).glob("**/*"))):
+            with suppress(FileNotFoundError):  # Another process may be training a member.
+                if path.is_file() and path.suffix != DRAFT_SUFFIX:
+                    status = path.stat()
+                    stamp = [status.st_ino, status.st_size, status.st_mtime_ns]
+                    found[path.relative_to(folder).as_posix()] = stamp
+    return found
 
 
 def _link(source: Path, target: Path) -> None:

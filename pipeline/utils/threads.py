@@ -23,3 +23,12 @@ def in_threads(
     with ThreadPoolExecutor(workers) as pool:
         while block := list(islice(remaining, 16 * workers)):
             yield from pool.map(work, block)
+
+
+def prefetched(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made in another thread while the one before it is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(list, islice(items, 1))
+        while ready := upcoming.result():
+            upcoming = pool.submit(list, islice(items, 1))
+            yield ready[0]

@@ -1,157 +1,82 @@
-"""The stack as a formula, written once for ONNX and for Keras."""
+"""How the members and the meta-learner are wired together, once for ONNX and for Keras."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
-import numpy as np
-
+from ... import learners
 from ...errors import StackfoldError
-from ...learners.base import Model
-from ...learners.blends import Blend, Vote
-from ...learners.boosting import BoostedModel
-from ...learners.kernel import KernelModel, PairedModel
-from ...learners.logistic import LinearModel
-from ...learners.metrics import SMALLEST_PROBABILITY, SMOOTHING
-from ...learners.tied import TiedModel
-from ..predictor import FirstLevel, Stack
-
-#: One of the format's own tensors, with a row for each image.
-Tensor = Any
-
-_SMOOTH = ("mean", "weighted", "vote", "tied", "logreg", "kernel_ridge", "logreg_kernel")
-_EXPRESSIBLE = {"keras": _SMOOTH, "onnx": (*_SMOOTH, "xgboost")}
+from ...learners.base import ExportableModel, Model
+from ...learners.ops import Ops, Tensor, mean, tempered
+from ...members.trained import FoldModel
+from ...store.model import MemberFiles
+from ..predictor import Input, Predictor
 
 
-class Algebra(Protocol):
-    def apply(self, function: str, x: Tensor, *others: Tensor | float) -> Tensor:
-        """One of: add, subtract, multiply, maximum, exp, log, softmax."""
-
-    def affine(self, x: Tensor, scale: np.ndarray | float, shift: np.ndarray | float) -> Tensor: ...
-
-    def dense(self, x: Tensor, kernel: np.ndarray, bias: np.ndarray) -> Tensor: ...
-
-    def concatenate(self, parts: Sequence[Tensor]) -> Tensor: ...
-
-    def one_hot_of_largest(self, x: Tensor, width: int) -> Tensor: ...
-
-    def trees(self, x: Tensor, model: BoostedModel) -> Tensor: ...
+class Networks(Protocol):
+    """A format's way to apply a member's networks."""
 
     def mirrored(self, pixels: Tensor) -> Tensor: ...
 
-    def trunk(self, network: Any, views: Sequence[Tensor]) -> list[Tensor]:
-        """Each view's activations at the cut, rounded as in the cache."""
+    def trunk(self, member: MemberFiles, views: Sequence[Tensor]) -> list[list[Tensor]]:
+        """For each view, the trunk's outputs, rounded to float16 as in the cache."""
 
-    def tail(self, network: Any, views: Sequence[Tensor]) -> list[Tensor]:
-        """Each view's pooled features, with the weights that the network holds now."""
+    def tail(self, member: MemberFiles, fold: FoldModel, cuts: Sequence[Tensor]) -> list[Tensor]:
+        """For each view, the features that one fold's tail pools."""
 
 
-def refuse_unless_expressible(stack: Stack, kind: str) -> None:
-    choice, records, known = stack.meta.choice, stack.files.member_records(), _EXPRESSIBLE[kind]
-    roles = {f"The meta-learner {choice.learner}": choice.learner}
-    for name in records.keys() & choice.inputs:
-        head = records[name].settings.head_learner
-        roles[f"The head {head} of {name}"] = head
+def refuse_unless_expressible(predictor: Predictor, kind: str) -> None:
+    record = predictor.stack.record
+    roles = {f"The meta-learner {record.learner}": record.learner}
+    for name, member in predictor.member_files.items():
+        roles[f"The head {member.record.head} of {name}"] = member.record.head
+        if member.record.is_own if kind == "onnx" else not member.record.has_keras_network:
+            origin = "a Keras model of your own" if member.record.is_own else "an ONNX file"
+            raise StackfoldError(
+                f"{name} is {origin}, which cannot be exported as {kind}. Use --format bundle."
+            )
     for role, learner in roles.items():
-        if learner not in known:
+        if kind not in learners.get(learner).formats:
+            known = [name for name, other in learners.registry().items() if kind in other.formats]
             raise StackfoldError(
                 f"{role} cannot be exported as {kind}. These can: {', '.join(known)}. "
                 "--format bundle takes any."
             )
-    if choice.image_features:
+    if record.image_features:
         raise StackfoldError(f"Image features cannot be exported as {kind}. Use --format bundle.")
 
 
-def is_stepwise(model: Model) -> bool:
-    return isinstance(model, BoostedModel | Vote)
-
-
-def inputs_of(first_level: FirstLevel) -> dict[str, tuple[tuple[int, int], float | None]]:
-    """Each input's name and decoding. There are several only if the members' sizes differ."""
-    decodings = list(dict.fromkeys(m.settings.decoding for m in first_level.members.values()))
-    return {f"pixels_{index + 1}" if index else "pixels": d for index, d in enumerate(decodings)}
+def inputs_of(predictor: Predictor) -> dict[str, Input]:
+    """Each input by its name. There are several only if the members' sizes differ."""
+    forms = dict.fromkeys(predictor.inputs.values())
+    return {f"pixels_{index + 1}" if index else "pixels": f for index, f in enumerate(forms)}
 
 
 def whole_stack(
-    algebra: Algebra, first_level: FirstLevel, pixels: dict[str, Tensor]
+    ops: Ops, networks: Networks, predictor: Predictor, pixels: dict[str, Tensor]
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """The final probabilities, and each member's."""
-    by_decoding = {decoding: pixels[name] for name, decoding in inputs_of(first_level).items()}
-    members = {}
-    for name, member in first_level.members.items():
-        views = [by_decoding[member.settings.decoding]]
-        views += [algebra.mirrored(views[0])] if member.settings.flips else []
-        cuts = algebra.trunk(member.network, views)
-        by_fold = [
-            _probabilities(
-                algebra, fold.head, _mean(algebra, algebra.tail(member.network, cuts)), []
-            )
-            for fold in member.each_fold()
-        ]
-        members[name] = _mean(algebra, by_fold)
-
-    meta, parts = first_level.stack.meta, list(members.values())
-    result = _probabilities(algebra, meta.model, algebra.concatenate(parts), parts)
-    if meta.choice.temperature != 1:
-        logits = algebra.affine(_log(algebra, result), 1 / meta.choice.temperature, 0.0)
-        result = algebra.apply("softmax", logits)
-    return result, members
+    by_form = {form: pixels[name] for name, form in inputs_of(predictor).items()}
+    members = {
+        name: mean(ops, list(_by_fold(ops, networks, member, by_form[predictor.inputs[name]])))
+        for name, member in predictor.member_files.items()
+    }
+    stack = predictor.stack
+    features = ops.concatenate([members[name] for name in stack.record.inputs])
+    return tempered(ops, _forward(ops, stack.model, features), stack.record.temperature), members
 
 
-def _probabilities(algebra: Algebra, model: Model, x: Tensor, members: Sequence[Tensor]) -> Tensor:
-    if isinstance(model, Vote):
-        votes = [algebra.one_hot_of_largest(p, model.n_classes) for p in members]
-        weights = np.r_[np.ones(len(members)), model.weights / 2] / (len(members) + 0.5)
-        return _weighted(algebra, [*votes, *members], weights)
-    if isinstance(model, Blend):
-        return _weighted(algebra, members, model.weights)
-    return algebra.apply("softmax", _logits(algebra, model, x, members))
+def _by_fold(ops: Ops, networks: Networks, member: MemberFiles, pixels: Tensor) -> Iterator[Tensor]:
+    record = member.record
+    views = [pixels, networks.mirrored(pixels)] if record.flips else [pixels]
+    by_view = [[view] for view in views] if record.depth == "full" else networks.trunk(member, views)
+    outputs = list(zip(*by_view, strict=True))
+    cuts = None if record.depth == "head" else outputs.pop(0)
+    frozen = [mean(ops, output) for output in outputs]
+    for fold in (FoldModel.read(member, number) for number in range(record.n_folds)):
+        tuned = [] if cuts is None else [mean(ops, networks.tail(member, fold, cuts))]
+        yield _forward(ops, fold.head, ops.concatenate([*frozen, *tuned]))
 
 
-def _logits(algebra: Algebra, model: Model, x: Tensor, members: Sequence[Tensor]) -> Tensor:
-    if isinstance(model, LinearModel):
-        return algebra.dense(x, model.kernel, model.bias)
-    if isinstance(model, PairedModel):
-        return _mean(
-            algebra, [_logits(algebra, part, x, []) for part in (model.linear, model.kernel)]
-        )
-    if isinstance(model, KernelModel):
-        z, landmarks = (
-            algebra.affine(x, 1 / model.scale, -model.mean / model.scale),
-            model.landmarks,
-        )
-        near = algebra.dense(z, 2 * landmarks.T, -(landmarks**2).sum(axis=1))
-        length = algebra.dense(
-            algebra.apply("multiply", z, z), np.ones((len(model.mean), 1)), np.zeros(1)
-        )
-        kernel = algebra.apply("exp", algebra.apply("subtract", near, length))
-        return algebra.dense(kernel, model.dual, model.offset)
-    if isinstance(model, TiedModel):
-        logs = [
-            algebra.apply("log", algebra.apply("add", p, SMOOTHING / len(model.bias)))
-            for p in members
-        ]
-        return algebra.affine(_weighted(algebra, logs, model.weights), 1.0, model.bias)
-    assert isinstance(model, BoostedModel)
-    margins = algebra.trees(x, model)
-    return (
-        algebra.apply("add", margins, _log(algebra, _mean(algebra, members)))
-        if members
-        else margins
-    )
-
-
-def _log(algebra: Algebra, x: Tensor) -> Tensor:
-    return algebra.apply("log", algebra.apply("maximum", x, SMALLEST_PROBABILITY))
-
-
-def _mean(algebra: Algebra, parts: Sequence[Tensor]) -> Tensor:
-    return _weighted(algebra, parts, np.full(len(parts), 1 / len(parts)))
-
-
-def _weighted(algebra: Algebra, parts: Sequence[Tensor], weights: np.ndarray) -> Tensor:
-    total, *rest = (
-        algebra.apply("multiply", p, float(w)) for p, w in zip(parts, weights, strict=True)
-    )
-    for part in rest:
-        total = algebra.apply("add", total, part)
-    return total
+def _forward(ops: Ops, model: Model, features: Tensor) -> Tensor:
+    assert isinstance(model, ExportableModel)
+    return model.forward(ops, features)

@@ -1,74 +1,72 @@
-"""The stack as one `.keras` model of stock layers: from pixels to probabilities."""
+"""The stack as one `.keras` model of stock layers, from pixels to probabilities, in float32."""
 
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
 
 import keras
 import numpy as np
-from keras import KerasTensor, layers, ops
+from keras import KerasTensor, ops
 
-from ...learners.boosting import BoostedModel
-from ...members.network import FLOAT16_MAX, Network
-from ..predictor import FirstLevel
+from ...backbones import BackboneSpec
+from ...members.device import CPU
+from ...members.trained import FoldModel
+from ...members.trunks import FLOAT16_MAX, load_network
+from ...store.model import MemberFiles
+from ..predictor import Predictor
 from . import formulas
+from .keras_ops import KerasOps
 
 
-class _KerasAlgebra:
-    def apply(self, function: str, x: KerasTensor, *others: KerasTensor | float) -> KerasTensor:
-        return getattr(ops, function)(x, *others)
-
-    def affine(
-        self, x: KerasTensor, scale: np.ndarray | float, shift: np.ndarray | float
-    ) -> KerasTensor:
-        return layers.Rescaling(np.asarray(scale).tolist(), np.asarray(shift).tolist())(x)
-
-    def dense(self, x: KerasTensor, kernel: np.ndarray, bias: np.ndarray) -> KerasTensor:
-        layer = layers.Dense(len(bias))
-        result = layer(x)
-        layer.set_weights([kernel, bias])
-        return result
-
-    def concatenate(self, parts: Sequence[KerasTensor]) -> KerasTensor:
-        return ops.concatenate(list(parts), axis=1)
-
-    def one_hot_of_largest(self, x: KerasTensor, width: int) -> KerasTensor:
-        return ops.one_hot(ops.argmax(x, axis=1), width)
-
-    def trees(self, x: KerasTensor, model: BoostedModel) -> NoReturn:
-        raise TypeError("Keras has no trees.")
+class _KerasNetworks:
+    def __init__(self, predictor: Predictor, own_backbones: Mapping[str, BackboneSpec]) -> None:
+        self._networks = {
+            name: load_network(member, own_backbones.get(name), CPU)
+            for name, member in predictor.member_files.items()
+        }
 
     def mirrored(self, pixels: KerasTensor) -> KerasTensor:
         return ops.flip(pixels, axis=2)
 
-    def trunk(self, network: Network, views: Sequence[KerasTensor]) -> list[KerasTensor]:
-        if network.trunk is None:
-            return list(views)
-        cuts = (ops.clip(network.trunk(view), -FLOAT16_MAX, FLOAT16_MAX) for view in views)
-        return [ops.cast(ops.cast(cut, "float16"), "float32") for cut in cuts]
+    def trunk(self, member: MemberFiles, views: Sequence[KerasTensor]) -> list[list[KerasTensor]]:
+        trunk = self._networks[member.record.name].trunk
+        assert trunk is not None
+        return [[_rounded(x) for x in keras.tree.flatten(trunk(view))] for view in views]
 
-    def tail(self, network: Network, views: Sequence[KerasTensor]) -> list[KerasTensor]:
-        if network.tail is None:
-            return list(views)
-        copy = keras.models.clone_model(network.tail, recursive=True)
-        copy.set_weights(network.tail.get_weights())
+    def tail(
+        self, member: MemberFiles, fold: FoldModel, cuts: Sequence[KerasTensor]
+    ) -> list[KerasTensor]:
+        network = self._networks[member.record.name]
+        network.assign(fold.tail_weights)
         # The wrapper gives each copy a name of its own.
-        wrapped = keras.Sequential([copy])
-        return [wrapped(view) for view in views]
+        wrapped = keras.Sequential([network.copy_of_tail()])
+        return [wrapped(cut) for cut in cuts]
 
 
-def write(first_level: FirstLevel, path: Path, pixels: Mapping[str, np.ndarray]) -> np.ndarray:
+def write(
+    predictor: Predictor,
+    path: Path,
+    pixels: Mapping[str, np.ndarray],
+    own_backbones: Mapping[str, BackboneSpec],
+) -> np.ndarray:
     """Also loads it back, and returns its probabilities for some pixels."""
-    decodings = formulas.inputs_of(first_level)
-    inputs = {name: keras.Input((*size, 3), name=name) for name, (size, _) in decodings.items()}
-    result, _ = formulas.whole_stack(_KerasAlgebra(), first_level, inputs)
-    keras.Model(_one_or_all(inputs), result, name="stackfold").save(path)
-    with zipfile.ZipFile(path, "a") as archive:  # Keras has no place for names, and ignores this.
-        archive.writestr("classes.json", json.dumps(first_level.stack.classes))
-    floats = {name: values.astype(np.float32) for name, values in pixels.items()}
-    return ops.convert_to_numpy(keras.saving.load_model(path)(_one_or_all(floats)))
+    with CPU.scope():
+        inputs = {
+            name: keras.Input((*size, 3), name=name)
+            for name, (size, _) in formulas.inputs_of(predictor).items()
+        }
+        networks = _KerasNetworks(predictor, own_backbones)
+        result, _ = formulas.whole_stack(KerasOps(), networks, predictor, inputs)
+        keras.Model(_one_or_all(inputs), result, name="stackfold").save(path)
+        with zipfile.ZipFile(path, "a") as archive:  # Keras has no place for names.
+            archive.writestr("classes.json", json.dumps(predictor.classes))
+        floats = {name: values.astype(np.float32) for name, values in pixels.items()}
+        return ops.convert_to_numpy(keras.saving.load_model(path)(_one_or_all(floats)))
+
+
+def _rounded(x: KerasTensor) -> KerasTensor:
+    return ops.cast(ops.cast(ops.clip(x, -FLOAT16_MAX, FLOAT16_MAX), "float16"), "float32")
 
 
 def _one_or_all(inputs: Mapping[str, object]) -> object:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ... import backbones
 from ...backbones import BackboneError, BackboneSpec
 from ...errors import StackfoldError
-from ...settings.schema import NO_WEIGHTS, PRETRAINED
+from ...settings.members import NO_WEIGHTS, PRETRAINED
 from . import hub
 from .hub import WEIGHTS_FILE
 

@@ -1,0 +1,36 @@
+"""Opens a trained model from a run or from a bundle, which are then used alike."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from ..migrations import current_bundle, current_run
+from ..store.model import ModelFiles
+from ..store.records import Provenance
+from ..store.run import Run
+from ..utils.log import logger
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    files: ModelFiles
+    provenance: Provenance
+    #: `None` for a bundle.
+    run: Run | None
+
+    @classmethod
+    def from_bundle(cls, folder: Path) -> Self:
+        return cls(*current_bundle(folder), None)
+
+    @classmethod
+    def from_run(cls, path: Path | None) -> Self:
+        run = current_run(Run.find(path))
+        fitted_on = run.model.record().members.keys()
+        finished = {m.name for m in run.config().members if run.features(m.name).is_finished()}
+        if differing := finished ^ fitted_on:
+            # The stack is still whole, and so can go on predicting.
+            logger.warning(
+                f"The meta-learner is out of date: {', '.join(sorted(differing))} joined or left "
+                "the run after it was fitted. Run 'stackfold train-meta'."
+            )
+        return cls(run.model, run.provenance(), run)

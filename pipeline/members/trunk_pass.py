@@ -1,0 +1,80 @@
+"""The trunk pass: each image is decoded once, and goes through every member's frozen layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..data.images.decode import DECODER_VERSION, load_sizes
+from ..errors import StackfoldError
+from ..store.cache import ActivationCache, Cache
+from ..store.records import MemberRecord
+from ..utils.hashing import file_digest
+from ..utils.threads import in_threads, n_cores
+from .device import Device
+from .job import MemberJob
+from .trunks import open_trunk
+
+CHUNK_IMAGES = 64
+
+
+@dataclass(frozen=True)
+class TrunkPlan:
+    """The images that some member's cache lacks, and the disk space that they will take."""
+
+    chunks: list[list[str]]
+    n_bytes: int
+
+
+def activations_of(record: MemberRecord, trunk_identity: str, cache: Cache) -> ActivationCache:
+    """The key is all but the image that shapes its activations."""
+    pixels = record.fingerprint("image_size", "flips"), record.decoding.model_dump(mode="json")
+    return cache.activations({"decoder": DECODER_VERSION, "pixels": pixels, "trunk": trunk_identity})
+
+
+class TrunkPass:
+    """Fills the cache for several members of one run. Those with equal trunks share the work."""
+
+    def __init__(self, jobs: Sequence[MemberJob], device: Device) -> None:
+        self._job = jobs[0]
+        self.trunks = {
+            job.name: open_trunk(job.files, job.spec, device, job.member.batch_size) for job in jobs
+        }
+        self.caches = {
+            job.name: activations_of(job.record, self.trunks[job.name].identity, job.cache)
+            for job in jobs
+        }
+
+    def plan(self) -> TrunkPlan:
+        digests = [sample.digest for sample in self._job.dataset.samples]
+        missing = {name: cache.missing(digests) for name, cache in self.caches.items()}
+        lacking = set().union(*missing.values())
+        todo = [digest for digest in dict.fromkeys(digests) if digest in lacking]
+        return TrunkPlan(
+            [todo[start : start + CHUNK_IMAGES] for start in range(0, len(todo), CHUNK_IMAGES)],
+            sum(len(new) * self._bytes_per_image(name) for name, new in missing.items() if new),
+        )
+
+    def fill(self, digests: Sequence[str]) -> None:
+        """Compute one chunk."""
+        sizes = list({trunk.record.image_size for trunk in self.trunks.values()})
+        decoded = in_threads(lambda digest: self._decode(digest, sizes), digests)
+        pixels = dict(zip(digests, decoded, strict=True))
+        for name, trunk in self.trunks.items():
+            if new := self.caches[name].missing(digests):
+                size = sizes.index(trunk.record.image_size)
+                self.caches[name].add(new, trunk(np.stack([pixels[d][size] for d in new])))
+
+    def _decode(self, digest: str, sizes: Sequence[tuple[int, int]]) -> list[np.ndarray]:
+        path = self._job.images[digest]
+        pixels = load_sizes(path, sizes, self._job.record.decoding)
+        # Other runs will trust this entry, so it must be of the content that it is filed under.
+        if file_digest(path) != digest:
+            raise StackfoldError(f"{path} changed during the run. Run the command again.")
+        return pixels
+
+    def _bytes_per_image(self, name: str) -> int:
+        trunk = self.trunks[name]
+        # With an image for each core, the runtime opens the graph as the pass will use it.
+        blank = np.zeros((n_cores(), *trunk.record.image_size, 3), dtype=np.uint8)
+        return sum(array[0].nbytes for array in trunk(blank).values())

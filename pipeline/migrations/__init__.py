@@ -1,0 +1,71 @@
+"""Opens runs and bundles of every released format, by converting old ones to the current one."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from ..store import bundle
+from ..store.cache import Cache
+from ..store.model import ModelFiles
+from ..store.records import FORMAT_VERSION, Provenance
+from ..store.run import Run
+from ..store.transaction import stamps
+from ..utils.hashing import fingerprint
+from ..utils.log import logger
+
+
+def current_run(run: Run) -> Run:
+    """The run, converted in place if it is old. Of one that is read-only, a copy is converted."""
+    if not run.recovered().exists() or run.manifest()["format_version"] == FORMAT_VERSION:
+        return run
+    from . import format1
+
+    if not os.access(run.path, os.W_OK):
+
+        def convert_copy(folder: Path) -> None:
+            run.copy_to(folder)
+            current_run(Run(folder))
+
+        key = fingerprint([str(run.path.resolve()), stamps(run.path, os.listdir(run.path))])
+        return Run(_converted_copy(key, convert_copy))
+    with run.transaction() as draft:
+        if draft.manifest()["format_version"] != FORMAT_VERSION:  # Another process may have been first.
+            logger.info(f"Converting {run.path} to format {FORMAT_VERSION}, which is done once")
+            format1.convert_run(draft)
+    return run
+
+
+def current_bundle(folder: Path) -> tuple[ModelFiles, Provenance]:
+    """A bundle is never changed. An old one is converted into the cache, and opened from there."""
+    version, manifest = bundle.read_manifest(folder)
+    if version == FORMAT_VERSION:
+        return bundle.read_bundle(folder)
+    from . import format1
+
+    format1.verify_bundle(folder, manifest)
+
+    def convert(target: Path) -> None:
+        logger.info(f"Converting a copy of {folder} to format {FORMAT_VERSION}, in the cache")
+        format1.convert_bundle(folder, manifest, target)
+
+    return bundle.read_bundle(_converted_copy(fingerprint(manifest), convert))
+
+
+def _converted_copy(key: str, convert: Callable[[Path], None]) -> Path:
+    """It is made again if its files have been touched since."""
+    folder = Cache.default().upgraded_copy(key)
+    seal = folder.with_suffix(".seal")
+
+    def state() -> str:
+        return fingerprint(stamps(folder, ["model", "members", "meta.json", "meta.safetensors"]))
+
+    if not (seal.is_file() and seal.read_bytes() == state().encode()):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            convert(Path(scratch, "copy"))
+            shutil.rmtree(folder, ignore_errors=True)
+            Path(scratch, "copy").rename(folder)
+        seal.write_bytes(state().encode())
+    return folder

@@ -1,0 +1,165 @@
+"""A run's record of its data: which images it has, where they are, and how they are split."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from ..data.dataset import Checked, Dataset, Exclusion, Grouping, Row, Sample
+from ..data.images.decode import Decoding
+from ..data.placements import Placements
+from ..errors import StackfoldError
+from ..settings.config import Config
+from ..settings.splits import SplitSettings
+from ..utils.hashing import fingerprint
+from .files import DamagedFile, read_csv, read_json, read_rows, reading, write_csv, write_json
+
+DATA_FILES = ("inventory.json", "samples.csv", "excluded.csv")
+_SAMPLE_COLUMNS = ("id", "label", "group", "split", "fold")
+_ROW_FIELDS = ("id", "label", "group", "split", "fold", "digest", "skipped")
+
+
+class Listing(BaseModel):
+    """Fingerprints of what a run was prepared from. If none differs, it need not be again."""
+
+    model_config = ConfigDict(frozen=True)
+
+    rows: str
+    settings: str
+    #: Of a table's other columns. `None` where they were not looked at.
+    columns: str | None
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], config: Config) -> Self:
+        subjects = (config.split, config.pixels)
+        settings = [subject.model_dump(mode="json", exclude_defaults=True) for subject in subjects]
+        return cls(
+            rows=fingerprint([[getattr(row, name) for name in _ROW_FIELDS] for row in rows]),
+            settings=fingerprint([*settings, config.data.guesses_groups]),
+            columns=fingerprint([dict(row.columns) for row in rows]),
+        )
+
+    def covers(self, other: Self) -> bool:
+        same_columns = self.columns in (None, other.columns)
+        return same_columns and (self.rows, self.settings) == (other.rows, other.settings)
+
+
+class Inventory(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    listing: Listing
+    classes: tuple[str, ...]
+    samples: tuple[Sample, ...]
+    excluded: tuple[Exclusion, ...]
+    #: The ids of each picture that the source holds more than once.
+    copies: list[list[str]]
+    grouping: Grouping
+    placements: Placements
+    decoding: Decoding
+    #: The median (height, width) of the images, where it is known.
+    typical_size: tuple[float, float] | None
+    #: Where each image was last seen, by the hash of its content.
+    paths: dict[str, str]
+
+    @classmethod
+    def of(cls, checked: Checked, listing: Listing, decoding: Decoding, rows: Sequence[Row]) -> Self:
+        return cls(
+            listing=listing,
+            classes=checked.dataset.classes,
+            samples=checked.dataset.samples,
+            excluded=tuple(checked.excluded),
+            copies=checked.copies,
+            grouping=checked.grouping,
+            placements=checked.placements,
+            decoding=decoding,
+            typical_size=checked.typical_size,
+            paths=paths_of(rows),
+        )
+
+    def dataset(self) -> Dataset:
+        return Dataset(self.classes, self.samples)
+
+    def image_files(self) -> dict[str, Path]:
+        return {digest: Path(path) for digest, path in self.paths.items()}
+
+
+def paths_of(rows: Sequence[Row]) -> dict[str, str]:
+    return {row.digest: str(row.path.absolute()) for row in rows if row.digest}
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    """`inventory.json` holds everything. The two tables show it to people and to other tools."""
+
+    folder: Path
+
+    def read(self) -> Inventory:
+        inventory = self.read_inventory()
+        if self._samples_are_edited(inventory):
+            raise StackfoldError(
+                f"{self._samples} has been edited, which changes nothing in the run. Delete it, "
+                "and 'stackfold run' writes it again. To change labels or folds, edit the data."
+            )
+        return inventory
+
+    def read_inventory(self) -> Inventory:
+        with reading(self._inventory):
+            content = read_json(self._inventory)
+            if content.pop("checksum") != fingerprint(content):
+                raise DamagedFile(self._inventory)
+            return Inventory.model_validate(content)
+
+    def placements_in_table(self, settings: SplitSettings) -> Placements:
+        """The split as `samples.csv` shows it, for when the inventory is damaged."""
+        with reading(self._samples):
+            samples = [
+                Sample(
+                    **{column: row[column] for column in _SAMPLE_COLUMNS[:-1]},
+                    fold=int(row["fold"]) if row["fold"] else None,
+                    digest="",
+                    unit=unit,
+                )
+                for unit, row in enumerate(read_csv(self._samples))
+            ]
+        return Placements.of(samples, settings)
+
+    def write(self, inventory: Inventory) -> None:
+        content = inventory.model_dump()
+        write_json(self._inventory, {**content, "checksum": fingerprint(content)})
+        for path, table in self._tables(inventory).items():
+            write_csv(path, table)
+
+    def tables_are_whole(self, inventory: Inventory) -> bool:
+        return all(_read_table(path) == rows for path, rows in self._tables(inventory).items())
+
+    def _samples_are_edited(self, inventory: Inventory) -> bool:
+        found = _read_table(self._samples)
+        return found is not None and found != self._tables(inventory)[self._samples]
+
+    def _tables(self, inventory: Inventory) -> dict[Path, list[tuple[str, ...]]]:
+        samples = [
+            (s.id, s.label, s.group, s.split, "" if s.fold is None else str(s.fold))
+            for s in inventory.samples
+        ]
+        return {
+            self._samples: [_SAMPLE_COLUMNS, *samples],
+            self.folder / "excluded.csv": [Exclusion._fields, *inventory.excluded],
+        }
+
+    @property
+    def _inventory(self) -> Path:
+        return self.folder / "inventory.json"
+
+    @property
+    def _samples(self) -> Path:
+        return self.folder / "samples.csv"
+
+
+def _read_table(path: Path) -> list[tuple[str, ...]] | None:
+    """With its header. `None` if it is missing, or is no table any more."""
+    with suppress(DamagedFile):
+        return read_rows(path)
+    return None

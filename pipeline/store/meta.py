@@ -1,0 +1,141 @@
+"""What the second level reads from a run, and the files that it keeps under `meta/`."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ..data.dataset import Dataset
+from ..errors import StackfoldError
+from ..settings.meta import MetaSettings
+from ..stacking.features import MetaFeatures, OutOfFold
+from ..stacking.stack import Stack
+from ..utils.hashing import file_digest, fingerprint, is_unchanged
+from .features import MemberPredictions
+from .files import DamagedFile, read_array, read_json, write_array, write_json
+from .inventory import Inventory
+from .records import MemberRecord, ModelRecord
+from .run import Run
+from .tensors import TensorFile
+
+
+@dataclass(frozen=True)
+class MetaFiles:
+    run: Run
+    inventory: Inventory
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return self.inventory.dataset()
+
+    @cached_property
+    def members(self) -> dict[str, MemberRecord | None]:
+        if not (finished := self.run.finished_members()):
+            raise StackfoldError("No member of the run is finished. Run 'stackfold train-oof'.")
+        return finished
+
+    # The meta-features
+
+    def out_of_fold(self, with_image_features: bool) -> OutOfFold:
+        train = self.dataset.train
+        members = {name: found.oof for name, found in self._predictions.items()}
+        extra = self._image_features()[: len(train)] if with_image_features else None
+        seed = self.run.config().split.seed
+        features = MetaFeatures(members, extra)
+        return OutOfFold(features, train.labels, train.units, train.folds, self.dataset.classes, seed)
+
+    def test_features(self, stack: Stack) -> MetaFeatures:
+        members = {name: found.test for name, found in self._predictions.items()}
+        by_fold = {
+            name: self.run.features(name).test_by_fold(record, self.dataset)
+            for name in stack.record.inputs
+            if (record := self.members[name])
+        }
+        uses_images = stack.record.image_features
+        extra = self._image_features()[len(self.dataset.train) :] if uses_images else None
+        return MetaFeatures(members, extra, by_fold)
+
+    @property
+    def image_features(self) -> TensorFile:
+        """Under `features`: a row for each training image, and then for each test image."""
+        decoding = self.inventory.decoding.model_dump(mode="json")
+        origin = fingerprint([self.dataset.fingerprint, decoding])
+        return TensorFile(self._folder / "image-features.safetensors", origin)
+
+    def costs(self, kind: str) -> dict[str, float | None]:
+        return {name: self.run.features(name).cost(kind) for name in self.members}
+
+    # The stack
+
+    def inputs_fingerprint(self, settings: MetaSettings) -> str:
+        hashes = {name: self.run.features(name).content_hash() for name in self.members}
+        return inputs_fingerprint(hashes, settings)
+
+    def stack_is_current(self, settings: MetaSettings) -> bool:
+        """Whether it is whole, and was fitted with these settings on the members as they are."""
+        if self.run.model.has_stack():
+            with suppress(DamagedFile):
+                record = self.run.model.record()
+                self.run.model.stack()
+                self.held_out()
+                if record.stack.image_features:
+                    self._image_features()
+                return (
+                    record.inputs_fingerprint == self.inputs_fingerprint(settings)
+                    and record.members == self._fingerprints()
+                )
+        return False
+
+    def write_stack(
+        self,
+        stack: Stack,
+        held_out: np.ndarray,
+        learner_seconds: Mapping[str, float],
+        inputs_fingerprint: str,
+    ) -> None:
+        write_array(self._folder / "oof.npy", held_out.astype(np.float32))
+        write_json(self._folder / "seconds.json", learner_seconds)
+        record = ModelRecord(
+            stack=stack.record,
+            members=self._fingerprints(),
+            decoding=self.inventory.decoding,
+            inputs_fingerprint=inputs_fingerprint,
+            held_out_digest=file_digest(self._folder / "oof.npy"),
+        )
+        self.run.model.write_stack(record, stack)
+
+    def held_out(self) -> np.ndarray:
+        """The stack's own out-of-fold probabilities."""
+        path = self._folder / "oof.npy"
+        if not is_unchanged(path, self.run.model.record().held_out_digest):
+            raise DamagedFile(path)
+        return read_array(path)
+
+    def learner_seconds(self) -> dict[str, float]:
+        with suppress(DamagedFile):
+            return read_json(self._folder / "seconds.json")
+        return {}
+
+    def _fingerprints(self) -> dict[str, str | None]:
+        return {name: record and record.fingerprint() for name, record in self.members.items()}
+
+    @cached_property
+    def _predictions(self) -> dict[str, MemberPredictions]:
+        return {
+            name: self.run.features(name).read(record, self.dataset)
+            for name, record in self.members.items()
+        }
+
+    def _image_features(self) -> np.ndarray:
+        return self.image_features.read()["features"]
+
+    @property
+    def _folder(self) -> Path:
+        return self.run.path / "meta"
+
+
+def inputs_fingerprint(feature_hashes: Mapping[str, str], settings: MetaSettings) -> str:
+    return fingerprint([feature_hashes, settings.model_dump(mode="json", exclude_defaults=True)])
