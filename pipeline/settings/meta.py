@@ -6,6 +6,8 @@ from pydantic import field_validator
 
 from .fields import Choices, Real, Settings, Text, Texts, setting
 
+Metric = Literal["log_loss", "accuracy", "balanced_accuracy", "macro_f1", "auc"]
+
 
 class MetaSettings(Settings):
     """Combining the members."""
@@ -13,14 +15,15 @@ class MetaSettings(Settings):
     learner: str = setting(
         "auto", "NAME", "the meta-learner: all, mean, tied, logreg, xgboost, ...", usual=True
     )
-    metric: Literal["log_loss", "accuracy", "balanced_accuracy", "macro_f1", "auc"] = setting(
-        "log_loss", "NAME", "what the meta-learner is chosen by"
-    )
+    metric: Metric = setting("log_loss", "NAME", "what the meta-learner is chosen by")
     positive: Text | None = setting(None, "CLASS", "the class to find, for recall and sensitivity")
     recall: Real | None = setting(
         None, "SHARE", "how much of the positive class to find; 0 turns it off", ge=0, le=1
     )
     combine: Texts = setting((), "MEMBER", "stack only these members, or all")
+    max_latency: Real | None = setting(
+        None, "MS", "stack only members that together label one image in time; 0 turns it off", ge=0
+    )
     image_features: bool = setting(False, "", "let the meta-learner see colour, texture and size")
     search: dict[str, dict[str, Choices]] = setting(
         {}, "YAML", "values to search for each learner, as in '{svm: {C: [1, 10]}}'"

@@ -1,22 +1,36 @@
 """The meta-features: the members' probabilities side by side, then any image features."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
-from ..data.dataset import Dataset
+from ..data.partition import assign_folds
+from ..learners import ops
 from ..learners.base import Problem
-from ..store.run import Run
+
+#: In place of a fold's number: the mean of all folds' models.
+ALL_FOLDS = -1
+
+_INNER_FOLDS = 5
 
 
 @dataclass(frozen=True)
 class MetaFeatures:
-    """What the first level says about some images."""
+    """What the members say about some images.
 
+    Example:
+        >>> MetaFeatures({"mobilenetv2": np.array([[0.9, 0.1], [0.3, 0.7]])})
+    """
+
+    #: Each member's (images, classes) probabilities.
     members: Mapping[str, np.ndarray]
+    #: (images, features) of colour, texture and size.
     image_features: np.ndarray | None = None
+    #: The (folds, images, classes) probabilities of each fold's own model, which prediction sets
+    #: need. Imported members and out-of-fold rows have none.
+    by_fold: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def matrix(self, names: Sequence[str], with_image_features: bool) -> np.ndarray:
         parts = [self.members[name] for name in names]
@@ -24,49 +38,63 @@ class MetaFeatures:
             parts.append(self.image_features)
         return np.hstack(parts)
 
+    def mean(self, names: Collection[str]) -> np.ndarray:
+        """The plain mean of these members' probabilities."""
+        return ops.mean(ops.NUMPY, [self.members[name] for name in names])
+
+    def of_fold(self, fold: int) -> "MetaFeatures":
+        """What one fold's models say, as far as that is known."""
+        own = {} if fold == ALL_FOLDS else {name: p[fold] for name, p in self.by_fold.items()}
+        return MetaFeatures({**self.members, **own}, self.image_features)
+
+    def take(self, rows: np.ndarray | slice) -> "MetaFeatures":
+        return MetaFeatures(
+            {name: p[rows] for name, p in self.members.items()},
+            None if self.image_features is None else self.image_features[rows],
+            {name: p[:, rows] for name, p in self.by_fold.items()},
+        )
+
     @classmethod
     def joined(cls, blocks: Sequence["MetaFeatures"]) -> "MetaFeatures":
-        members = {name: np.vstack([b.members[name] for b in blocks]) for name in blocks[0].members}
+        """The blocks' images, one block after another."""
+        first = blocks[0]
         extras = [block.image_features for block in blocks if block.image_features is not None]
-        return cls(members, np.vstack(extras) if extras else None)
-
-    def take(self, rows: np.ndarray) -> "MetaFeatures":
-        extra = None if self.image_features is None else self.image_features[rows]
-        return MetaFeatures({name: p[rows] for name, p in self.members.items()}, extra)
+        return cls(
+            {name: np.vstack([b.members[name] for b in blocks]) for name in first.members},
+            np.vstack(extras) if extras else None,
+            {name: np.concatenate([b.by_fold[name] for b in blocks], 1) for name in first.by_fold},
+        )
 
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """All that a meta-learner ever sees. It holds nothing of the test set."""
+    """The training rows, each predicted by members that never saw it.
 
-    evidence: MetaFeatures
+    This is all that a meta-learner learns from. It holds nothing of the test set.
+    """
+
+    features: MetaFeatures
+    #: Each row's index into `classes`.
     labels: np.ndarray
+    #: Rows of one unit, such as a patient, are not independent.
     units: np.ndarray
     folds: np.ndarray
     classes: tuple[str, ...]
     seed: int
 
     def problem(self, names: Sequence[str], with_image_features: bool = False) -> Problem:
-        features = self.evidence.matrix(names, with_image_features)
+        features = self.features.matrix(names, with_image_features)
         return Problem(features, self.labels, self.units, len(self.classes), self.seed, len(names))
 
     def take(self, rows: np.ndarray) -> Self:
         columns = {name: getattr(self, name)[rows] for name in ("labels", "units", "folds")}
-        return replace(self, evidence=self.evidence.take(rows), **columns)
+        return replace(self, features=self.features.take(rows), **columns)
 
-
-def load(
-    run: Run, dataset: Dataset, names: Sequence[str], white_level: float | None
-) -> tuple[OutOfFold, MetaFeatures]:
-    """The saved features of the training rows, and of the test rows."""
-    members = {name: run.features(name).read(dataset) for name in names}
-    extra = run.image_features(white_level)
-    on_train, on_test = (None, None) if extra is None else np.split(extra, [len(dataset.train)])
-    train = dataset.train
-    evidence = MetaFeatures({name: member.oof for name, member in members.items()}, on_train)
-    return (
-        OutOfFold(
-            evidence, train.labels, train.units, train.folds, dataset.classes, run.config().seed
-        ),
-        MetaFeatures({name: member.test for name, member in members.items()}, on_test),
-    )
+    def splittable(self) -> Self:
+        """The same rows in several folds. One fold of a two-fold run has to be split anew."""
+        if np.ptp(self.folds):
+            return self
+        # A lone unit can only be split image by image.
+        units = self.units if np.ptp(self.units) else np.arange(len(self.units))
+        folds = assign_folds(self.labels, units, _INNER_FOLDS, self.seed)
+        return replace(self, units=units, folds=folds)

@@ -1,21 +1,23 @@
-"""Compares learners on the out-of-fold rows, and takes the simplest that is not clearly beaten."""
+"""Chooses the members and the learner: the simplest that is not clearly beaten out of fold."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import softmax
 
 from .. import learners
 from ..data.partition import assign_folds, fold_rows
 from ..errors import StackfoldError
 from ..learners import metrics
-from ..learners.base import Learner, Parameters, Problem, by_member
-from ..learners.calibration import fit_temperature
+from ..learners.base import Learner, Model
+from ..learners.blends import Blend
+from ..learners.ops import NUMPY, tempered
+from ..learners.tied import TiedModel
 from ..settings.meta import MetaSettings
 from ..utils.log import logger, progress_bar
-from .decision import DecisionRule
+from .decision import Goal, scores_under
+from .features import MetaFeatures, OutOfFold
+from .trials import Candidate, Trial, cross_validate, enough_rows, tune_and_try
 
 # Simplest first, each with the most classes for which it is worth its time.
 _SHORT_LIST = {"mean": np.inf, "weighted": np.inf, "tied": np.inf, "logreg": 100, "xgboost": 20}
@@ -23,58 +25,68 @@ _JACKKNIFE_BLOCKS = 20
 
 
 @dataclass(frozen=True)
-class Trial:
-    learner: Learner
-    parameters: Parameters
-    #: Each row's probabilities from a model that was fitted without it.
-    held_out: np.ndarray
-    rule: DecisionRule
-    seconds: float
-    temperature: float = 1.0
+class Selection:
+    chosen: Trial
+    #: The chosen learner, fitted on all rows.
+    model: Model
+    #: Every learner that was tried, before calibration.
+    trials: Sequence[Trial]
 
-    def merit(
-        self, metric: str, labels: np.ndarray, rows: np.ndarray | slice = slice(None)
-    ) -> float:
-        probabilities = self.held_out[rows]
-        return metrics.merit(metric, labels[rows], probabilities, self.rule.decide(probabilities))
+    def predict_proba(self, features: MetaFeatures) -> np.ndarray:
+        candidate = self.chosen.candidate
+        matrix = features.matrix(candidate.inputs, candidate.image_features)
+        return tempered(NUMPY, self.model.predict_proba(matrix), self.chosen.temperature)
 
-
-def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    if temperature == 1:
-        return probabilities
-    return softmax(metrics.log_probabilities(probabilities) / temperature, axis=1)
+    def leaderboard(self, oof: OutOfFold, goal: Goal) -> list[dict[str, object]]:
+        return [
+            {"learner": trial.candidate.learner.name}
+            | scores_under(trial.rule, oof.labels, trial.held_out, trial.predicted)
+            for trial in sorted(self.trials, key=lambda trial: -trial.merit(goal, oof.labels))
+        ]
 
 
-def try_learner(
-    learner: Learner, problem: Problem, folds: np.ndarray, settings: MetaSettings
-) -> Trial:
-    started = time.monotonic()
-    parameters = learner.search(problem, settings.search.get(learner.name))
-    held_out = np.full((len(folds), problem.n_classes), 1 / problem.n_classes)
-    for fit, held in fold_rows(folds):
-        model = learner.fit(problem.take(fit), parameters)
-        held_out[held] = model.predict_proba(problem.features[held])
-    rule = DecisionRule.for_metric(settings.metric, problem.labels, held_out)
-    return Trial(learner, parameters, held_out, rule, time.monotonic() - started)
+def select(
+    oof: OutOfFold, members: Sequence[str], settings: MetaSettings, own_learner: Learner | None
+) -> Selection:
+    goal = Goal.of(settings)
+    is_open = own_learner is None and settings.learner in (learners.AUTO, learners.ALL)
+    if is_open:
+        trials = _compare(oof, _useful_members(oof, members), settings)
+        trial = _simplest_unbeaten(trials, oof, goal)
+    else:
+        learner = own_learner or learners.get(settings.learner)
+        candidate = Candidate.of(learner, members, settings.image_features)
+        trial = tune_and_try(candidate, oof, goal, settings.search.get(learner.name))
+        trials = [trial]
+    chosen, model = _fit_on_all_rows(trial, oof, goal)
+    trials = [chosen if other is trial else other for other in trials]
+    return Selection(chosen.calibrated(oof, goal) if is_open else chosen, model, trials)
 
 
-def calibrated(trial: Trial, labels: np.ndarray, metric: str) -> Trial:
-    temperature = fit_temperature(metrics.log_probabilities(trial.held_out), labels)
-    held_out = tempered(trial.held_out, temperature)
-    rule = DecisionRule.for_metric(metric, labels, held_out)
-    return replace(trial, temperature=temperature, held_out=held_out, rule=rule)
+def _fit_on_all_rows(trial: Trial, oof: OutOfFold, goal: Goal) -> tuple[Trial, Model]:
+    """Also drops the members that get no weight, so that they need not be run to predict."""
+    candidate = trial.candidate
+    model = candidate.learner.fit(candidate.problem(oof), trial.parameters)
+    if not isinstance(model, Blend | TiedModel) or model.weights.all() or not model.weights.any():
+        return trial, model
+    inputs = tuple(name for name, w in zip(candidate.inputs, model.weights, strict=True) if w)
+    # Each fold's model has to do without them too, or prediction sets would still need them.
+    narrower = cross_validate(replace(candidate, inputs=inputs), trial.parameters, oof, goal)
+    model = replace(model, weights=model.weights[model.weights > 0])
+    return replace(narrower, seconds=trial.seconds + narrower.seconds), model
 
 
-def compare(problem: Problem, folds: np.ndarray, settings: MetaSettings) -> list[Trial]:
-    """A trial of each candidate, simplest first. One that cannot run costs only its own place."""
-    names = [name for name, limit in _SHORT_LIST.items() if problem.n_classes <= limit]
+def _compare(oof: OutOfFold, members: Sequence[str], settings: MetaSettings) -> list[Trial]:
+    """A trial of each learner, simplest first. One that cannot run costs only its own place."""
+    names = [name for name, limit in _SHORT_LIST.items() if len(oof.classes) <= limit]
     if settings.learner == learners.ALL:
         names = list(dict.fromkeys([*_SHORT_LIST, *learners.registry()]))
-    trials = []
+    trials, goal = [], Goal.of(settings)
     with progress_bar("Comparing", len(names), "learners") as bar:
         for name in names:
+            candidate = Candidate.of(learners.get(name), members, settings.image_features)
             try:
-                trials.append(try_learner(learners.get(name), problem, folds, settings))
+                trials.append(tune_and_try(candidate, oof, goal, settings.search.get(name)))
             except StackfoldError as error:
                 if name in settings.search:  # The user asked for this one.
                     raise
@@ -83,42 +95,56 @@ def compare(problem: Problem, folds: np.ndarray, settings: MetaSettings) -> list
     return trials
 
 
-def simplest_unbeaten(trials: Sequence[Trial], problem: Problem, metric: str) -> Trial:
+def _simplest_unbeaten(trials: Sequence[Trial], oof: OutOfFold, goal: Goal) -> Trial:
     """The first trial that trails the best by no more than one standard error of the gap."""
-    labels = problem.labels
-    merits = [trial.merit(metric, labels) for trial in trials]
-    best = trials[int(np.argmax(merits))]
     # Leaving out one block of units at a time gives an error for any metric, and respects groups.
-    blocks = assign_folds(labels, problem.units, _JACKKNIFE_BLOCKS, problem.seed)
+    blocks = assign_folds(oof.labels, oof.units, _JACKKNIFE_BLOCKS, oof.seed)
     subsets = [rows for rows, _ in fold_rows(blocks)]
-    of_best = np.array([best.merit(metric, labels, rows) for rows in subsets])
+    merits = [trial.merit(goal, oof.labels) for trial in trials]
+    best = trials[int(np.argmax(merits))]
+    if best is trials[0] or not subsets:
+        return trials[0]
+    of_best = _merits(best, oof.labels, goal, subsets)
     for trial, merit in zip(trials, merits, strict=True):
-        gaps = of_best - [trial.merit(metric, labels, rows) for rows in subsets]
-        if not subsets or max(merits) - merit <= np.sqrt((len(gaps) - 1) * gaps.var()):
+        if trial is best:
+            break
+        gaps = of_best - _merits(trial, oof.labels, goal, subsets)
+        if max(merits) - merit <= np.sqrt((len(gaps) - 1) * gaps.var()):
             return trial
     return best
 
 
-def useful_members(problem: Problem) -> list[int]:
+def _merits(
+    trial: Trial, labels: np.ndarray, goal: Goal, subsets: Sequence[np.ndarray]
+) -> np.ndarray:
+    """The trial's merit on each subset of the rows."""
+    if goal.metric == "log_loss":  # Spares a copy of every class's column for each subset.
+        logs = metrics.log_probabilities(trial.held_out[np.arange(len(labels)), labels])
+        return np.array([logs[rows].mean() for rows in subsets])
+    held_out, predicted = trial.held_out, trial.predicted
+    return np.array(
+        [metrics.merit(goal.metric, labels[r], held_out[r], predicted[r]) for r in subsets]
+    )
+
+
+def _useful_members(oof: OutOfFold, names: Sequence[str]) -> list[str]:
     """The members that beat guessing, repeat no other, and earn a weight beside the rest."""
-    members = by_member(problem.features, problem.n_members, problem.n_classes).swapaxes(0, 1)
-    labels = problem.labels
-    guessing = metrics.log_loss(
-        labels, np.tile(np.bincount(labels) / len(labels), (len(labels), 1))
-    )
-    losses = [metrics.log_loss(labels, member) for member in members]
-    kept: list[int] = []
-    for index, member in enumerate(members):
+    if len(names) == 1:
+        return list(names)
+    labels, members, sample = oof.labels, oof.features.members, enough_rows(oof)
+    guessing = -np.log(np.bincount(labels)[labels] / len(labels)).mean()
+    losses = {name: metrics.log_loss(labels, members[name]) for name in names}
+
+    def is_informative(name: str) -> bool:
         # A badly calibrated member can have a poor loss, and still rank the images well.
-        informative = losses[index] < 0.99 * guessing or (metrics.auc(labels, member) or 0) > 0.6
-        if informative and not any(np.allclose(member, members[k], atol=1e-3) for k in kept):
-            kept.append(index)
+        return losses[name] < 0.99 * guessing or (metrics.auc(labels, members[name]) or 0) > 0.6
+
+    kept: list[str] = []
+    for name in filter(is_informative, names):
+        if not any(np.allclose(members[name][sample], members[k][sample], atol=1e-3) for k in kept):
+            kept.append(name)
     if not kept:
-        return [int(np.argmin(losses))]
-    among_kept = Problem(
-        np.hstack(list(members[kept])), labels, problem.units, problem.n_classes, 0, len(kept)
-    )
-    weights = learners.get("tied").fit(among_kept, {"penalty": 1.0}).arrays()["weights"]
-    return [
-        index for index, weight in zip(kept, weights, strict=True) if weight >= 0.05 * weights.max()
-    ]
+        return [min(names, key=losses.__getitem__)]
+    tied = Candidate(learners.get("tied"), tuple(kept))
+    weights = tied.learner.fit(tied.problem(oof), {"penalty": 1.0}).arrays()["weights"]
+    return [name for name, w in zip(kept, weights, strict=True) if w >= 0.05 * weights.max()]

@@ -1,0 +1,164 @@
+"""Fits a stack to the out-of-fold rows, and sums up how it did on them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import learners
+from ..errors import StackfoldError, unknown_name
+from ..learners import metrics
+from ..learners.base import Learner
+from ..settings.meta import MetaSettings
+from .conformal import Conformal
+from .decision import DecisionRule, Goal
+from .features import MetaFeatures, OutOfFold
+from .intervals import count_groups, interval
+from .records import LatencyLimit, MetaRecord, Rivals, TrainingSummary
+from .selection import Selection, select
+from .stack import Stack
+from .subsets import SubsetScorer, check_limit, latency_of
+from .trials import enough_rows
+
+# Under a latency limit, this many of the most promising subsets get a whole selection.
+_FINALISTS = 3
+
+
+@dataclass(frozen=True)
+class FittedStack:
+    stack: Stack
+    #: Its cross-validated (rows, classes) probabilities for the training rows.
+    held_out: np.ndarray
+    #: What trying each learner took.
+    seconds: dict[str, float]
+
+
+def check_settings(settings: MetaSettings, classes: tuple[str, ...]) -> None:
+    """Refuse early what `fit_stack` would."""
+    if settings.recall and settings.positive is None:
+        raise StackfoldError("--recall needs --positive, with the class that is to be found.")
+    if settings.positive is not None and settings.positive not in classes:
+        raise StackfoldError(unknown_name("class", str(settings.positive), classes))
+    if settings.image_features and _only_combines(settings.learner):
+        raise StackfoldError(
+            f"{settings.learner} only combines probabilities, so it cannot use image features. "
+            "Pass --learner auto, or --no-image-features."
+        )
+
+
+def fit_stack(
+    oof: OutOfFold,
+    settings: MetaSettings,
+    own_learner: Learner | None = None,
+    latencies: Mapping[str, float] | None = None,
+) -> FittedStack:
+    """Choose, fit and calibrate the second level.
+
+    `own_learner` replaces the one that the settings name. `latencies` holds the milliseconds that
+    each member needs for one image. Under `max_latency`, a member without one is left out.
+    """
+    check_settings(settings, oof.classes)
+    oof, goal = oof.splittable(), Goal.of(settings)
+    limit = None
+    if settings.max_latency:
+        limit = LatencyLimit(limit=settings.max_latency, members=dict(latencies or {}))
+    selection = choose(oof, settings, own_learner, limit)
+    chosen, candidate = selection.chosen, selection.chosen.candidate
+    rivals = fit_rivals(oof, goal, candidate.inputs)
+    record = MetaRecord(
+        classes=oof.classes,
+        members=tuple(oof.features.members),
+        inputs=candidate.inputs,
+        image_features=candidate.image_features,
+        learner=candidate.learner.name,
+        parameters=chosen.parameters,
+        temperature=chosen.temperature,
+        goal=goal,
+        rule=chosen.rule,
+        latency=limit,
+        leaderboard=selection.leaderboard(oof, goal),
+        importance=_importance(selection, oof),
+        training=summarise_training(oof, goal, chosen.rule, chosen.held_out, rivals),
+        rivals=rivals,
+    )
+    on_truth = chosen.held_out[np.arange(len(oof.labels)), oof.labels]
+    conformal = Conformal.of(oof.folds, oof.labels, on_truth)
+    fold_arrays = {fold: model.arrays() for fold, model in chosen.fold_models.items()}
+    return FittedStack(
+        Stack(record, candidate.learner, selection.model, conformal, fold_arrays),
+        chosen.held_out,
+        {trial.candidate.learner.name: trial.seconds for trial in selection.trials},
+    )
+
+
+def choose(
+    oof: OutOfFold, settings: MetaSettings, own_learner: Learner | None, limit: LatencyLimit | None
+) -> Selection:
+    """The best second level that the settings and the latency limit allow."""
+    for name in set(settings.combine) - oof.features.members.keys():
+        raise StackfoldError(unknown_name("finished member", name, oof.features.members))
+    members = settings.combine or tuple(oof.features.members)
+    if limit is None:
+        return select(oof, members, settings, own_learner)
+
+    timed = {name: limit.members[name] for name in members if name in limit.members}
+    check_limit(timed, limit.limit)
+    if latency_of(timed, timed) <= limit.limit:
+        return select(oof, tuple(timed), settings, own_learner)
+    goal = Goal.of(settings)
+    scorer = SubsetScorer(oof, goal, settings.learner if _only_combines(settings.learner) else None)
+    finalists = scorer.within(timed, limit.limit)[:_FINALISTS]
+    selections = (select(oof, subset.members, settings, own_learner) for subset in finalists)
+    return max(selections, key=lambda selection: selection.chosen.merit(goal, oof.labels))
+
+
+def fit_rivals(oof: OutOfFold, goal: Goal, inputs: Sequence[str]) -> Rivals:
+    members = oof.features.members
+
+    def rule_for(names: Collection[str]) -> DecisionRule:
+        if not (goal.is_balanced or goal.recall):
+            return DecisionRule()
+        return DecisionRule.fit(goal, oof.classes, oof.labels, oof.features.mean(names))
+
+    return Rivals(
+        members={name: rule_for([name]) for name in members},
+        mean=rule_for(members),
+        mean_of_inputs=rule_for(inputs),
+    )
+
+
+def summarise_training(
+    oof: OutOfFold, goal: Goal, rule: DecisionRule, held_out: np.ndarray, rivals: Rivals
+) -> TrainingSummary:
+    predicted, others = rule.decide(held_out), oof.labels != rule.positive
+    false_alarms = None
+    if rule.positive is not None and others.any():
+        false_alarms = interval(predicted[others] == rule.positive, oof.units[others])
+    return TrainingSummary(
+        class_sizes=np.bincount(oof.labels, minlength=len(oof.classes)).tolist(),
+        stack=goal.interval(oof.labels, predicted, oof.units),
+        n_groups=count_groups(oof.units),
+        false_alarms=false_alarms,
+        members={
+            name: goal.accuracy(oof.labels, rivals.members[name].decide(probabilities))
+            for name, probabilities in oof.features.members.items()
+        },
+    )
+
+
+def _only_combines(learner: str) -> bool:
+    return learner in learners.registry() and learners.get(learner).only_combines
+
+
+def _importance(selection: Selection, oof: OutOfFold) -> dict[str, float]:
+    """Each input's share of the harm done by shuffling one member's predictions at a time."""
+    oof, inputs = oof.take(enough_rows(oof)), selection.chosen.candidate.inputs
+    order = np.random.default_rng(oof.seed).permutation(len(oof.labels))
+
+    def loss(shuffled: str | None) -> float:
+        members = {n: p[order] if n == shuffled else p for n, p in oof.features.members.items()}
+        found = selection.predict_proba(MetaFeatures(members, oof.features.image_features))
+        return metrics.log_loss(oof.labels, found)
+
+    harm = np.maximum(np.array([loss(name) for name in inputs]) - loss(None), 1e-9)
+    return dict(zip(inputs, (harm / harm.sum()).tolist(), strict=True))
