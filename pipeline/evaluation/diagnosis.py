@@ -1,62 +1,123 @@
-"""What the out-of-fold predictions say about the members, and about the labels."""
+"""What the report shows beyond the scores: the members' worth and cost, and the coverage."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from .. import learners
-from ..data.partition import fold_rows
-from ..learners import metrics
-from ..stacking.features import MetaFeatures, OutOfFold
-from ..stacking.model import MetaModel
+from ..stacking.features import OutOfFold
+from ..stacking.intervals import Interval, interval
+from ..stacking.stack import Stack
+from ..stacking.subsets import SubsetScorer, latency_of
+from .scoring import Evaluation, LabelledFeatures
+
+_COVERAGES = (0.8, 0.9, 0.95)
 
 
-def importance(meta: MetaModel, oof: OutOfFold) -> dict[str, float]:
-    """Each input's share of the harm done by shuffling one member's predictions at a time."""
-    evidence = oof.evidence
-    order = np.random.default_rng(oof.seed).permutation(len(oof.labels))
+class Contribution(NamedTuple):
+    """What a simple stack loses without a member, out of fold."""
 
-    def loss(shuffled: str | None) -> float:
-        members = {n: p[order] if n == shuffled else p for n, p in evidence.members.items()}
-        found = meta.predict_proba(MetaFeatures(members, evidence.image_features))
-        return metrics.log_loss(oof.labels, found)
-
-    harm = np.maximum(np.array([loss(name) for name in meta.choice.inputs]) - loss(None), 1e-9)
-    return dict(zip(meta.choice.inputs, (harm / harm.sum()).tolist(), strict=True))
+    accuracy: float
+    log_loss: float
 
 
-def contributions(oof: OutOfFold) -> dict[str, tuple[float, float]]:
-    """The accuracy and the log-loss that a `tied` stack loses without each member."""
-    names = list(oof.evidence.members)
+class Coverage(NamedTuple):
+    """How prediction sets did on the test set."""
+
+    target: float
+    reached: Interval
+    mean_size: float
+    #: The share of the images whose set is not exactly one class, and the accuracy on the rest.
+    handed_over: float
+    accuracy: float | None
+
+
+class TimedStack(NamedTuple):
+    members: tuple[str, ...]
+    #: Milliseconds for one image.
+    latency: float
+    #: Out of fold.
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class Latencies:
+    #: Stacks of the members that could be timed, the quickest first.
+    subsets: list[TimedStack]
+    #: The fitted stack, unless one of its inputs could not be timed.
+    chosen: TimedStack | None
+
+    @property
+    def frontier(self) -> list[TimedStack]:
+        """Those that are more accurate than every quicker one."""
+        kept = self.subsets[:1]
+        for subset in self.subsets:
+            if subset.accuracy > kept[-1].accuracy:
+                kept.append(subset)
+        return kept
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    #: Empty with a single member.
+    contributions: dict[str, Contribution]
+    #: Of the images that the row's member gets wrong, the share that the column's does too.
+    shared_errors: np.ndarray
+    #: Empty without a test set.
+    coverage: list[Coverage]
+    latencies: Latencies | None
+
+
+def diagnose(
+    stack: Stack,
+    oof: OutOfFold,
+    evaluation: Evaluation,
+    member_latencies: Mapping[str, float] | None = None,
+) -> Diagnostics:
+    """`member_latencies` holds the milliseconds for one image, of any members that were timed."""
+    scorer = SubsetScorer(oof.splittable(), stack.record.goal)
+    members = oof.features.members
+    timed = {name: ms for name, ms in (member_latencies or {}).items() if name in members}
+    has_test = evaluation.scores.scored_on == "test"
+    return Diagnostics(
+        _contributions(scorer),
+        _shared_errors(oof),
+        [_coverage(stack, evaluation.data, target) for target in _COVERAGES if has_test],
+        _latencies(stack, scorer, timed) if timed else None,
+    )
+
+
+def _contributions(scorer: SubsetScorer) -> dict[str, Contribution]:
+    names = scorer.oof.features.members.keys()
     if len(names) < 2:
         return {}
-
-    def scores(kept: Sequence[str]) -> np.ndarray:
-        problem, tied = oof.problem(kept), learners.get("tied")
-        held_out = np.empty((len(oof.labels), problem.n_classes))
-        for fit, held in fold_rows(oof.folds):
-            model = tied.fit(problem.take(fit), {"penalty": 10.0})
-            held_out[held] = model.predict_proba(problem.features[held])
-        return np.array(
-            [metrics.accuracy(oof.labels, held_out), -metrics.log_loss(oof.labels, held_out)]
-        )
-
-    whole = scores(names)
-    return {name: tuple(whole - scores([n for n in names if n != name])) for name in names}
+    whole, without = scorer.score(names), {name: scorer.score(names - {name}) for name in names}
+    return {
+        name: Contribution(whole.accuracy - rest.accuracy, rest.log_loss - whole.log_loss)
+        for name, rest in without.items()
+    }
 
 
-def shared_errors(oof: OutOfFold) -> np.ndarray:
-    """Of the images that the row's member gets wrong, the share that the column's does too."""
-    wrong = np.array([p.argmax(axis=1) != oof.labels for p in oof.evidence.members.values()], float)
+def _shared_errors(oof: OutOfFold) -> np.ndarray:
+    wrong = np.array([p.argmax(axis=1) != oof.labels for p in oof.features.members.values()], float)
     return wrong @ wrong.T / np.maximum(wrong.sum(axis=1, keepdims=True), 1)
 
 
-def label_issues(labels: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each image, how suspect its label is, from 0 to 1, and the likeliest other class."""
-    rows = np.arange(len(labels))
-    given, others = held_out[rows, labels], held_out.copy()
-    others[rows, labels] = -1
-    usual = (np.bincount(labels, given) / np.maximum(np.bincount(labels), 1))[labels] + 1e-9
-    # A low probability means little in a class that is seldom recognised anyway.
-    doubt = np.sqrt(usual) * (1 - given / np.maximum(usual, given)) + 0.01 * (1 - given)
-    return np.minimum(doubt * others.max(axis=1), 1), others.argmax(axis=1)
+def _coverage(stack: Stack, data: LabelledFeatures, target: float) -> Coverage:
+    sets = stack.prediction_sets(data.features, target)
+    covered, sizes = sets[np.arange(len(sets)), data.truth], sets.sum(axis=1)
+    accuracy = float(covered[sizes == 1].mean()) if (sizes == 1).any() else None
+    reached = interval(covered, data.units)
+    return Coverage(target, reached, float(sizes.mean()), float((sizes != 1).mean()), accuracy)
+
+
+def _latencies(stack: Stack, scorer: SubsetScorer, timed: Mapping[str, float]) -> Latencies:
+    subsets = [
+        TimedStack(subset.members, latency_of(subset.members, timed), subset.accuracy)
+        for subset in scorer.within(timed)
+    ]
+    inputs, chosen = stack.record.inputs, None
+    if timed.keys() >= set(inputs):
+        chosen = TimedStack(inputs, latency_of(inputs, timed), stack.record.training.stack.value)
+    return Latencies(sorted(subsets, key=lambda subset: subset.latency), chosen)

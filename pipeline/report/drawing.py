@@ -8,9 +8,10 @@ from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .text import printable
+from .layout import printable
 
 # Matplotlib's own font has no Chinese, Japanese or Korean.
 _WIDER_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
@@ -37,6 +38,11 @@ def style() -> Iterator[None]:
 
 def canvas(width: float = 4.4, height: float = 3.4) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def figure_of(axes: Axes) -> Figure:
+    assert isinstance(axes.figure, Figure)
+    return axes.figure
 
 
 def as_file(figure: Figure, kind: str) -> bytes:

@@ -7,18 +7,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from sklearn.metrics import precision_recall_curve, roc_curve
 
-from .drawing import canvas, short
+from ..evaluation.diagnosis import Latencies
+from ..learners.metrics import confusion_matrix
+from ..stacking.records import MetaRecord
+from .drawing import canvas, figure_of, short
 
-_MOST_CURVES = 6
 _MOST_NAMED = 25
-_MOST_POINTS = 300
-_FAINT: dict[str, Any] = {"color": "#999999", "linestyle": ":", "linewidth": 1}
 
 
-def confusion(matrix: np.ndarray, classes: Sequence[str]) -> Figure:
+def confusion(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> Figure:
     """With many classes, only those of the commonest confusions."""
+    matrix = confusion_matrix(truth, predicted, len(classes))
     shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
     shown = np.arange(len(classes))
     if len(classes) > _MOST_NAMED:
@@ -58,64 +58,6 @@ def _heat_map(axes: Axes, shares: np.ndarray, cells: np.ndarray, names: Sequence
         text.set(color=colour, in_layout=False)
 
 
-def _one_against_rest(
-    truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str], positive: str | None
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each curve: whether each case is positive, and its score."""
-    present = [c for c in np.unique(truth) if positive in (None, classes[c])]
-    if len(present) <= _MOST_CURVES:
-        return {classes[c]: (truth == c, probabilities[:, c]) for c in present}
-    rows = np.arange(len(truth))[:: 1 + probabilities.size // 2_000_000]
-    is_true = truth[rows, None] == np.arange(len(classes))
-    return {"all classes pooled": (is_true.ravel(), probabilities[rows].ravel())}
-
-
-def curves(
-    truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str], positive: str | None
-) -> tuple[Figure, Figure]:
-    """ROC, and precision against recall."""
-    roc, precision_recall = canvas().subplots(), canvas().subplots()
-    problems = _one_against_rest(truth, probabilities, classes, positive)
-    for is_positive, score in problems.values():
-        roc.plot(*_thinned(*roc_curve(is_positive, score)[:2]))
-        precision, recall, _ = precision_recall_curve(is_positive, score, drop_intermediate=True)
-        precision_recall.plot(*_thinned(recall, precision))
-    # Passed outright, since a line's own label is hidden if it begins with an underscore.
-    names = [short(name) for name in problems]
-    roc.legend(roc.lines, names, loc="lower right")
-    precision_recall.legend(precision_recall.lines, names, loc="lower left")
-    roc.plot((0, 1), (0, 1), **_FAINT)
-    return (
-        _in_percent(roc, "false alarms among the others", "recall"),
-        _in_percent(precision_recall, "recall", "precision"),
-    )
-
-
-def reliability(confidence: np.ndarray, hits: np.ndarray) -> Figure:
-    axes = canvas().subplots()
-    bins = np.minimum((confidence * 10).astype(int), 9)
-    sizes = np.bincount(bins)
-    x, y = (
-        np.bincount(bins, values)[sizes > 0] / sizes[sizes > 0] for values in (confidence, hits)
-    )
-    axes.plot((0, 1), (0, 1), **_FAINT)
-    axes.plot(x, y, linewidth=1)
-    axes.scatter(x, y, 10 + 250 * sizes[sizes > 0] / len(hits), clip_on=False)
-    return _in_percent(axes, "confidence (area shows the number of images)", "share that is right")
-
-
-def referral(confidence: np.ndarray, hits: np.ndarray) -> Figure:
-    axes = canvas().subplots()
-    kept = np.arange(1, len(hits) + 1)
-    accuracy = np.cumsum(hits[np.argsort(-confidence, kind="stable")]) / kept
-    enough = kept >= 0.1 * len(hits)
-    axes.plot(*_thinned(1 - kept[enough] / len(hits), accuracy[enough]), clip_on=False)
-    figure = _in_percent(axes, "least confident images handed to a person", "accuracy on the rest")
-    axes.set_ylim(max(0, accuracy[enough].min() - 0.03), 1.002)
-    axes.grid(alpha=0.3)
-    return figure
-
-
 def member_confidence(
     members: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequence[str]
 ) -> Figure:
@@ -139,7 +81,7 @@ def member_confidence(
     axes.set(
         xlim=(-0.02, 1.02), ylim=(len(shown) - 0.5, -0.5), xlabel="probability of the true class"
     )
-    figure = _figure_of(axes)
+    figure = figure_of(axes)
     figure.legend(loc="outside upper center", ncols=2, fontsize=8)
     return figure
 
@@ -159,7 +101,7 @@ def learning_curves(histories: Mapping[str, Sequence[Mapping[str, Sequence[float
                 axes.plot(np.arange(len(values)) + 1, values, dashes, label=label, **look)
     axes.set(xlabel="epoch", ylabel="loss", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure = _figure_of(axes)
+    figure = figure_of(axes)
     figure.legend(loc="outside upper center", ncols=2, fontsize=8)
     return figure
 
@@ -177,25 +119,31 @@ def class_balance(train: np.ndarray, test: np.ndarray, classes: Sequence[str]) -
         axes.stairs(train[order], fill=True, label="training")
         axes.stairs((train + test)[order], baseline=train[order], fill=True, label="test")
         axes.set(xlabel="classes, the largest first", ylabel="images")
-    figure = _figure_of(axes)
+    figure = figure_of(axes)
     figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 
-def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Points at even steps along the curve."""
-    length = np.r_[0, np.cumsum(np.hypot(np.diff(x), np.diff(y)))]
-    kept = np.unique(np.searchsorted(length, np.linspace(0, length[-1], _MOST_POINTS)))
-    return x[kept], y[kept]
-
-
-def _in_percent(axes: Axes, x: str, y: str) -> Figure:
-    axes.set(xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    return _figure_of(axes)
-
-
-def _figure_of(axes: Axes) -> Figure:
-    assert isinstance(axes.figure, Figure)
-    return axes.figure
+def latency(latencies: Latencies, record: MetaRecord) -> Figure:
+    """Out-of-fold accuracy against the time for one image, for stacks of some of the members."""
+    axes = canvas(5.6, 3.8).subplots()
+    _, times, accuracies = zip(*latencies.frontier, strict=True)
+    axes.step(times, accuracies, where="post", color="#999999", linewidth=1)
+    stacks = [subset for subset in latencies.subsets if len(subset.members) > 1]
+    if stacks:
+        _, times, accuracies = zip(*stacks, strict=True)
+        axes.plot(times, accuracies, ".", color="#999999", label="several members")
+    for members, time, accuracy in latencies.subsets:
+        if len(members) == 1:
+            axes.plot(time, accuracy, "o", label=short(members[0]))
+    if chosen := latencies.chosen:
+        look: dict[str, Any] = {"markersize": 13, "markerfacecolor": "none", "label": "this stack"}
+        axes.plot(chosen.latency, chosen.accuracy, "*k", **look)
+    if record.latency:
+        axes.axvline(record.latency.limit, color="C3", linestyle="--", linewidth=1, label="limit")
+    score = "balanced accuracy" if record.goal.is_balanced else "accuracy"
+    axes.set(xlabel="latency: ms for one image", ylabel=f"out-of-fold {score}", xlim=(0, None))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    figure = figure_of(axes)
+    figure.legend(loc="outside right upper", fontsize=8)
+    return figure

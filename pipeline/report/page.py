@@ -1,177 +1,126 @@
-"""Gathers the evidence about a run, and writes `report.html` and `label_issues.csv`."""
+"""Lays out `report.html`: one page that works offline."""
 
-import base64
-import io
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
 
 from .. import __version__
-from ..data.dataset import Dataset, Split
-from ..data.images.decode import UnreadableImage, decode
-from ..evaluation import diagnosis
-from ..evaluation.scoring import Scored
-from ..evaluation.uncertainty import interval
-from ..inference.predictor import Stack
+from ..data.dataset import Dataset, Exclusion
+from ..data.images.decode import Decoding
+from ..evaluation.diagnosis import Diagnostics
+from ..evaluation.label_issues import LabelIssues
+from ..evaluation.results import ModelScores
+from ..evaluation.scoring import Evaluation
 from ..stacking.features import OutOfFold
-from ..store.run import Run
-from ..utils.hashing import is_unchanged
+from ..stacking.stack import Stack
 from . import text, verdict
-
-_PICTURES = 12
-_PICTURE_SIDE = 200
-_SUSPECT = 0.3
-_COVERAGES = (0.8, 0.9, 0.95)
+from .gallery import Gallery, data_url
 
 
-def write_report(
-    run: Run, stack: Stack, oof: OutOfFold, scored: Scored, scores: Mapping[str, Any]
-) -> None:
-    dataset, held_out, has_test = run.dataset(), run.stack_oof(), scores["scored_on"] == "test"
-    gallery = _Gallery(dataset, run.image_files(), stack.record.white_level)
+@dataclass(frozen=True)
+class ReportInputs:
+    title: str
+    dataset: Dataset
+    excluded: Sequence[Exclusion]
+    #: The ids of each picture that the source holds more than once.
+    copies: Sequence[Sequence[str]]
+    #: Where each image is, by the hash of its content.
+    image_files: Mapping[str, Path]
+    decoding: Decoding
+    #: The (height, width) at which a network sees images, unless every member is imported.
+    input_size: tuple[int, int] | None
+    stack: Stack
+    oof: OutOfFold
+    #: The stack's cross-validated probabilities for the training rows.
+    held_out: np.ndarray
+    evaluation: Evaluation
+    label_issues: LabelIssues
+    diagnostics: Diagnostics
+    #: Each member's training time. An imported one has none.
+    member_seconds: Mapping[str, float | None]
+    #: Milliseconds for one image, of the members that were timed.
+    member_latencies: Mapping[str, float]
+    learner_seconds: Mapping[str, float]
+    #: For each fold of a member that was trained in epochs, its `loss` and `watched_loss`.
+    histories: Mapping[str, Sequence[Mapping[str, Sequence[float]]]]
 
-    suspicion, suggested = diagnosis.label_issues(oof.labels, held_out)
-    ranking = np.argsort(-suspicion, kind="stable")
-    train, classes = dataset.train, dataset.classes
-    issues = (
-        (
-            train.ids[r],
-            classes[train.labels[r]],
-            classes[suggested[r]],
-            round(float(suspicion[r]), 4),
-        )
-        for r in ranking
-    )
-    run.results.write_label_issues([("id", "label", "suggested_label", "suspicion"), *issues])
-    suspects = ranking[suspicion[ranking] > _SUSPECT]
 
-    answers = scored.answers
-    confidence = answers.probabilities[np.arange(len(answers.labels)), answers.labels]
-    mistakes = [r for r in np.argsort(-confidence) if answers.labels[r] != scored.truth[r]]
-    rows = dataset.test if has_test else train
+@dataclass(frozen=True)
+class Report:
+    page: str
+    #: The page's figures as SVG, by name.
+    figures: Mapping[str, bytes]
 
-    figures, excluded = _figures(run, dataset, oof, scored, confidence, scores), run.excluded()
+
+def render_report(inputs: ReportInputs) -> Report:
+    dataset, scores, issues = inputs.dataset, inputs.evaluation.scores, inputs.label_issues
+    predictions, record = inputs.evaluation.predictions, inputs.stack.record
+    scored = dataset.test if scores.scored_on == "test" else dataset.train
+    by_confidence = np.argsort(-predictions.confidence, kind="stable")
+    mistakes = by_confidence[(predictions.labels != scored.labels)[by_confidence]]
+    gallery = Gallery(dataset.classes, inputs.image_files, inputs.decoding)
+    figures = _figures(inputs)
+
     template = resources.files("stackfold.report").joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"percent": text.percent, "name": _name}
     page = environment.from_string(template).render(
-        title=run.path.resolve().name,
+        inputs=inputs,
         version=__version__,
-        sentences=verdict.sentences(scores, dataset.has_groups),
         scores=scores,
-        record=stack.record,
-        member_seconds={name: run.features(name).seconds() for name in scores["members"]},
-        learner_seconds=run.learner_seconds(),
-        contributions=diagnosis.contributions(oof),
-        per_class=sorted(scores["per_class"].items(), key=lambda item: _recall(item[1])),
-        figures={name: _data_url("svg+xml", svg) for name, svg in figures.items()},
-        coverage=[_coverage(stack, scored, target) for target in _COVERAGES] if has_test else [],
-        mistakes=gallery.cards(rows, mistakes, answers.labels, answers.probabilities),
-        suspects=gallery.cards(train, suspects, suggested, held_out),
-        n_suspects=len(suspects),
+        record=record,
+        sentences=verdict.sentences(scores),
+        rule_note=text.rule_note(scores.goal),
+        leaderboard={row["learner"]: ModelScores.model_validate(row) for row in record.leaderboard},
+        by_recall=text.by_recall(scores),
+        figures={name: data_url("svg+xml", svg) for name, svg in figures.items()},
+        mistakes=gallery.cards(scored, mistakes, predictions.labels, predictions.probabilities),
+        suspects=gallery.cards(dataset.train, issues.suspects, issues.suggested, inputs.held_out),
+        examples=gallery.examples(dataset.train, inputs.input_size) if inputs.input_size else {},
         summary=text.data_heading(dataset),
-        copies=run.copies(),
-        excluded=excluded,
-        reasons=Counter(text.kind_of(item.reason) for item in excluded).most_common(),
+        reasons=Counter(text.kind_of(item.reason) for item in inputs.excluded).most_common(),
     )
-    run.results.write_report(page, figures)
+    return Report(page, figures)
 
 
-def _figures(
-    run: Run,
-    dataset: Dataset,
-    oof: OutOfFold,
-    scored: Scored,
-    confidence: np.ndarray,
-    scores: Mapping[str, Any],
-) -> dict[str, bytes]:
+def _figures(inputs: ReportInputs) -> dict[str, bytes]:
     # Matplotlib takes a while to import, and only this stage needs it.
-    from . import drawing, figures
+    from . import curves, drawing, figures
 
-    classes, members, truth = dataset.classes, oof.evidence.members, scored.truth
-    hits = scored.answers.labels == truth
+    dataset, scores, diagnostics = inputs.dataset, inputs.evaluation.scores, inputs.diagnostics
+    truth, predictions = inputs.evaluation.data.truth, inputs.evaluation.predictions
+    classes, members = dataset.classes, inputs.oof.features.members
+    hits = predictions.labels == truth
     train, test = (
         np.bincount(s.labels, minlength=len(classes)) for s in (dataset.train, dataset.test)
     )
-    logs = {name: run.features(name).fold_logs() for name in members}
-    histories = {name: folds for name, folds in logs.items() if folds and "loss" in folds[0]}
+    histories = {name: folds for name, folds in inputs.histories.items() if folds}
     with drawing.style():
         drawn = {
-            "confusion": figures.confusion(np.array(scores["confusion_matrix"]), classes),
-            "reliability": figures.reliability(confidence, hits),
-            "referral": figures.referral(confidence, hits),
-            "member-confidence": figures.member_confidence(members, oof.labels, classes),
+            "confusion": figures.confusion(truth, predictions.labels, classes),
+            "reliability": curves.reliability(predictions.confidence, hits),
+            "referral": curves.referral(predictions.confidence, hits),
+            "member-confidence": figures.member_confidence(members, inputs.oof.labels, classes),
             "class-balance": figures.class_balance(train, test, classes),
         }
         if len(set(truth)) > 1:
-            drawn["roc"], drawn["precision-recall"] = figures.curves(
-                truth, scored.answers.probabilities, classes, scores["verdict"].get("positive")
+            drawn["roc"], drawn["precision-recall"] = curves.roc_and_precision_recall(
+                truth, predictions.probabilities, scores
             )
         if len(members) > 1:
-            drawn["shared-errors"] = figures.shared_errors(
-                diagnosis.shared_errors(oof), list(members)
-            )
+            drawn["shared-errors"] = figures.shared_errors(diagnostics.shared_errors, list(members))
         if histories:
             drawn["learning-curves"] = figures.learning_curves(histories)
+        if diagnostics.latencies:
+            drawn["latency"] = figures.latency(diagnostics.latencies, inputs.stack.record)
         return {name: drawing.as_file(figure, "svg") for name, figure in drawn.items()}
-
-
-def _coverage(stack: Stack, scored: Scored, target: float) -> dict[str, Any]:
-    sets = stack.prediction_sets(scored.answers.probabilities, target)
-    covered, sizes = sets[np.arange(len(sets)), scored.truth], sets.sum(axis=1)
-    return {
-        "target": target,
-        "reached": interval(covered, scored.units),
-        "size": sizes.mean(),
-        "handed_over": (sizes != 1).mean(),
-        "accuracy": covered[sizes == 1].mean() if (sizes == 1).any() else None,
-    }
-
-
-class _Gallery:
-    def __init__(self, dataset: Dataset, files: Mapping[str, Path], white: float | None) -> None:
-        self._classes, self._files, self._white = dataset.classes, files, white
-
-    def cards(
-        self, split: Split, rows: Iterable[int], answers: np.ndarray, probabilities: np.ndarray
-    ) -> list[dict[str, Any]]:
-        return [
-            {
-                "id": split.ids[row],
-                "label": self._classes[split.labels[row]],
-                "answer": self._classes[answers[row]],
-                "confidence": probabilities[row, answers[row]],
-                "picture": self._thumbnail(split.digests[row]),
-            }
-            for row in list(rows)[:_PICTURES]
-        ]
-
-    def _thumbnail(self, digest: str) -> str | None:
-        """Nothing, if the run has been parted from its images."""
-        with suppress(OSError, UnreadableImage):
-            if is_unchanged(self._files[digest], digest):
-                decoded = decode(self._files[digest], (_PICTURE_SIDE, _PICTURE_SIDE), self._white)
-                content = io.BytesIO()
-                Image.fromarray(decoded.in_proportion()).save(content, "JPEG", quality=80)
-                return _data_url("jpeg", content.getvalue())
-        return None
-
-
-def _recall(scores: Mapping[str, Any]) -> float:
-    return 2 if scores["recall"] is None else scores["recall"]
 
 
 def _name(name: str) -> str:
     """Cut short, so that no set of names can make the page too large."""
     return text.printable(name if len(name) <= 200 else f"{name[:100]}…{name[-99:]}")
-
-
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,43 +1,21 @@
-"""Results as plain-text tables."""
+"""What the terminal shows: the data, the meta-learner and the scores."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..data.dataset import TEST, TRAIN, Dataset, Exclusion
 from ..errors import count, some
-from ..stacking.decision import DecisionRule
-from ..store.model import MetaRecord
+from ..evaluation.results import ModelScores, Scores
+from ..stacking.decision import Goal
+from ..stacking.records import MetaRecord
+from ..stacking.subsets import latency_of
+from . import verdict
+from .layout import percent, printable, table
+
+__all__ = ["data_summary", "meta_summary", "percent", "printable", "results", "table"]
 
 _MAX_CLASSES_LISTED = 30
-
-
-def table(rows: Sequence[Sequence[object]]) -> str:
-    """Align the first column to the left and the others to the right."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    lines = []
-    for first, *rest in cells:
-        padded = (" " * (w - _width(cell)) + cell for cell, w in zip(rest, widths[1:], strict=True))
-        lines.append("  ".join([first + " " * (widths[0] - _width(first)), *padded]).rstrip())
-    return "\n".join(lines)
-
-
-def printable(text: str) -> str:
-    """A control character in a class name must not steer the terminal, or break a figure."""
-    return "".join(
-        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c for c in text
-    )
-
-
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
-
-
-def percent(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
 
 
 def data_summary(dataset: Dataset, excluded: Sequence[Exclusion]) -> str:
@@ -71,84 +49,118 @@ def kind_of(reason: str) -> str:
     return re.split(r": | \(", reason)[0]
 
 
-def _score_table(models: Mapping[str, Mapping[str, Any]]) -> str:
-    rows = [
-        (
-            name,
-            *(percent(score[key]) for key in ("accuracy", "balanced_accuracy", "macro_f1")),
-            "-" if score["auc"] is None else f"{score['auc']:.3f}",
-            f"{score['log_loss']:.3f}",
-        )
-        for name, score in models.items()
-    ]
-    return table([("", "accuracy", "balanced", "macro F1", "AUC", "log-loss"), *rows])
-
-
 def meta_summary(record: MetaRecord) -> str:
-    choice, settings = record.choice, record.settings
+    goal = record.goal
+    board = {entry["learner"]: ModelScores.model_validate(entry) for entry in record.leaderboard}
     lines = [
-        f"Cross-validated on the out-of-fold rows, best {settings.metric} first",
-        _score_table({entry["learner"]: entry for entry in choice.leaderboard}),
+        f"Cross-validated on the out-of-fold rows, best {goal.metric} first",
+        _score_table(board, goal),
     ]
-    if choice.learner != choice.leaderboard[0]["learner"]:
-        lines.append(f"{choice.learner} is the simplest that is not clearly beaten.")
+    if record.learner != next(iter(board)):
+        lines.append(f"{record.learner} is the simplest that is not clearly beaten.")
     chosen = ", ".join(
         f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
-        for key, value in choice.parameters.items()
+        for key, value in record.parameters.items()
     )
-    inputs = [*choice.inputs, *(["image features"] if choice.image_features else [])]
+    inputs = [*record.inputs, *(["image features"] if record.image_features else [])]
     lines.append(
-        f"Fitted {choice.learner}{f' ({chosen})' if chosen else ''} on {', '.join(inputs)}"
+        f"Fitted {record.learner}{f' ({chosen})' if chosen else ''} on {', '.join(inputs)}"
     )
-    if idle := [name for name in record.members if name not in choice.inputs]:
+    if idle := [name for name in record.members if name not in record.inputs]:
         lines.append(f"Not used, and so not run to predict: {', '.join(idle)}")
-    if choice.rule.weights:
-        lines.append(f"Rare classes are weighted up, for {settings.metric}.")
-    if choice.rule.positive is not None:
+    if record.latency:
         lines.append(
-            f"For a recall of {settings.recall:.0%}, an image is labelled {settings.positive!r} "
-            f"from a probability of {choice.rule.threshold:.3g}."
+            f"It needs {latency_of(record.inputs, record.latency.members):.1f} ms for an image on "
+            f"this machine, of the {record.latency.limit:g} ms allowed."
+        )
+    if record.rule.weights:
+        lines.append(f"Rare classes are weighted up, for {goal.metric}.")
+    if goal.recall:
+        lines.append(
+            f"For a recall of {verdict.target(goal.recall)}, an image is labelled "
+            f"{goal.positive!r} from a probability of {record.rule.threshold:.3g}."
         )
     return "\n".join(lines)
 
 
-def rare_class_advice(metrics: Mapping[str, Any], rule: DecisionRule) -> str:
-    usual_size = metrics["n_images"] / len(metrics["per_class"])
+def results(scores: Scores) -> str:
+    """The tables, the verdict and any advice."""
+    images = count(scores.n_images, "image")
+    heading = (
+        f"Scores on the held-out test set of {images}"
+        if scores.scored_on == "test"
+        else f"Scores by cross-validation on {images} (the run has no test set)"
+    )
+    guess = repr(scores.goal.positive) if scores.goal.recall else "the largest class"
+    models = {
+        f"always {guess}": scores.largest_class,
+        **scores.members,
+        "mean of the members": scores.mean,
+        f"stack ({scores.learner})": scores.stack,
+    }
+    parts = [
+        f"{heading}\n{rule_note(scores.goal)}".strip(),
+        _score_table(models, scores.goal),
+        _class_table(scores),
+        "\n".join(verdict.sentences(scores)),
+        _rare_class_advice(scores),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def rule_note(goal: Goal) -> str:
+    """How the rows of a table turn probabilities into labels, unless by the likeliest class."""
+    if goal.recall:
+        recall = verdict.target(goal.recall)
+        return f"Each row has its own threshold, set out of fold for a recall of {recall}."
+    if goal.is_balanced:
+        return f"Each row weights the classes for {goal.metric}, as tuned out of fold."
+    return ""
+
+
+def _score_table(models: Mapping[str, ModelScores], goal: Goal) -> str:
+    lead = ("recall", "false alarms") if goal.recall else ()
+    rows = [
+        (
+            name,
+            *map(percent, (score.recall, score.false_alarms) if lead else ()),
+            *map(percent, (score.accuracy, score.balanced_accuracy, score.macro_f1)),
+            "-" if score.auc is None else f"{score.auc:.3f}",
+            f"{score.log_loss:.3f}",
+        )
+        for name, score in models.items()
+    ]
+    return table([("", *lead, "accuracy", "balanced", "macro F1", "AUC", "log-loss"), *rows])
+
+
+def by_recall(scores: Scores) -> list[str]:
+    """The classes, the most often missed first, and last those that were not scored."""
+    recalls = {name: score.recall for name, score in scores.per_class.items()}
+    return sorted(recalls, key=lambda name: (recalls[name] is None, recalls[name]))
+
+
+def _class_table(scores: Scores) -> str:
+    n_hidden = max(len(scores.classes) - _MAX_CLASSES_LISTED, 0)
+    names = by_recall(scores)[:_MAX_CLASSES_LISTED] if n_hidden else scores.classes
+    rows = [
+        (name, percent(score.precision), percent(score.recall), f"{score.support:,}")
+        for name, score in ((name, scores.per_class[name]) for name in names)
+    ]
+    more = f"\n({n_hidden:,} more, with no lower recall, are in metrics.json)" if n_hidden else ""
+    return table([("class", "precision", "recall", "images"), *rows]) + more
+
+
+def _rare_class_advice(scores: Scores) -> str:
+    usual_size = scores.n_images / len(scores.per_class)
     missed = [
         printable(name)
-        for name, score in metrics["per_class"].items()
-        if 0 < score["support"] < 0.75 * usual_size and score["recall"] < 0.5
+        for name, score in scores.per_class.items()
+        if score.recall is not None and score.recall < 0.5 and score.support < 0.75 * usual_size
     ]
-    if not missed or rule != DecisionRule():
+    if not missed or scores.goal.recall or scores.goal.is_balanced:
         return ""
     return (
         f"Rare classes that are mostly missed: {some(missed)}. To find more of them, at the price "
         "of false alarms, run train-meta with --metric balanced_accuracy, or with --positive CLASS "
         "--recall 0.95, or train with --class-weights."
-    )
-
-
-def scores(metrics: Mapping[str, Any]) -> str:
-    images = count(metrics["n_images"], "image")
-    heading = (
-        f"Scores on the held-out test set of {images}"
-        if metrics["scored_on"] == "test"
-        else f"Scores by cross-validation on {images} (the run has no test set)"
-    )
-    models = {
-        "always the largest class": metrics["largest_class"],
-        **metrics["members"],
-        "mean of the members": metrics["mean"],
-        f"stack ({metrics['learner']})": metrics["stack"],
-    }
-    by_class = [
-        (name, percent(score["precision"]), percent(score["recall"]), f"{score['support']:,}")
-        for name, score in metrics["per_class"].items()
-    ]
-    return "\n\n".join(
-        [
-            heading,
-            _score_table(models),
-            table([("class", "precision", "recall", "images"), *by_class]),
-        ]
     )

@@ -1,87 +1,219 @@
 """The answer in plain words, for the terminal and the page."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..errors import count
-from .text import printable
+from ..evaluation.results import Comparison, Scores, WithoutRelatives
+from ..stacking.intervals import Interval
+from .layout import printable
 
 _SIGNIFICANCE = 0.05
 _GAP_WORTH_TELLING = 0.03
+# With fewer test groups than this, the out-of-fold score is given too.
+_FEW_GROUPS = 30
 
 
-def _with_interval(interval: Sequence[float]) -> str:
-    value, low, high = interval
-    return f"{value:.1%} (95% interval {low:.1%} to {high:.1%})"
-
-
-def sentences(scores: Mapping[str, Any], has_groups: bool) -> list[str]:
+def sentences(scores: Scores) -> list[str]:
     """The score first, and then what qualifies it."""
-    verdict = scores["verdict"]
-    name, images = verdict["score"].replace("_", " "), count(scores["n_images"], "image")
-    place = f"on {images} that it has not seen"
-    if scores["scored_on"] != "test":
-        place = f"by cross-validation on {images}"
-    guess = scores["largest_class"][verdict["score"]]
-    lines = [
-        f"The stack's {name} is {_with_interval(verdict['interval'])}, {place}. "
-        f"Always guessing the largest class gives {guess:.1%}."
+    return [
+        *(_recall(scores) if scores.goal.recall else _accuracy(scores)),
+        *_against_guessing(scores),
+        *_without_relatives(scores),
+        *_out_of_fold(scores),
+        *_gap(scores),
+        *_against_rivals(scores),
+        *_grouping(scores),
     ]
-    if verdict["interval"][1] <= guess:
-        lines.append("So it has not been shown to do better than guessing.")
-    if "positive" in verdict:
+
+
+def complement(interval: Interval) -> Interval:
+    """The false alarms, from the specificity."""
+    return Interval(1 - interval.value, 1 - interval.high, 1 - interval.low)
+
+
+def target(share: float) -> str:
+    """As the user gave it: 99.5% must not be rounded to 100%."""
+    return f"{100 * share:g}%"
+
+
+def _with_interval(interval: Interval) -> str:
+    return f"{interval.value:.1%} (95% interval {interval.low:.1%} to {interval.high:.1%})"
+
+
+def _images(n_images: int, n_groups: int | None) -> str:
+    images = count(n_images, "image")
+    return (
+        images if n_groups in (None, n_images) else f"{images} in {count(n_groups or 0, 'group')}"
+    )
+
+
+def _place(scores: Scores) -> str:
+    images = _images(scores.n_images, scores.verdict.n_groups)
+    if scores.scored_on == "test":
+        return f"on {images} that it has not seen"
+    return f"by cross-validation on {images}"
+
+
+def _score_name(scores: Scores) -> str:
+    return scores.verdict.score.replace("_", " ")
+
+
+def _guess(scores: Scores) -> float:
+    return getattr(scores.largest_class, scores.verdict.score)
+
+
+def _accuracy(scores: Scores) -> list[str]:
+    verdict = scores.verdict
+    lines = [
+        f"The stack's {_score_name(scores)} is {_with_interval(verdict.interval)}, "
+        f"{_place(scores)}. Always guessing the largest class gives {_guess(scores):.1%}."
+    ]
+    if verdict.positive is not None and verdict.sensitivity and verdict.specificity:
         lines.append(
-            f"Taking '{printable(verdict['positive'])}' as positive, sensitivity is "
-            f"{_with_interval(verdict['sensitivity'])} and specificity is "
-            f"{_with_interval(verdict['specificity'])}."
-        )
-    if len(scores["members"]) > 1:
-        member, used = verdict["against_best_member"]["name"], verdict["members_used"]
-        rival = f"{member}, the best single member out of fold"
-        if used == [member]:
-            lines.append(f"It uses only {rival}.")
-        else:
-            cheaper = f"{member} alone is cheaper, and would do: train-meta --combine {member}"
-            lines.append(_comparison(verdict["against_best_member"], rival, cheaper))
-        is_simple = scores["learner"] == "mean" or len(used) == 1
-        simpler = (
-            "" if is_simple else "The mean is simpler, and would do: train-meta --learner mean"
-        )
-        lines.append(_comparison(verdict["against_mean"], "the plain mean of the members", simpler))
-    if scores["scored_on"] == "test":
-        lines += _gap(verdict["interval"], verdict["out_of_fold"])
-    if not has_groups:
-        lines.append(
-            "No groups were given, so the images were taken as independent. If several come from "
-            "one patient, part or scene, the score may be too high: pass --group."
+            f"Taking '{printable(verdict.positive)}' as positive, sensitivity is "
+            f"{_with_interval(verdict.sensitivity)} and specificity is "
+            f"{_with_interval(verdict.specificity)}."
         )
     return lines
 
 
-def _comparison(test: Mapping[str, Any], rival: str, alternative: str) -> str:
-    chance = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.2g}"
-    figures = f"({100 * test['gain']:+z.1f} points, {chance})"
-    is_clear = test["p_value"] < _SIGNIFICANCE
-    if is_clear and test["gain"] > 0:
+def _recall(scores: Scores) -> list[str]:
+    verdict, goal = scores.verdict, scores.goal
+    assert goal.positive is not None and goal.recall is not None
+    name, n_positives = printable(goal.positive), scores.per_class[goal.positive].support
+    rule = (
+        f"The target is a recall of {target(goal.recall)}. To reach it, an image is labelled "
+        f"'{name}' from a probability of {verdict.threshold:.3g}, a threshold set out of fold."
+    )
+    accuracy = f"Under this rule its {_score_name(scores)} is {_with_interval(verdict.interval)}"
+    if verdict.sensitivity is None or verdict.specificity is None:
+        share = "all" if n_positives else "none"
+        unknown = f"Recall and false alarms need images of both kinds, and {share} are '{name}'."
+        return [unknown, rule, f"{accuracy}, {_place(scores)}."]
+    lines = [
+        f"The stack's recall of '{name}' is {_with_interval(verdict.sensitivity)}, with false "
+        f"alarms on {_with_interval(complement(verdict.specificity))} of the other images. That "
+        f"is {_place(scores)}, with '{name}' on {_images(n_positives, verdict.n_positive_groups)}.",
+        rule,
+        f"{accuracy}. Its AUC, which no threshold affects, is {scores.stack.auc:.3f}.",
+    ]
+    if verdict.sensitivity.high < goal.recall < 1:
+        lines.insert(2, "The recall falls clearly short of the target on these images.")
+    return lines
+
+
+def _against_guessing(scores: Scores) -> list[str]:
+    verdict, auc = scores.verdict, scores.stack.auc
+    # A recall target gives up accuracy on purpose, so then only the ranking can tell.
+    if not scores.goal.recall and verdict.interval.low > _guess(scores):
+        return []
+    if auc is None:  # With a single class to score, nothing can beat guessing that class.
+        return []
+    if not verdict.beats_chance_ranking:
+        return ["It has not been shown to do better than guessing."]
+    ranks_well = (
+        "The interval reaches down to the largest class's score, but the stack does tell the "
+        f"classes apart: its AUC is {auc:.3f}."
+    )
+    return [] if scores.goal.recall else [ranks_well]
+
+
+def _without_relatives(scores: Scores) -> list[str]:
+    rest = scores.verdict.without_relatives
+    if rest is None:
+        return []
+    if rest.interval is None:
+        return ["Every image scored has a relative in training, so the score may be far too high."]
+    return [
+        f"{scores.n_images - rest.n_images:,} of the images scored have a relative in training, "
+        f"which can flatter the score. On the other {_images(rest.n_images, rest.n_groups)}, "
+        f"{_score_of_rest(scores, rest, rest.interval)}."
+    ]
+
+
+def _score_of_rest(scores: Scores, rest: WithoutRelatives, accuracy: Interval) -> str:
+    if scores.goal.recall and rest.sensitivity and rest.specificity:
+        return (
+            f"recall is {_with_interval(rest.sensitivity)}, with false alarms on "
+            f"{_with_interval(complement(rest.specificity))}"
+        )
+    return f"{_score_name(scores)} is {_with_interval(accuracy)}"
+
+
+def _out_of_fold(scores: Scores) -> list[str]:
+    verdict = scores.verdict
+    n_test, n_training = verdict.n_groups, verdict.out_of_fold_groups
+    if scores.scored_on != "test" or n_test is None or n_test >= _FEW_GROUPS:
+        return []
+    found = f"{_score_name(scores)} is {_with_interval(verdict.out_of_fold)}"
+    if alarms := verdict.out_of_fold_false_alarms:
+        found = f"the target costs false alarms on {_with_interval(alarms)}, and {found}"
+    few = count(n_test, "image" if n_test == scores.n_images else "group")
+    more = f" ({count(n_training, 'independent group')})" if n_training else ""
+    return [f"The test set has only {few}. Out of fold, on the training set{more}, {found}."]
+
+
+def _gap(scores: Scores) -> list[str]:
+    test, out_of_fold = scores.verdict.interval, scores.verdict.out_of_fold
+    # The intervals are lopsided, so take the side of each that faces the other.
+    lower, upper = sorted((test, out_of_fold))
+    margin = math.hypot(lower.high - lower.value, upper.value - upper.low)
+    if scores.scored_on != "test" or upper.value - lower.value <= max(margin, _GAP_WORTH_TELLING):
+        return []
+    side = "below" if test is lower else "above"
+    cause = (
+        "The test images differ from the training ones, or the training images resemble each "
+        "other. Expect the lower score on new images."
+        if test is lower
+        else "The test images may be easier than the training ones, or resemble them too closely."
+    )
+    return [
+        f"The test score is far {side} the out-of-fold score of {out_of_fold.value:.1%}. {cause}"
+    ]
+
+
+def _against_rivals(scores: Scores) -> list[str]:
+    if len(scores.members) < 2:
+        return []
+    verdict = scores.verdict
+    member, used = verdict.against_best_member.name, verdict.members_used
+    rival = f"{member}, the best single member out of fold"
+    # A stack that leaves the member out, as under a latency limit, need not cost more than it.
+    cheaper = f"{member} alone is cheaper, and would do: train-meta --combine {member}"
+    simpler = "The mean is simpler, and would do: train-meta --learner mean"
+    is_simple = scores.learner == "mean" or len(used) == 1
+    return [
+        f"It uses only {rival}."
+        if used == (member,)
+        else _comparison(verdict.against_best_member, rival, cheaper if member in used else ""),
+        _comparison(
+            verdict.against_mean, "the plain mean of the members", "" if is_simple else simpler
+        ),
+    ]
+
+
+def _comparison(test: Comparison, rival: str, alternative: str) -> str:
+    chance = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.2g}"
+    figures = f"({100 * test.gain:+z.1f} points, {chance})"
+    is_clear = test.p_value < _SIGNIFICANCE
+    if is_clear and test.gain > 0:
         return f"It really beats {rival} {figures}."
     finding = f"It {'is worse than' if is_clear else 'does not clearly beat'} {rival} {figures}."
-    if not is_clear and test["log_loss_p_value"] < _SIGNIFICANCE and test["log_loss_gain"] > 0:
+    if not is_clear and test.log_loss_p_value < _SIGNIFICANCE and test.log_loss_gain > 0:
         finding += " Its probabilities are better, though."
         alternative = alternative.replace("would do", "would do for labels")
     return f"{finding} {alternative}".strip()
 
 
-def _gap(test: Sequence[float], out_of_fold: Sequence[float]) -> list[str]:
-    gap = test[0] - out_of_fold[0]
-    margin = math.hypot(test[2] - test[1], out_of_fold[2] - out_of_fold[1]) / 2
-    if abs(gap) <= max(margin, _GAP_WORTH_TELLING):
+def _grouping(scores: Scores) -> list[str]:
+    if scores.groups is None:
         return []
-    cause = (
-        "The test images differ from the training ones, or the training images resemble each "
-        "other. Expect the lower score on new images."
-        if gap < 0
-        else "The test images may be easier than the training ones, or resemble them too closely."
-    )
-    side = "below" if gap < 0 else "above"
-    return [f"The test score is far {side} the out-of-fold score of {out_of_fold[0]:.1%}. {cause}"]
+    summary = printable(scores.groups.summary)
+    if scores.groups.source == "given" or (
+        scores.groups.source == "found" and scores.groups.n_tied
+    ):
+        return [summary]
+    return [
+        f"{summary} If several images come from one patient, part or scene, the score may be too "
+        "high: name what ties them with --group."
+    ]

@@ -27,6 +27,11 @@ class Predictions:
     #: Each image's index into the classes. Under a decision rule it need not be the likeliest.
     labels: np.ndarray
 
+    @property
+    def confidence(self) -> np.ndarray:
+        """The probability of each image's label."""
+        return self.probabilities[np.arange(len(self.labels)), self.labels]
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:
