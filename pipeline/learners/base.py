@@ -3,10 +3,10 @@
 import importlib
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from .metrics import balancing_weights, log_loss
 from .ops import NUMPY, Ops, Tensor
 from .threads import one_blas_thread
 
+T = TypeVar("T")
 Parameters = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
 
 #: The formats to which a model can be exported if it uses no trees.
 EVERY_FORMAT = ("onnx", "keras")
 
-# A search stops taking folds once it has this many held-out rows: more would not change it.
-_ENOUGH_HELD_OUT = 2000
+#: A search stops holding out rows once it has this many: more would not change its choice.
+ENOUGH_HELD_OUT = 2000
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Problem:
     n_members: int = 0
     #: Whether each class counts equally, however few rows it has.
     balanced: bool = False
+    _shared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def weights(self) -> np.ndarray | None:
@@ -59,14 +61,25 @@ class Problem:
             self, features=self.features[rows], labels=self.labels[rows], units=self.units[rows]
         )
 
-    def validation_splits(self, n_folds: int = 3) -> Iterator[tuple[Self, Self]]:
+    def shared(self, compute: Callable[..., T], *arguments: Hashable) -> T:
+        """`compute(self, *arguments)`, computed once for all searches and fits on these rows."""
+        key = compute, arguments
+        if key not in self._shared:
+            self._shared[key] = compute(self, *arguments)
+        return self._shared[key]
+
+    def validation_rows(self, n_folds: int = 3) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Pairs of rows to fit on and rows to score, drawn from this problem alone."""
         held_out = 0
         for fit, held in fold_rows(assign_folds(self.labels, self.units, n_folds, self.seed)):
-            yield self.take(fit), self.take(held)
+            yield fit, held
             held_out += len(held)
-            if held_out >= _ENOUGH_HELD_OUT:
+            if held_out >= ENOUGH_HELD_OUT:
                 return
+
+    def validation_splits(self, n_folds: int = 3) -> Iterator[tuple[Self, Self]]:
+        """The problems that `validation_rows` make."""
+        return ((self.take(fit), self.take(held)) for fit, held in self.validation_rows(n_folds))
 
 
 def by_member(features: np.ndarray, n_members: int, n_classes: int) -> np.ndarray:
@@ -109,6 +122,14 @@ class LogitModel(ExportableModel):
 
 def combinations(grid: Grid) -> list[Parameters]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def positive(grid: Grid, name: str) -> list[float]:
+    """A parameter's values, which must be numbers above zero."""
+    values = [float(value) for value in grid[name]]
+    if not values or not all(0 < value < np.inf for value in values):
+        raise ValueError(f"{name} must be a finite number above zero.")
+    return values
 
 
 def grid_search(learner: "Learner", problem: Problem, grid: Grid) -> Parameters:

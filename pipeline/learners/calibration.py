@@ -1,56 +1,72 @@
 """Temperature scaling: one number that makes scores as confident as they deserve to be."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from .base import Parameters, Problem
-from .metrics import balancing_weights, log_loss
-from .ops import NUMPY
+from .base import Parameters
+from .metrics import SMALLEST_PROBABILITY, balancing_weights
+
+# One number needs no more scores than this, which is 2,000 rows of 1,000 classes.
+_ENOUGH_SCORES = 2_000_000
+_FLOOR = float(np.log(SMALLEST_PROBABILITY))
 
 
 def fit_temperature(
     scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
 ) -> float:
-    """The T for which softmax(scores / T) fits best. The scores must be held-out ones."""
-    from scipy.optimize import minimize_scalar
-    from scipy.special import log_softmax
+    """The T for which softmax(scores / T) fits best.
 
-    rows = np.arange(len(labels))
-    # As if one more row had been a random guess, so that flawless scores do not drive T to zero.
-    doubt = 1 / (len(labels) + 2)
-    floor = np.log(1e-7)
-
-    def loss(log_temperature: float) -> float:
-        log_p = np.maximum(log_softmax(scores / np.exp(log_temperature), axis=1), floor)
-        fit = np.average(log_p[rows, labels], weights=weights)
-        return float(-(1 - doubt) * fit - doubt * log_p.mean())
-
-    coarse = min(np.arange(-6.0, 5.0), key=loss)
-    best = minimize_scalar(loss, bounds=(coarse - 1, coarse + 1), options={"xatol": 1e-3})
-    return float(np.exp(best.x))
+    Parameters:
+        scores: (rows, classes) logits, from models that were fitted without these rows.
+        labels, weights: (rows,).
+    """
+    return _calibrate(scores, labels, weights)[0]
 
 
 def best_calibrated(
-    problem: Problem,
     candidates: Sequence[Parameters],
-    scores: Callable[[Problem, np.ndarray], Iterable[np.ndarray]],
+    scores: Iterable[np.ndarray],
+    labels: np.ndarray,
+    balanced: bool,
 ) -> Parameters:
-    """The candidate with the lowest cross-validated log-loss once calibrated, and its temperature.
+    """The candidate with the lowest log-loss once calibrated, with its `temperature` added.
 
-    `scores` fits each candidate in turn to a problem, and gives its logits for some features.
+    `scores` has each candidate's held-out logits, as (rows, classes).
     """
-    splits = [
-        (held.labels, list(scores(fit, held.features))) for fit, held in problem.validation_splits()
-    ]
-    if not splits:
-        return candidates[0]
-    labels = np.concatenate([labels for labels, _ in splits])
-    weights = balancing_weights(labels) if problem.balanced else None
-    results = []
-    for index, parameters in enumerate(candidates):
-        logits = np.vstack([by_candidate[index] for _, by_candidate in splits])
-        temperature = fit_temperature(logits, labels, weights)
-        loss = log_loss(labels, NUMPY.apply("softmax", logits / temperature), weights)
-        results.append((loss, {**parameters, "temperature": temperature}))
-    return min(results, key=lambda result: result[0])[1]
+    weights = balancing_weights(labels) if balanced else None
+    temperatures, losses = zip(*(_calibrate(s, labels, weights) for s in scores), strict=True)
+    best = int(np.argmin(losses))
+    return {**candidates[best], "temperature": temperatures[best]}
+
+
+def _calibrate(
+    scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+) -> tuple[float, float]:
+    """The best temperature, and the log-loss under it."""
+    from scipy.optimize import minimize_scalar
+
+    if scores.size > _ENOUGH_SCORES:
+        rows = np.random.default_rng(0).permutation(len(labels))[: _ENOUGH_SCORES // len(scores.T)]
+        scores, labels = scores[rows], labels[rows]
+        weights = None if weights is None else weights[rows]
+    # As (classes, rows), which NumPy sums far faster when the classes are few.
+    shifted = np.ascontiguousarray((scores - scores.max(axis=1, keepdims=True)).T, np.float32)
+    truth = labels, np.arange(len(labels))
+    # As if one more row had been a random guess, so that flawless scores do not drive T to zero.
+    doubt = 1 / (len(labels) + 2)
+
+    def losses(log_temperature: float) -> tuple[float, float]:
+        """The log-loss of the true labels, and of random ones."""
+        log_p = shifted * np.float32(np.exp(-log_temperature))
+        np.maximum(log_p, 2 * _FLOOR, out=log_p)  # exp is slow where it underflows.
+        log_p -= np.log(np.exp(log_p).sum(axis=0))
+        np.maximum(log_p, _FLOOR, out=log_p)
+        return -np.average(log_p[truth].astype(float), weights=weights), -float(log_p.mean())
+
+    def objective(log_temperature: float) -> float:
+        return float(np.dot(losses(log_temperature), (1 - doubt, doubt)))
+
+    coarse = min(np.arange(-6.0, 5.0), key=objective)
+    best = minimize_scalar(objective, bounds=(coarse - 1, coarse + 1), options={"xatol": 1e-3}).x
+    return float(np.exp(best)), losses(best)[0]

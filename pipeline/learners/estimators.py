@@ -85,7 +85,11 @@ class EstimatorModel:
 
     def arrays(self) -> dict[str, np.ndarray]:
         rows = {name: getattr(self._problem, name) for name in ("features", "labels", "units")}
-        rest = {name: value for name, value in vars(self._problem).items() if name not in rows}
+        rest = {
+            name: value
+            for name, value in vars(self._problem).items()
+            if name not in [*rows, "_shared"]
+        }
         recipe = json.dumps({"problem": rest, "parameters": self._parameters})
         return {**rows, "recipe_json": np.frombuffer(recipe.encode(), dtype=np.uint8)}
 
@@ -113,11 +117,16 @@ def from_estimator(
 
     def search(_: Learner, problem: Problem, grid: Grid) -> Parameters:
         candidates = combinations(grid)
+        splits = list(problem.validation_splits()) if calibrated else []
+        if not splits:
+            return candidates[0]
 
-        def scores(fit: Problem, features: np.ndarray) -> list[np.ndarray]:
-            return [train(fit, {**c, "temperature": 1.0}).scores(features) for c in candidates]
+        def held_out(candidate: Parameters) -> np.ndarray:
+            chosen = {**candidate, "temperature": 1.0}
+            return np.vstack([train(fit, chosen).scores(held.features) for fit, held in splits])
 
-        return best_calibrated(problem, candidates, scores) if calibrated else candidates[0]
+        labels = np.concatenate([held.labels for _, held in splits])
+        return best_calibrated(candidates, map(held_out, candidates), labels, problem.balanced)
 
     learner = Learner(name, train, restore, grid, search, options, library=library)
     return learner

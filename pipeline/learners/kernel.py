@@ -4,21 +4,30 @@ The kernel is better with few images a class, and the logistic head with many. T
 default head, since it was the only one to keep up with the better of the two on every set tried.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from . import logistic
-from .base import EVERY_FORMAT, Grid, Learner, LogitModel, Parameters, Problem
+from .base import (
+    ENOUGH_HELD_OUT,
+    EVERY_FORMAT,
+    Grid,
+    Learner,
+    LogitModel,
+    Parameters,
+    Problem,
+    combinations,
+    positive,
+)
 from .calibration import best_calibrated
+from .gram import Standardised
+from .kernel_solver import KernelSolver
 from .logistic import LinearModel
 from .ops import Ops, Tensor, weighted_sum
-
-# The exact kernel is quadratic in the rows. Past this many, a sample of them stands in.
-_LANDMARKS = 1500
 
 
 @dataclass(frozen=True)
@@ -71,65 +80,63 @@ class PairedModel(LogitModel):
         return cls(LinearModel.restore(arrays), KernelModel.restore(arrays))
 
 
-def _path(problem: Problem, gamma: float, alphas: Sequence[float]) -> Iterator[KernelModel]:
-    """An uncalibrated model for each alpha. `gamma` is relative to the mean squared distance."""
-    from sklearn.kernel_approximation import Nystroem
-    from sklearn.kernel_ridge import KernelRidge
-    from sklearn.linear_model import Ridge
-    from sklearn.metrics.pairwise import rbf_kernel
-
-    features, mean, scale = logistic.standardised(problem.features)
-    width = np.sqrt(2 * float(features.var(axis=0).sum()) / gamma) or 1.0
-    features /= width
-    targets = np.eye(problem.n_classes, dtype=np.float32)[problem.labels]
-    prior = np.average(targets, axis=0, weights=problem.weights)
-    targets -= prior
-
-    if len(features) <= _LANDMARKS:
-        landmarks, kernel = features, rbf_kernel(features, gamma=1.0)
-        solvers = (KernelRidge(alpha, kernel="precomputed") for alpha in alphas)
-        duals = (s.fit(kernel, targets, problem.weights).dual_coef_ for s in solvers)
-    else:
-        sample = Nystroem(gamma=1.0, n_components=_LANDMARKS, random_state=problem.seed)
-        mapped, landmarks = sample.fit_transform(features), sample.components_
-        solvers = (Ridge(alpha, fit_intercept=False) for alpha in alphas)
-        duals = (
-            (s.fit(mapped, targets, problem.weights).coef_ @ sample.normalization_).T
-            for s in solvers
-        )
-    for dual in duals:
-        yield KernelModel(mean, scale * width, landmarks, dual, prior)
-
-
 def _train(problem: Problem, parameters: Parameters) -> KernelModel:
-    model = next(_path(problem, parameters["gamma"], [parameters["alpha"]]))
+    rows, solver = problem.shared(Standardised), problem.shared(KernelSolver, parameters["gamma"])
     temperature = parameters.get("temperature", 1.0)
-    return replace(model, dual=model.dual / temperature, offset=model.offset / temperature)
+    return KernelModel(
+        mean=rows.mean,
+        scale=rows.scale * solver.width,
+        landmarks=rows.features[solver.landmarks] / solver.width,
+        dual=solver.dual(parameters["alpha"]) / temperature,
+        offset=solver.prior / temperature,
+    )
+
+
+def _units_to_hold_out(problem: Problem) -> list[np.ndarray]:
+    """The rows of enough units to judge by, as a (units, rows) array for each size of unit."""
+    _, units, sizes = np.unique(problem.units, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return []
+    shuffled = np.random.default_rng(problem.seed).permutation(len(sizes))
+    chosen = shuffled[: np.cumsum(sizes[shuffled]).searchsorted(ENOUGH_HELD_OUT) + 1]
+    rows_by_unit, starts = np.argsort(units, kind="stable"), np.cumsum(sizes) - sizes
+    return [
+        rows_by_unit[starts[chosen[sizes[chosen] == size], None] + np.arange(size)]
+        for size in np.unique(sizes[chosen])
+    ]
 
 
 def _search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
-    candidates = [{"gamma": g, "alpha": a} for g in grid["gamma"] for a in grid["alpha"]]
+    """Choose by leaving out one unit at a time."""
+    candidates = combinations({name: positive(grid, name) for name in ("gamma", "alpha")})
+    if not (blocks := _units_to_hold_out(problem)):
+        return candidates[0]
+    labels = np.concatenate([problem.labels[rows.ravel()] for rows in blocks])
+    scores = (
+        problem.shared(KernelSolver, each["gamma"]).held_out(each["alpha"], blocks)
+        for each in candidates
+    )
+    return best_calibrated(candidates, scores, labels, problem.balanced)
 
-    def scores(fit: Problem, features: np.ndarray) -> Iterator[np.ndarray]:
-        for gamma in grid["gamma"]:
-            yield from (model.logits(features) for model in _path(fit, gamma, grid["alpha"]))
 
-    return best_calibrated(problem, candidates, scores)
+def _train_pair(problem: Problem, parameters: Parameters) -> PairedModel:
+    return PairedModel(logistic.train(problem, parameters), _train(problem, parameters))
+
+
+def _search_pair(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
+    return logistic.search(learner, problem, grid) | _search(learner, problem, grid)
 
 
 _GRID = {"alpha": (3.0, 0.3, 0.03), "gamma": (0.5,)}
-(_LOGREG,) = logistic.LEARNERS
 
 LEARNERS = (
     Learner("kernel_ridge", _train, KernelModel.restore, _GRID, _search, formats=EVERY_FORMAT),
     Learner(
         "logreg_kernel",
-        lambda problem, chosen: PairedModel(
-            logistic.train(problem, chosen), _train(problem, chosen)
-        ),
+        _train_pair,
         PairedModel.restore,
-        {**_LOGREG.grid, **_GRID},
-        lambda *arguments: _LOGREG.searcher(*arguments) | _search(*arguments),
+        logistic.GRID | _GRID,
+        _search_pair,
         formats=EVERY_FORMAT,
     ),
 )

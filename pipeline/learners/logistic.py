@@ -1,16 +1,21 @@
 """Logistic regression on standardised features: the members' head, and the learner `logreg`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from .base import EVERY_FORMAT, Grid, Learner, LogitModel, Parameters, Problem
+from .base import EVERY_FORMAT, Grid, Learner, LogitModel, Parameters, Problem, positive
+from .gram import Standardised
+from .logistic_solver import LogisticSolver, Preconditioner
+from .metrics import log_probabilities
 from .ops import Ops, Tensor
-from .threads import no_warnings
 
+#: With more classes than this, C is chosen on a sample of them, so the search's cost stops growing.
+MAX_SEARCH_CLASSES = 100
 _ABSENT_CLASS_LOGIT = -12.0
+_FIT_TOLERANCE, _SEARCH_TOLERANCE = 3e-4, 3e-3
 
 
 @dataclass(frozen=True)
@@ -31,68 +36,67 @@ class LinearModel(LogitModel):
         return cls(arrays["kernel"], arrays["bias"])
 
 
-def standardised(features: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A scaled copy of the features, with the mean and the scale that were taken out."""
-    features = features.astype(np.float32)
-    mean, spread = features.mean(axis=0), features.std(axis=0)
-    # Without a floor, a feature that is nearly always zero would dominate the one row it is not.
-    scale = np.maximum(spread, max(0.25 * float(spread.mean()), 1e-6))
-    features -= mean
-    features /= scale
-    return features, mean, scale
+def _preconditioner(problem: Problem) -> Preconditioner:
+    return Preconditioner(problem.shared(Standardised))
+
+
+def _solver(problem: Problem, is_fitted: np.ndarray) -> LogisticSolver:
+    """A solver for the classes that occur. `is_fitted` is (splits, rows)."""
+    labels = np.unique(problem.labels, return_inverse=True)[1]
+    weights = is_fitted * (1.0 if problem.weights is None else problem.weights)
+    return LogisticSolver(
+        problem.shared(Standardised), problem.shared(_preconditioner), labels, weights
+    )
 
 
 def train(problem: Problem, parameters: Parameters) -> LinearModel:
-    return next(_path(problem, [parameters["C"]]))
+    rows, present = problem.shared(Standardised), np.unique(problem.labels)
+    solver = _solver(problem, np.ones((1, len(problem.labels)), bool))
+    solver.solve(parameters["C"], _FIT_TOLERANCE)
+
+    weights = (solver.coefficients[0] @ rows.features) / rows.scale
+    kernel = np.zeros((len(rows.mean), problem.n_classes), np.float32)
+    kernel[:, present] = weights.T
+    bias = np.full(problem.n_classes, _ABSENT_CLASS_LOGIT)
+    bias[present] = solver.bias.ravel() - solver.bias.mean() - weights @ rows.mean.astype(float)
+    return LinearModel(kernel, bias)
 
 
-def _path(problem: Problem, strengths: Sequence[float]) -> Iterator[LinearModel]:
-    """A model for each C, each fit starting where the one before it ended."""
-    from sklearn.linear_model import LogisticRegression
-
-    features, mean, scale = standardised(problem.features)
-    # The solution lies in the span of the rows, so with few rows a smaller problem gives it.
-    basis = np.linalg.qr(features.T)[0] if len(features) < features.shape[1] else None
-    if basis is not None:
-        features = features @ basis
-
+def search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
+    """Walk downhill from the middle of the grid, since the loss has one minimum along C."""
+    values = sorted(positive(grid, "C"))
+    if len(values) == 1:
+        return {"C": values[0]}
     present = np.unique(problem.labels)
-    solver = LogisticRegression(warm_start=True, max_iter=300)
-    for strength in strengths:
-        kernel = np.zeros((len(mean), problem.n_classes))
-        bias = np.full(problem.n_classes, _ABSENT_CLASS_LOGIT)
-        bias[present] = 0
-        if len(present) > 1:
-            with no_warnings():
-                solver.set_params(C=strength).fit(features, problem.labels, problem.weights)
-            # With two classes, scikit-learn gives the logit of the second alone.
-            columns = present[-len(solver.intercept_) :]
-            coefficients = solver.coef_ if basis is None else solver.coef_ @ basis.T
-            kernel[:, columns] = (coefficients / scale).T
-            bias[columns] = solver.intercept_ - mean @ kernel[:, columns]
-        yield LinearModel(kernel, bias)
+    if len(present) > MAX_SEARCH_CLASSES:
+        sample = np.random.default_rng(problem.seed).permutation(present)[:MAX_SEARCH_CLASSES]
+        problem = problem.take(np.isin(problem.labels, sample))
 
+    every_row = np.arange(len(problem.labels))
+    is_fitted = np.array([np.isin(every_row, fit) for fit, _ in problem.validation_rows()])
+    # A class that a split's training rows lack says nothing about C.
+    counts = np.array([~fit & np.isin(problem.labels, problem.labels[fit]) for fit in is_fitted])
+    best = len(values) // 2
+    if not counts.any():
+        return {"C": values[best]}
+    counts = counts * (1.0 if problem.weights is None else problem.weights)
+    solver = _solver(problem, is_fitted)
 
-def _search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
-    strengths = sorted(grid["C"])
-    losses = np.zeros(len(strengths))
-    for fit, held in problem.validation_splits():
-        curve: list[float] = []
-        for model in _path(fit, strengths[: len(losses)]):
-            curve.append(held.loss(model.predict_proba(held.features)))
-            if curve[-1] > 1.3 * min(curve):  # Far past the best C, where fits are slowest.
+    def loss(index: int) -> float:
+        solver.solve(values[index], _SEARCH_TOLERANCE)
+        return float(-np.average(log_probabilities(solver.on_truth), weights=counts))
+
+    start, lowest = best, loss(best)
+    for way in (range(start + 1, len(values)), range(start - 1, -1, -1)):
+        for index in way if best == start else ():
+            if (found := loss(index)) >= lowest:
                 break
-        losses = losses[: len(curve)] + curve
-    return {"C": strengths[int(losses.argmin()) if losses.any() else -1]}
+            best, lowest = index, found
+    return {"C": values[best]}
 
 
-LEARNERS = (
-    Learner(
-        "logreg",
-        train,
-        LinearModel.restore,
-        {"C": (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)},
-        _search,
-        formats=EVERY_FORMAT,
-    ),
-)
+GRID: dict[str, tuple[float, ...]] = {
+    "C": (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+}
+
+LEARNERS = (Learner("logreg", train, LinearModel.restore, GRID, search, formats=EVERY_FORMAT),)
