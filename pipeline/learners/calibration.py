@@ -67,6 +67,6 @@ def _calibrate(
     def objective(log_temperature: float) -> float:
         return float(np.dot(losses(log_temperature), (1 - doubt, doubt)))
 
-    coarse = min(np.arange(-6.0, 5.0), key=objective)
+    coarse = min(np.arange(-7.0, 5.0), key=objective)
     best = minimize_scalar(objective, bounds=(coarse - 1, coarse + 1), options={"xatol": 1e-3}).x
     return float(np.exp(best)), losses(best)[0]

@@ -10,21 +10,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
+from . import stored
 from .base import Grid, Learner, Parameters
 from .estimators import from_estimator
-
-
-class _MarginSVC(SVC):
-    def decision_function(self, X: np.ndarray) -> np.ndarray:
-        """Each class's summed margins. The stock scores count votes, and calibrate badly."""
-        margins = super().decision_function(X)
-        if margins.ndim == 1:
-            return margins
-        scores = np.zeros((len(self.classes_), len(X)))
-        winners, losers = np.triu_indices(len(self.classes_), 1)
-        np.add.at(scores, winners, margins.T)
-        np.subtract.at(scores, losers, margins.T)
-        return scores.T
 
 
 def _plain(name: str, default: Callable[[], Any], grid: Grid, **traits: Any) -> Learner:
@@ -51,26 +39,57 @@ def _knn(features: np.ndarray, parameters: Parameters) -> KNeighborsClassifier:
     return KNeighborsClassifier(**{"weights": "distance", **parameters, "n_neighbors": neighbours})
 
 
+def _svm(features: np.ndarray, parameters: Parameters) -> SVC:
+    """With `gamma` as a number, which the saved model needs."""
+    named = {"auto": 1 / features.shape[1], "scale": 1 / (features.shape[1] * features.var() or 1)}
+    gamma = parameters.get("gamma", "scale")
+    return SVC(**{**parameters, "gamma": named.get(gamma, gamma)})
+
+
 LEARNERS = (
     _plain(
-        "lightgbm", _lightgbm, {"num_leaves": (3, 8), "n_estimators": (60,)}, library="lightgbm"
+        "lightgbm",
+        _lightgbm,
+        {"num_leaves": (3, 8), "n_estimators": (60,)},
+        storage=stored.LIGHTGBM,
+        library="lightgbm",
+        is_stepwise=True,
     ),
     _plain(
-        "mlp", lambda: MLPClassifier(learning_rate_init=0.005), {"alpha": (1.0, 0.1)}, scaled=True
+        "mlp",
+        lambda: MLPClassifier(learning_rate_init=0.005),
+        {"alpha": (1.0, 0.1)},
+        scaled=True,
+        storage=stored.MLP,
     ),
-    _plain("random_forest", lambda: RandomForestClassifier(150), {"min_samples_leaf": (5, 1)}),
     _plain(
+        "random_forest",
+        lambda: RandomForestClassifier(150),
+        {"min_samples_leaf": (5, 1)},
+        storage=stored.TREES,
+        is_stepwise=True,
+    ),
+    from_estimator(
         "svm",
-        lambda: _MarginSVC(decision_function_shape="ovo"),
+        _svm,
         {"C": (0.3, 1.0, 10.0)},
         scaled=True,
+        storage=stored.SVM,
+        options=lambda: list(SVC().get_params()),
     ),
-    _plain("tree", DecisionTreeClassifier, {"min_samples_leaf": (20, 8, 2)}),
+    _plain(
+        "tree",
+        DecisionTreeClassifier,
+        {"min_samples_leaf": (20, 8, 2)},
+        storage=stored.TREES,
+        is_stepwise=True,
+    ),
     from_estimator(
         "knn",
         _knn,
         {"n_neighbors": (40, 15, 5)},
-        options=lambda: list(KNeighborsClassifier().get_params()),
         scaled=True,
+        options=lambda: list(KNeighborsClassifier().get_params()),
+        is_stepwise=True,
     ),
 )

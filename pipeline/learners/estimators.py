@@ -1,97 +1,187 @@
 """Makes a learner of any scikit-learn classifier.
 
-Such a model is stored as its training rows and parameters, and is fitted again on loading.
-Unlike a pickle, that runs no code from the file and survives an upgrade of the library.
+Nothing is pickled. With a `Storage`, a model is saved as its fitted parameters. Without one, it is
+saved as its training rows, and fitted again when it is first used.
 """
 
 import json
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 
 from ..errors import StackfoldError
-from .base import Grid, Learner, Parameters, Problem, combinations
+from .base import Grid, Learner, Model, Parameters, Problem, combinations
 from .calibration import best_calibrated
 from .metrics import log_probabilities, smoothed_log
+from .ops import NUMPY
 from .threads import no_warnings
 
+Arrays = Mapping[str, np.ndarray]
 #: Makes an unfitted classifier, from the scaled training rows and the chosen parameters.
 Make = Callable[[np.ndarray, Parameters], Any]
+#: From scaled rows to a column for each class that the training rows had.
+Predict = Callable[[np.ndarray], np.ndarray]
 
-_NEVER = -1e4
+_ABSENT_CLASS_LOGIT = -1e4
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How a fitted classifier becomes arrays, and how those predict."""
+
+    save: Callable[[Any], Arrays]
+    load: Callable[[Arrays], Predict]
+    #: Otherwise they give margins.
+    gives_probabilities: bool = True
+
+    def fits(self, classifier: Any) -> bool:
+        """Whether the arrays would stand for it. An option can change what a classifier gives."""
+        gives_the_same = hasattr(classifier, "predict_proba") == self.gives_probabilities
+        return gives_the_same and not isinstance(classifier, DummyClassifier)
+
+
+def to_json(value: object) -> np.ndarray:
+    return np.frombuffer(json.dumps(value).encode(), dtype=np.uint8)
+
+
+def from_json(array: np.ndarray) -> Any:
+    return json.loads(array.tobytes())
+
+
+@dataclass(frozen=True)
+class _Adapter:
+    """Scales features for a classifier, and turns its output into logits for every class."""
+
+    n_classes: int
+    #: The classes that the training rows had.
+    present: list[int]
+    #: How many of the features are members' probabilities. `mean` and `scale` are of the others.
+    n_probabilities: int
+    is_scaled: bool
+    mean: list[float]
+    scale: list[float]
+    temperature: float | None
+
+    @classmethod
+    def fit(cls, problem: Problem, is_scaled: bool, temperature: float | None) -> Self:
+        n_probabilities = problem.n_members * problem.n_classes
+        mean, scale = [], []
+        if is_scaled and problem.features.shape[1] > n_probabilities:
+            scaler = StandardScaler().fit(problem.features[:, n_probabilities:].astype(np.float64))
+            mean, scale = scaler.mean_.tolist(), scaler.scale_.tolist()
+        present = np.unique(problem.labels).tolist()
+        return cls(problem.n_classes, present, n_probabilities, is_scaled, mean, scale, temperature)
+
+    def inputs(self, features: np.ndarray) -> np.ndarray:
+        features = features.astype(np.float64)
+        if not self.is_scaled:
+            return features
+        probabilities, others = np.hsplit(features, [self.n_probabilities])
+        others = (others - self.mean) / self.scale
+        if not self.n_probabilities:
+            return others
+        # Standardising probabilities would blow up rare classes. Their roots are unit vectors.
+        return np.hstack([np.sqrt(probabilities), others / np.sqrt(others.shape[1])])
+
+    def logits(self, output: np.ndarray, *, are_probabilities: bool) -> np.ndarray:
+        if are_probabilities:
+            output = log_probabilities(output) if self.temperature is None else smoothed_log(output)
+        logits = np.full((len(output), self.n_classes), _ABSENT_CLASS_LOGIT)
+        logits[:, self.present] = output
+        return logits / (self.temperature or 1.0)
 
 
 class EstimatorModel:
-    def __init__(self, make: Make, scaled: bool, problem: Problem, parameters: Parameters) -> None:
-        self._problem, self._parameters, self._scaled = problem, parameters, scaled
-        self._n_probabilities = problem.n_members * problem.n_classes
-        plain = problem.features[:, self._n_probabilities :].astype(np.float64)
-        self._scaler = StandardScaler().fit(plain) if plain.shape[1] else None
+    """A live classifier, which is saved as its training rows and parameters."""
 
-        features, weights = self._transform(problem.features), problem.weights
-        self._present, labels = np.unique(problem.labels, return_inverse=True)
+    def __init__(self, make: Make, scaled: bool, problem: Problem, parameters: Parameters) -> None:
+        self._problem, self._parameters = problem, parameters
+        self.adapter = _Adapter.fit(problem, scaled, parameters.get("temperature"))
+        features, weights = self.adapter.inputs(problem.features), problem.weights
+        labels = np.searchsorted(self.adapter.present, problem.labels)
         chosen = {name: value for name, value in parameters.items() if name != "temperature"}
-        self._estimator = make(features, chosen) if len(self._present) > 1 else DummyClassifier()
+        self.classifier = make(features, chosen) if labels.any() else DummyClassifier()
         unseeded = [
             name
-            for name, value in self._estimator.get_params().items()
+            for name, value in self.classifier.get_params().items()
             if name.endswith("random_state") and value is None
         ]
-        self._estimator.set_params(**dict.fromkeys(unseeded, problem.seed % 2**31))
+        self.classifier.set_params(**dict.fromkeys(unseeded, problem.seed % 2**31))
 
         options = {}
-        if weights is not None and has_fit_parameter(self._estimator, "sample_weight"):
+        if weights is not None and has_fit_parameter(self.classifier, "sample_weight"):
             options["sample_weight"] = weights
         elif weights is not None:
             rows = np.repeat(np.arange(len(labels)), np.round(weights / weights.min()).astype(int))
             features, labels = features[rows], labels[rows]
         with no_warnings():  # Convergence and tiny classes: the search judges them.
-            self._estimator.fit(features, labels, **options)
-
-    def _transform(self, features: np.ndarray) -> np.ndarray:
-        features = features.astype(np.float64)
-        if not self._scaled:
-            return features
-        # Standardising probabilities would blow up rare classes. Their roots are unit vectors.
-        parts = [np.sqrt(features[:, : self._n_probabilities])]
-        if self._scaler:
-            plain = self._scaler.transform(features[:, self._n_probabilities :])
-            parts.append(plain / np.sqrt(plain.shape[1]) if self._n_probabilities else plain)
-        return np.hstack(parts)
+            self.classifier.fit(features, labels, **options)
 
     def scores(self, features: np.ndarray) -> np.ndarray:
-        """Logits, but for their temperature."""
-        estimator, inputs = self._estimator, self._transform(features)
-        if hasattr(estimator, "predict_proba"):
-            log = smoothed_log if "temperature" in self._parameters else log_probabilities
-            known = log(estimator.predict_proba(inputs))
-        elif hasattr(estimator, "decision_function"):
-            known = estimator.decision_function(inputs)
-            known = np.c_[-known, known] if known.ndim == 1 else known
+        classifier, inputs = self.classifier, self.adapter.inputs(features)
+        if hasattr(classifier, "predict_proba"):
+            return self.adapter.logits(classifier.predict_proba(inputs), are_probabilities=True)
+        if hasattr(classifier, "decision_function"):
+            margins = classifier.decision_function(inputs)
+            margins = np.c_[-margins, margins] if margins.ndim == 1 else margins
         else:
-            known = np.eye(len(self._present))[estimator.predict(inputs)]
-        scores = np.full((len(features), self._problem.n_classes), _NEVER)
-        scores[:, self._present] = known
-        return scores
+            margins = np.eye(len(self.adapter.present))[classifier.predict(inputs)]
+        return self.adapter.logits(margins, are_probabilities=False)
 
     def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return softmax(self.scores(features) / self._parameters.get("temperature", 1.0), axis=1)
+        return NUMPY.apply("softmax", self.scores(features))
 
     def arrays(self) -> dict[str, np.ndarray]:
-        rows = {name: getattr(self._problem, name) for name in ("features", "labels", "units")}
-        rest = {
-            name: value
-            for name, value in vars(self._problem).items()
-            if name not in [*rows, "_shared"]
-        }
-        recipe = json.dumps({"problem": rest, "parameters": self._parameters})
-        return {**rows, "recipe_json": np.frombuffer(recipe.encode(), dtype=np.uint8)}
+        rest = {f.name: getattr(self._problem, f.name) for f in fields(Problem) if f.init}
+        rows = {name: rest.pop(name) for name in ("features", "labels", "units")}
+        return {**rows, "recipe_json": to_json({"problem": rest, "parameters": self._parameters})}
+
+
+class StoredModel:
+    """Predicts from a classifier's fitted parameters, the same before it is saved as after."""
+
+    def __init__(self, storage: Storage, arrays: Arrays) -> None:
+        self._storage, self._arrays = storage, arrays
+        self._adapter = _Adapter(**from_json(arrays["adapter_json"]))
+        self._predict = storage.load(arrays)
+
+    def scores(self, features: np.ndarray) -> np.ndarray:
+        output = self._predict(self._adapter.inputs(features))
+        return self._adapter.logits(output, are_probabilities=self._storage.gives_probabilities)
+
+    def predict_proba(self, features: np.ndarray) -> np.ndarray:
+        return NUMPY.apply("softmax", self.scores(features))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return dict(self._arrays)
+
+
+class _FittedOnFirstUse:
+    """A model that was saved as its rows. It is fitted once, however many threads use it."""
+
+    def __init__(self, learner: Learner, arrays: Arrays) -> None:
+        recipe = from_json(arrays["recipe_json"])
+        self._learner, self._arrays, self._parameters = learner, arrays, recipe["parameters"]
+        learner.check({name: () for name in self._parameters if name != "temperature"})
+        rows = arrays["features"], arrays["labels"], arrays["units"]
+        self._problem = Problem(*rows, **recipe["problem"])
+        self._model: Model | None = None
+        self._lock = threading.Lock()
+
+    def predict_proba(self, features: np.ndarray) -> np.ndarray:
+        with self._lock:
+            self._model = self._model or self._learner.fit(self._problem, self._parameters)
+        return self._model.predict_proba(features)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return dict(self._arrays)
 
 
 def from_estimator(
@@ -99,21 +189,32 @@ def from_estimator(
     make: Make,
     grid: Grid,
     *,
-    options: Callable[[], Sequence[str]] = tuple,
     scaled: bool = False,
     calibrated: bool = True,
-    library: str | None = None,
+    storage: Storage | None = None,
+    **traits: Any,
 ) -> Learner:
-    """With `calibrated`, the search also fits the temperature that makes scores probabilities."""
+    """A learner whose classifiers come from `make`.
 
-    def train(problem: Problem, parameters: Parameters) -> EstimatorModel:
-        return EstimatorModel(make, scaled, problem, parameters)
+    Parameters:
+        scaled: standardise the features first.
+        calibrated: let the search also fit the temperature that makes scores probabilities.
+        storage: how to save a fitted classifier, so that loading need not fit it again.
+        traits: further fields of `Learner`.
+    """
 
-    def restore(arrays: Mapping[str, np.ndarray]) -> Any:
-        recipe = json.loads(arrays["recipe_json"].tobytes())
-        learner.check({name: () for name in recipe["parameters"] if name != "temperature"})
-        rows = arrays["features"], arrays["labels"], arrays["units"]
-        return learner.fit(Problem(*rows, **recipe["problem"]), recipe["parameters"])
+    def train(problem: Problem, parameters: Parameters) -> EstimatorModel | StoredModel:
+        model = EstimatorModel(make, scaled, problem, parameters)
+        if storage is None or not storage.fits(model.classifier):
+            return model
+        arrays = {**storage.save(model.classifier), "adapter_json": to_json(vars(model.adapter))}
+        return StoredModel(storage, arrays)
+
+    def restore(arrays: Arrays) -> Model:
+        if storage is None or "recipe_json" in arrays:
+            return _FittedOnFirstUse(learner, arrays)
+        learner.check()
+        return StoredModel(storage, arrays)
 
     def search(_: Learner, problem: Problem, grid: Grid) -> Parameters:
         candidates = combinations(grid)
@@ -128,7 +229,7 @@ def from_estimator(
         labels = np.concatenate([held.labels for _, held in splits])
         return best_calibrated(candidates, map(held_out, candidates), labels, problem.balanced)
 
-    learner = Learner(name, train, restore, grid, search, options, library=library)
+    learner = Learner(name, train, restore, grid, search, **traits)
     return learner
 
 

@@ -8,6 +8,7 @@ one product with the Gram matrix. Arrays are (splits, classes, rows), in float32
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -15,10 +16,17 @@ from .gram import Standardised
 
 #: How many principal components the preconditioner rescales.
 N_COMPONENTS = 128
-_MAX_ITERATIONS = 300
 _MAX_LINE_STEPS = 20
 # Smaller probabilities change nothing, and their products are subnormal numbers, which are slow.
 _LOWEST_LOGIT = -30.0
+
+# Of the coefficients, and of the bias.
+_Gradients = tuple[np.ndarray, np.ndarray]
+
+
+def max_iterations(n_classes: int) -> int:
+    """With many classes an iteration is dear, and those past the tenth barely change the scores."""
+    return max(10, 3000 // n_classes)
 
 
 class Preconditioner:
@@ -51,12 +59,17 @@ class Preconditioner:
         return result
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Direction:
     coefficients: np.ndarray
     bias: np.ndarray
     #: coefficients @ Gram: how the logits move, apart from the bias.
     margins: np.ndarray
+
+    def add(self, other: Self, share: float) -> None:
+        self.coefficients += share * other.coefficients
+        self.bias += share * other.bias
+        self.margins += share * other.margins
 
     def dot(self, gradient: np.ndarray, bias_gradient: np.ndarray) -> float:
         return float(np.vdot(self.margins, gradient) + np.vdot(self.bias, bias_gradient))
@@ -80,13 +93,12 @@ class LogisticSolver:
         self._rows, self._precondition = rows, preconditioner
         self._weights = weights.astype(np.float32)
         self._truth = np.s_[:, labels, np.arange(len(labels))]
-        self.class_weights = np.array([np.bincount(labels, each) for each in weights])
-        self.bias = np.log(self.class_weights + 1e-5, dtype=np.float32)[..., None]
+        class_weights = np.array([np.bincount(labels, each) for each in weights])
+        self.bias = np.log(class_weights + 1e-5, dtype=np.float32)[..., None]
         self._logits = np.repeat(self.bias, len(labels), axis=2)
         self.coefficients = np.zeros_like(self._logits)
         self._probabilities = _softmax(self._logits)
         self._squared_norm = 0.0
-        self.n_iterations = 0
 
     @property
     def on_truth(self) -> np.ndarray:
@@ -95,11 +107,11 @@ class LogisticSolver:
 
     def solve(self, C: float, tolerance: float) -> None:
         """Iterate until the objective falls by less than the share `tolerance` twice in a row."""
-        # scikit-learn has one weight vector for two classes, which halves the penalty's reach.
+        # scikit-learn has one weight vector for two classes, which is twice each of these.
         penalty = (2 if self.bias.shape[1] == 2 else 1) / C
         objective, small_steps = self._objective(penalty), 0
-        last = None
-        for _ in range(_MAX_ITERATIONS):
+        last: tuple[_Gradients, float, _Direction] | None = None
+        for _ in range(max_iterations(self.bias.shape[1])):
             gradients, direction = self._descent(penalty)
             slope = direction.dot(*gradients)
             if not slope < 0:
@@ -108,13 +120,9 @@ class LogisticSolver:
                 last_gradients, last_slope, last_direction = last
                 share = (slope - direction.dot(*last_gradients)) / last_slope
                 if share > 0 and slope + share * last_direction.dot(*gradients) < 0:
-                    for new, old in zip(
-                        vars(direction).values(), vars(last_direction).values(), strict=True
-                    ):
-                        new += share * old
+                    direction.add(last_direction, share)
             self._move_along(direction, penalty)
             last = gradients, slope, direction
-            self.n_iterations += 1
 
             before, objective = objective, self._objective(penalty)
             small_steps = small_steps + 1 if before - objective <= tolerance * objective else 0
@@ -125,8 +133,8 @@ class LogisticSolver:
         loss = -np.sum(self._weights * np.log(self.on_truth), dtype=np.float64)
         return float(loss) + penalty * self._squared_norm / 2
 
-    def _descent(self, penalty: float) -> tuple[tuple[np.ndarray, np.ndarray], _Direction]:
-        """The gradients of the weights and of the bias, and the preconditioned way down."""
+    def _descent(self, penalty: float) -> tuple[_Gradients, _Direction]:
+        """The gradients, and the preconditioned way down."""
         gradient = self._probabilities * self._weights[:, None]
         curvature = np.vecdot(gradient, 1 - self._probabilities)[..., None]
         gradient[self._truth] -= self._weights

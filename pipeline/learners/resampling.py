@@ -87,17 +87,21 @@ def _adaboost(features: np.ndarray, parameters: Parameters) -> AdaBoostClassifie
 _BAGS = {"base": ("tree", "tree+logreg+knn"), "n_estimators": (30,)}
 
 LEARNERS = (
-    from_estimator("bagging", _bagging, {**_BAGS, "sampling": ("bootstrap",)}, scaled=True),
+    from_estimator(
+        "bagging", _bagging, {**_BAGS, "sampling": ("bootstrap",)}, scaled=True, is_stepwise=True
+    ),
     from_estimator(
         "balanced_bagging",
         _bagging,
         {**_BAGS, "sampling": ("undersample",)},
         scaled=True,
         library="imblearn",
+        is_stepwise=True,
     ),
     from_estimator(
         "adaboost",
         _adaboost,
         {"max_leaf_nodes": (4, 32), "n_estimators": (80,), "learning_rate": (0.5,)},
+        is_stepwise=True,
     ),
 )

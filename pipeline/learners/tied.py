@@ -12,7 +12,10 @@ import numpy as np
 
 from .base import EVERY_FORMAT, ExportableModel, Learner, Parameters, Problem, by_member
 from .metrics import SMOOTHING, smoothed_log
-from .ops import NUMPY, Ops, Tensor, members, weighted_sum
+from .ops import Ops, Tensor, members, weighted_sum
+
+# The fit works through this many probabilities at a time, which stay in the CPU's cache.
+_BLOCK_SIZE = 100_000
 
 
 @dataclass(frozen=True)
@@ -39,29 +42,49 @@ class TiedModel(ExportableModel):
         return cls(arrays["weights"], arrays["bias"])
 
 
+def _evidence(problem: Problem) -> np.ndarray:
+    """(members, rows, classes): log-probabilities, less that of each row's own class."""
+    probabilities = by_member(problem.features, problem.n_members, problem.n_classes)
+    logs = smoothed_log(np.ascontiguousarray(probabilities.swapaxes(0, 1), np.float32))
+    logs -= logs[:, np.arange(len(problem.labels)), problem.labels, None]
+    return logs
+
+
 def _fit(problem: Problem, parameters: Parameters) -> TiedModel:
     """`penalty` pulls the class biases to zero. The weights lean slightly towards equal."""
     from scipy.optimize import minimize
 
     n_rows, n_members, n_classes = len(problem.labels), problem.n_members, problem.n_classes
-    probabilities = by_member(problem.features, n_members, n_classes).swapaxes(0, 1)
-    evidence = smoothed_log(probabilities).astype(np.float64, order="C")
-    truth = np.arange(n_rows), problem.labels
+    evidence = problem.shared(_evidence)
+    counts = np.bincount(problem.labels, minlength=n_classes)
     start = np.r_[np.full(n_members, 1 / n_members), np.zeros(n_classes)]
     stiffness = np.r_[np.ones(n_members), np.full(n_classes, parameters["penalty"])]
+    # A weight moves every row, and a bias few. In these units both bend the loss about alike.
+    units = (stiffness + np.r_[np.full(n_members, n_rows), counts / 4]) ** -0.5
+    block_rows = _BLOCK_SIZE // n_classes + 1
 
-    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = np.tensordot(values[:n_members], evidence, 1) + values[n_members:]
-        error = NUMPY.apply("softmax", logits)
-        misfit = -np.log(error[truth] + 1e-300).sum()
-        error[truth] -= 1
-        pull = stiffness * (values - start)
-        gradient = np.r_[np.tensordot(evidence, error, 2), error.sum(axis=0)] + pull
-        return (misfit + pull @ (values - start) / 2) / n_rows, gradient / n_rows
+    def loss_and_gradient(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        values = scaled * units
+        weights, bias = np.split(values.astype(np.float32), [n_members])
+        gradient = stiffness * (values - start)
+        loss = gradient @ (values - start) / 2 - counts @ bias
+        gradient[n_members:] -= counts
+        for first in range(0, n_rows, block_rows):
+            block = evidence[:, first : first + block_rows]
+            logits = np.einsum("m,mrc->rc", weights, block) + bias
+            largest = logits.max(axis=1, keepdims=True)
+            logits -= largest
+            shares = np.exp(np.maximum(logits, -30, out=logits), out=logits)
+            totals = shares.sum(axis=1, keepdims=True)
+            shares /= totals
+            loss += np.sum(np.log(totals) + largest, dtype=np.float64)
+            gradient += np.r_[block.reshape(n_members, -1) @ shares.ravel(), shares.sum(axis=0)]
+        return loss, gradient * units
 
     bounds = [(0, None)] * n_members + [(None, None)] * n_classes
-    best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return TiedModel(best[:n_members], best[n_members:])
+    options = {"gtol": 0.01, "ftol": 1e-5}  # The defaults would chase float32's rounding.
+    found = minimize(loss_and_gradient, start / units, jac=True, bounds=bounds, options=options)
+    return TiedModel(*np.split(found.x * units, [n_members]))
 
 
 LEARNERS = (
