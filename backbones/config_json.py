@@ -29,6 +29,8 @@ _TIMM_CONVNEXTS = {
     "convnext_xlarge": ([3, 3, 27, 3], 256),
     "convnext_xxlarge": ([3, 4, 30, 3], 384),
 }
+#: The arguments to timm's ConvNeXt that are either read or have no effect on the features.
+_TIMM_OPTIONS = {"depths", "dims", "in_chans", "num_classes", "drop_rate", "drop_path_rate"}
 
 
 def from_config(name: str, config: Config, checkpoint: Checkpoint) -> BackboneSpec:
@@ -156,7 +158,8 @@ def _transformers_convnext(config: Config) -> dict[str, Any]:
 def _timm_convnext(config: Config) -> dict[str, Any]:
     blocks, width = _TIMM_CONVNEXTS[config["architecture"]]
     changes = config.get("model_args") or {}
-    for option in changes.keys() - {"depths", "dims", "num_classes", "drop_rate", "drop_path_rate"}:
+    _option(changes, "in_chans", 3)
+    for option in sorted(changes.keys() - _TIMM_OPTIONS):
         _option(changes, option, None)
     epsilon = 1e-5 if config["architecture"] == "convnext_xxlarge" else 1e-6
     return _convnext(

@@ -127,9 +127,9 @@ class BackboneSpec:
     def architecture_digest(self) -> str:
         """A hash of all that decides the features, apart from the weights and the image size."""
         family, checkpoint = self.family, self.checkpoint
-        described = [family.name, dict(self.architecture), self.pooled]
-        described += [checkpoint.mean, checkpoint.std]
-        described += _source_code([family.build, family.name_layers, family.convert])
+        code = _source_code([family.build, family.name_layers, family.convert])
+        scaling = (checkpoint.mean, checkpoint.std)
+        described = [family.name, dict(self.architecture), self.pooled, scaling, code]
         return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:32]
 
 

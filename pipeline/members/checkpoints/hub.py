@@ -56,6 +56,8 @@ def download_weights(spec: BackboneSpec) -> Path:
     source = spec.checkpoint
     remedy = "Check the connection, or pass --weights with a folder that holds them."
     with _downloading("The weights", source.repository, remedy):
+        if part := _cached_part(spec):
+            return part
         cached = try_to_load_from_cache(source.repository, WEIGHTS_FILE, revision=source.revision)
         whole = Path(cached) if isinstance(cached, str) else None
         if whole is not None and _is_intact(whole, source):
@@ -63,7 +65,7 @@ def download_weights(spec: BackboneSpec) -> Path:
         if whole is not None:
             logger.warning(f"{spec.name}: {whole} is damaged, and is fetched again")
         elif spec.family.unused:
-            with FileLock(_own_folder(source) / "lock"):
+            with FileLock(_own_folder(source) / "lock"):  # Another process may be fetching it.
                 part = _cached_part(spec) or _download_part(spec)
             if part is not None:
                 return part
@@ -92,6 +94,7 @@ def _is_intact(path: Path, source: Checkpoint) -> bool:
         expected = record.read_text(errors="replace") if record.is_file() else ""
         if not _SHA256.fullmatch(expected):
             expected = get_hf_file_metadata(_url(source)).etag or ""
+            record.parent.mkdir(parents=True, exist_ok=True)
             record.write_text(expected)
     if _SHA256.fullmatch(expected):
         return sha256(path) == expected
@@ -106,7 +109,7 @@ def _cached_part(spec: BackboneSpec) -> Path | None:
         if sha256(path) == path.stem:
             return path
         logger.warning(f"{spec.name}: {path} is damaged, and is fetched again")
-        path.unlink()
+        path.unlink(missing_ok=True)
     return None
 
 
@@ -139,11 +142,10 @@ def _url(source: Checkpoint) -> str:
 
 def _own_folder(source: Checkpoint) -> Path:
     """Beside the hub's cache, where it lets libraries keep what they derive from a download."""
-    from huggingface_hub import cached_assets_path, constants
+    from huggingface_hub import constants
 
-    return cached_assets_path(
-        "stackfold", source.repository, source.revision, assets_dir=constants.HF_ASSETS_CACHE
-    )
+    repository = source.repository.replace("/", "--")
+    return Path(constants.HF_ASSETS_CACHE, "stackfold", repository, source.revision)
 
 
 @contextmanager

@@ -66,7 +66,10 @@ def select(url: str, unused: tuple[str, ...]) -> Part | None:
 
 def _read(url: str, start: int, stop: int) -> bytes:
     from huggingface_hub import constants, hf_raise_for_status
-    from huggingface_hub.utils import build_hf_headers, http_stream_backoff
+    from huggingface_hub.utils import (  # type: ignore[attr-defined]
+        build_hf_headers,
+        http_stream_backoff,
+    )
 
     wanted = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
     with http_stream_backoff(
