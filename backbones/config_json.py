@@ -30,7 +30,8 @@ _TIMM_CONVNEXTS = {
     "convnext_xxlarge": ([3, 4, 30, 3], 384),
 }
 #: The arguments to timm's ConvNeXt that are either read or have no effect on the features.
-_TIMM_OPTIONS = {"depths", "dims", "in_chans", "num_classes", "drop_rate", "drop_path_rate"}
+_TIMM_FREE_OPTIONS = {"depths", "dims", "num_classes", "drop_rate", "drop_path_rate"}
+_TIMM_FIXED_OPTIONS = {"in_chans": 3, "global_pool": "avg"}
 
 
 def from_config(name: str, config: Config, checkpoint: Checkpoint) -> BackboneSpec:
@@ -158,9 +159,8 @@ def _transformers_convnext(config: Config) -> dict[str, Any]:
 def _timm_convnext(config: Config) -> dict[str, Any]:
     blocks, width = _TIMM_CONVNEXTS[config["architecture"]]
     changes = config.get("model_args") or {}
-    _option(changes, "in_chans", 3)
-    for option in sorted(changes.keys() - _TIMM_OPTIONS):
-        _option(changes, option, None)
+    for option in sorted(changes.keys() - _TIMM_FREE_OPTIONS):
+        _option(changes, option, _TIMM_FIXED_OPTIONS.get(option))
     epsilon = 1e-5 if config["architecture"] == "convnext_xxlarge" else 1e-6
     return _convnext(
         blocks=changes.get("depths", blocks),

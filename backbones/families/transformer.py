@@ -66,7 +66,7 @@ def mlp(spec: BackboneSpec, x: Tensor, name: str) -> Tensor:
         gate = dense(units, f"{name}-gate", activation="silu")(x)
         y = keras.layers.Multiply()([gate, dense(units, f"{name}-fc1")(x)])
     elif activation == "gelu_tanh":
-        # As a layer's activation this would be saved as "gelu", and load as the exact function.
+        # The activation named "gelu" is the exact function, and has no such option.
         y = keras.ops.gelu(dense(units, f"{name}-fc1")(x), approximate=True)
     else:
         y = dense(units, f"{name}-fc1", activation=activation)(x)
