@@ -22,13 +22,17 @@ Operand = str | np.ndarray | float | Sequence[int]
 class Graph:
     """An ONNX graph under construction. Tensors are referred to by name.
 
+    Args:
+        prefix: starts the name of each result, to keep it apart from those of another graph.
+
     Example:
         graph = Graph()
         y = graph.op("Mul", graph.op("Relu", "x"), 2.0)
         model = graph.model([tensor("x", np.float32, ["N", 4])], [tensor(y, np.float32)])
     """
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, onnx.TensorProto] = {}
 
@@ -37,7 +41,7 @@ class Graph:
 
         Operands that are not names become float32 or int64 constants.
         """
-        name = name or f"{kind}_{len(self.nodes)}"
+        name = name or f"{self._prefix}{kind}_{len(self.nodes)}"
         inputs = [x if isinstance(x, str) else self.constant(_standard(x)) for x in operands]
         self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
         return name
@@ -58,7 +62,7 @@ class Graph:
         source = onnx.load_model_from_string(graph).graph
         names = {value.name: name for value, name in zip(source.input, inputs, strict=True)}
         names |= {stored.name: self.constant(read(stored)) for stored in source.initializer}
-        prefix = f"part{len(self.nodes)}/"
+        prefix = f"{self._prefix}part{len(self.nodes)}/"
 
         def renamed(name: str) -> str:
             # An empty name stands for an optional operand that is left out.
