@@ -3,7 +3,8 @@
 import os
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,49 +14,70 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from . import learners, stages
-from .backbones.spec import BackboneSpec
+from .backbones import BackboneSpec
+from .data.dataset import Row
 from .data.images import arrays
+from .data.images.decode import Decoding, ImageSource
+from .data.images.fitting import fit_decoding
 from .data.sources import with_digest
 from .data.sources.labels import refuse_too_many
+from .data.targets import as_column, as_labels
 from .errors import StackfoldError, some
-from .evaluation.scoring import Predictions, Scored, summarise
 from .inference import export as exporting
-from .inference.predictor import FirstLevel, Stack
-from .learners.estimators import from_classifier
-from .members.own import ALREADY_BUILT, KerasMember
-from .planning import request
+from .inference.loading import SavedModel
+from .inference.predictor import Predictor
+from .inference.rescoring import score_new_data
+from .members.own import KerasMember
+from .planning import parameters
+from .planning.request import Request, check
 from .settings import presets
-from .settings.data import IN_MEMORY
-from .settings.schema import OWN_BACKBONE, Config
-from .stacking.features import MetaFeatures
-from .store.bundle import Provenance, is_bundle, read_bundle
+from .settings.compute import ComputeSettings
+from .settings.config import pick
+from .settings.data import DataSettings
+from .settings.layers import merged
+from .stacking.stack import Predictions, Stack
+from .store.bundle import is_bundle
+from .store.meta import MetaFiles
 from .store.run import Run
-
-_FLAGS = (
-    "preset",
-    "depth",
-    "image_size",
-    "folds",
-    "epochs",
-    "weights",
-    "metric",
-    "seed",
-    "device",
-    "time_limit",
-)
 
 
 class StackClassifier(ClassifierMixin, BaseEstimator):
-    """A stack of pretrained image networks. docs/python.md describes it in full.
+    """A stack of pretrained image networks, trained by cross-validation.
 
-    The parameters are the command line's, and `None` leaves one to the preset. `backbones` holds
-    names, `KerasMember`s or dictionaries of a member's settings. `learner` is a name or any
-    scikit-learn classifier. `settings` takes all that a config file does.
+    `None` leaves a parameter to the preset. Images are paths, PIL images, or arrays of shape
+    (height, width) or (height, width, channels), in any size.
+
+    Args:
+        preset: `fast`, `balanced` (the default), `best` or `classic`.
+        backbones: the members, as names, `KerasMember`s or dictionaries of a member's settings.
+        depth: how much of each network trains: `head`, `tail` or `full`.
+        image_size: one side, or (height, width). By default it follows the images' shape.
+        folds: the number of cross-validation folds.
+        epochs: passes over the data, at `tail` and `full` depth.
+        weights: `pretrained`, `none`, or a folder of checkpoints.
+        learner: the meta-learner, as a name or as any scikit-learn classifier.
+        metric: what the meta-learner is chosen by.
+        seed: fixes the folds and the training.
+        device: `auto`, `cpu` or `gpu`.
+        time_limit: the seconds that `fit` may take.
+        settings: whatever else a config file takes. The parameters above override it.
+
+    Attributes:
+        classes_: the order of the probability columns, of shape (classes,).
+        oof_proba_: the stack's out-of-fold probabilities, of shape (images, classes).
+        member_oof_proba_: the same for each member, by its name.
+        learner_: the name of the chosen meta-learner.
+        leaderboard_: each candidate's cross-validated scores, the best first.
+
+    Example:
+        >>> model = StackClassifier(preset="fast").fit(images, labels)
+        >>> model.predict_proba(new_images).shape
+        (100, 3)
     """
 
     def __init__(
         self,
-        preset: str = "balanced",
+        preset: str | None = None,
         *,
         backbones: Sequence[str | KerasMember | Mapping[str, Any]] | None = None,
         depth: str | None = None,
@@ -85,230 +107,162 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         self.settings = settings
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Train on all of `X`. Images of one group, and copies, stay in one fold."""
-        started = time.monotonic()
-        images = arrays.as_images(X)
-        labels = _labels(y, len(images))
-        groups = [""] * len(images) if groups is None else _column(groups, len(images), "groups")
+        """Train on all of `X`. Copies and images of one group stay in one fold.
+
+        `y` holds a label or a one-hot row for each image. Without `groups`, related images are
+        found from their paths and their pixels.
+        """
+        started, images = time.monotonic(), arrays.as_images(X)
+        labels = as_labels(y, len(images))
         classes = np.unique(labels)
         refuse_too_many(classes.tolist())
-        own_learner = None
-        if not isinstance(self.learner, str | None):
-            own_learner = from_classifier(self.learner, sorted(classes.tolist(), key=str))
-        config = self._config()
-        white = config.white_level or arrays.infer_white(images)
-        if white and white > 255:  # So that deep files are later scaled as these arrays were.
-            config = presets.resolve([{"white_level": white}], config)
         if np.ndim(y) == 2 and 1 < np.shape(y)[1] != len(classes):
             raise StackfoldError("A column of the one-hot y has no image. Remove that column.")
+        own_learner = None
+        if not isinstance(self.learner, str | None):
+            from .learners.estimators import from_classifier
+
+            own_learner = from_classifier(self.learner, sorted(classes.tolist(), key=str))
+        layers = parameters.to_layers(self.get_params(deep=False))
+        config = presets.resolve([*layers, {} if groups is None else {"group": "groups"}])
+        decoding = fit_decoding(images, config.pixels)
 
         folder = tempfile.TemporaryDirectory(prefix="stackfold-")
         run = Run(Path(folder.name))
-        with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
-            rows = [
-                with_digest(replace(row, label=str(label), group=str(group)))
-                for row, label, group in zip(
-                    arrays.to_rows(images, white, Path(scratch)), labels, groups, strict=True
-                )
-            ]
-            data = stages.prepare(run, config, rows=rows)
-            if excluded := run.excluded():
-                raise StackfoldError(f"X has unusable images: {some(map(': '.join, excluded))}.")
-            own = _own_backbones(self.backbones, len(classes))
-            stages.train_oof(run, config, data, config.members, own_backbones=own, started=started)
-            stages.train_meta(run, config, own_learner)
-        run.write_python_types({"classes": classes.tolist(), "white": white})
-        self._folder = folder  # Removed when the estimator is.
-        return self._attach_run(run, own_learner)
+        with _as_rows(images, labels, groups, decoding) as rows:
+            request = Request(
+                config,
+                started=started,
+                rows=rows,
+                decoding=decoding,
+                own_backbones=self._own_backbones(len(classes)),
+                own_learner=own_learner,
+            )
+            check(request, merged(layers))
+            stack = stages.run(run, request, evaluated=False)
+        run.update_manifest(python_classes=classes.tolist())
+        self._folder = folder  # It is removed when the estimator is.
+        return self._attach(SavedModel.from_run(run.path), stack)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """One column for each of `classes_`."""
-        return self._answers(X).probabilities[:, self._columns]
+        """Probabilities of shape (images, classes), in the order of `classes_`."""
+        return self._predict(X).probabilities[:, self._columns]
 
     def predict(self, X: Any) -> np.ndarray:
-        """The labels under the stack's decision rule."""
-        labels = self._answers(X).labels
+        """A label for each image, under the stack's decision rule."""
+        labels = self._predict(X).labels
         return self.classes_[np.argsort(self._columns)[labels]]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        return float(super().score(X, _labels(y, len(X)), sample_weight))
+        """Plain accuracy on all of `X`, as in scikit-learn. `evaluate` guards against leaks."""
+        return float(super().score(X, as_labels(y, len(X)), sample_weight))
 
     def evaluate(self, X: Any, y: Any, groups: Any = None) -> dict[str, Any]:
-        """The scores of `stackfold evaluate`, on these images."""
+        """The scores of `stackfold evaluate`, as `metrics.json` holds them.
+
+        Training images, and images of the training groups, are left out.
+        """
         check_is_fitted(self)
-        position = dict(zip(self.classes_.tolist(), self._columns, strict=True))
-        labels = _labels(y, len(X)).tolist()
-        if unknown := set(labels) - position.keys():
+        images = arrays.as_images(X)
+        labels = as_labels(y, len(images)).tolist()
+        names = {c: self._stack.classes[at] for c, at in zip(self.classes_.tolist(), self._columns, strict=True)}
+        if unknown := set(labels) - names.keys():
             raise StackfoldError(f"y has classes that fit did not see: {some(map(repr, unknown))}.")
-        evidence = self._examine(X, self._stack.scorable_members)
-        truth = np.array([position[label] for label in labels])
-        units = np.arange(len(truth)) if groups is None else _column(groups, len(truth), "groups")
-        scored = Scored(truth, units, Predictions.of(self._stack.meta, evidence), evidence)
-        return summarise(scored, self._stack.record, "test")
+        predictor = self._predictor(every_member=True)
+        guesses_groups = groups is None and pick(DataSettings, self.settings or {}).guesses_groups
+        with _as_rows(images, [names[label] for label in labels], groups, predictor.decoding) as rows:
+            scores = score_new_data(predictor, self._model.files, rows, guesses_groups)
+        return scores.model_dump(mode="json")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a run folder, which `load` and the commands open."""
-        self._refuse_pickle_only()
-        if self._run is None:
+        self._refuse_own_learner()
+        if self._model.run is None:
             raise StackfoldError("A model that came from a bundle has no run. Use export.")
-        self._run.copy_to(Path(path))
+        self._model.run.copy_to(Path(path))
 
     def export(self, path: str | os.PathLike[str], format: str = "bundle", X: Any = None) -> None:
-        """As `stackfold export`. It is checked on `X`, or else on the training files."""
-        self._refuse_pickle_only()
-        with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
-            if X is not None:
-                rows = arrays.to_rows(
-                    arrays.as_images(X)[: exporting.CHECK_IMAGES], self._white, Path(scratch)
-                )
-            elif self._run is None:
-                raise StackfoldError("A bundle holds no images. Pass a few as X, to check on.")
-            else:
-                rows = exporting.images_to_check(self._run)
-            own = _own_backbones(self.backbones, len(self.classes_))
-            wanted = exporting.Request(format, Path(path))
-            exporting.export(self._stack, self._provenance, wanted, rows, own)
+        """Write a `bundle`, `onnx` or `keras` model, checked on `X` or on the training files."""
+        self._refuse_own_learner()
+        images: Sequence[ImageSource]
+        if X is not None:
+            images = arrays.as_images(X)[: exporting.CHECK_IMAGES]
+            arrays.check_range(images, self._model.files.record().decoding)
+        elif self._model.run is None:
+            raise StackfoldError("A bundle holds no images. Pass a few as X, to check on.")
+        else:
+            images = exporting.images_to_check(self._model.run)
+        own = self._own_backbones(len(self.classes_))
+        exporting.export(self._model, exporting.Target(format, Path(path)), images, own)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], members: Sequence[KerasMember] = ()) -> Self:
         """Open a run or a bundle. They store no code, so pass any `KerasMember`s again."""
-        folder, own = Path(path).absolute(), {member.name: member for member in members}
-        if is_bundle(folder):
-            files, provenance = read_bundle(folder)
-            stack, saved = Stack.load(files), [r.settings for r in files.member_records().values()]
-            model = cls(settings=stack.record.settings.model_dump())._attach(stack, provenance)
-        else:
-            run = Run.find(folder)
-            config = request.settings_for(run, [])
-            settings = {k: v for k, v in config.saved().items() if k not in ("members", "preset")}
-            model, saved = (
-                cls(config.preset, settings=settings)._attach_run(run),
-                list(config.members),
-            )
-        model.backbones = [own.get(member.name) or member.model_dump() for member in saved]
-        return model
-
-    def _refuse_pickle_only(self) -> None:
-        check_is_fitted(self)
-        if self._stack.meta.choice.learner not in learners.registry():
-            raise StackfoldError(
-                "A meta-learner from outside the registry could only be saved as a pickle, which "
-                "runs code when it is loaded. Fit with a registered learner to save the model."
-            )
+        folder = Path(path).absolute()
+        model = SavedModel.from_bundle(folder) if is_bundle(folder) else SavedModel.from_run(folder)
+        config = model.run.config() if model.run else parameters.config_of_bundle(model.files)
+        return cls(**parameters.from_config(config, members))._attach(model, model.files.stack())
 
     def __getstate__(self) -> Any:
         if hasattr(self, "classes_"):
             raise StackfoldError("A fitted StackClassifier cannot be pickled. Use save and load.")
         return super().__getstate__()
 
-    def _config(self) -> Config:
-        flags = {name: getattr(self, name) for name in _FLAGS if getattr(self, name) is not None}
-        flags |= {"data": IN_MEMORY, "test_size": 0}
-        if "weights" in flags:
-            flags["weights"] = os.fspath(flags["weights"])
-        if isinstance(self.learner, str):
-            flags["learner"] = self.learner
-        if self.backbones is not None:
-            is_list = isinstance(self.backbones, list | tuple)
-            flags["members"] = [
-                _entry(m) for m in (self.backbones if is_list else [self.backbones])
-            ]
-        config = presets.resolve(presets.requested(self.settings or {}) + presets.requested(flags))
-        request.check_learners(config)
-        request.members_of(config, None)
-        return config
-
-    def _attach(self, stack: Stack, provenance: Provenance) -> Self:
-        self._stack, self._provenance = stack, provenance
-        self._run: Run | None = None
-        self._first_levels: dict[tuple[str, ...], FirstLevel] = {}
-        types = provenance.python_types or {
-            "classes": stack.classes,
-            "white": stack.record.white_level,
-        }
-        self._white = types["white"]
-        self.classes_ = np.array(types["classes"])
+    def _attach(self, model: SavedModel, stack: Stack) -> Self:
+        self._model, self._stack = model, stack
+        self._predictors: dict[tuple[bool, str], Predictor] = {}
+        self.classes_ = np.array(model.provenance.python_classes or stack.classes)
         # The run orders its classes as text, where 10 comes before 2.
         self._columns = np.array([stack.classes.index(str(name)) for name in self.classes_])
-        self.leaderboard_ = stack.meta.choice.leaderboard
-        self.learner_ = stack.meta.choice.learner
+        self.learner_, self.leaderboard_ = stack.record.learner, stack.record.leaderboard
+        if model.run:
+            files = MetaFiles(model.run, model.run.data.read())
+            members = files.out_of_fold(with_image_features=False).features.members
+            self.oof_proba_ = files.held_out()[:, self._columns]
+            self.member_oof_proba_ = {name: p[:, self._columns] for name, p in members.items()}
         return self
 
-    def _attach_run(self, run: Run, own_learner: Any = None) -> Self:
-        stack = stages.load_stack(run, must_be_current=False, own_learner=own_learner)
-        self._attach(stack, run.provenance())
-        self._run, dataset = run, run.dataset()
-        self.oof_proba_ = run.stack_oof()[:, self._columns]
-        self.member_oof_proba_ = {
-            name: run.features(name).read(dataset).oof[:, self._columns]
-            for name in stack.record.members
-        }
-        return self
-
-    def _answers(self, X: Any) -> Predictions:
+    def _predict(self, X: Any) -> Predictions:
         check_is_fitted(self)
-        return Predictions.of(self._stack.meta, self._examine(X, self._stack.meta.choice.inputs))
+        images, predictor = arrays.as_images(X), self._predictor(every_member=False)
+        arrays.check_range(images, predictor.decoding)
+        return predictor.predict(images)
 
-    def _examine(self, X: Any, names: tuple[str, ...]) -> MetaFeatures:
-        with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
-            rows = arrays.to_rows(arrays.as_images(X), self._white, Path(scratch))
-            if names not in self._first_levels:
-                own = _own_backbones(self.backbones, len(self.classes_))
-                config = presets.resolve([{"device": self._device()}])
-                self._first_levels[names] = FirstLevel(self._stack, names, config, own)
-            return self._first_levels[names].examine_all(rows)
-
-    def _device(self) -> str:
-        return self.device or (self.settings or {}).get("device", "auto")
-
-
-def _entry(member: Any) -> Any:
-    """A member as a config file would list it."""
-    if isinstance(member, KerasMember):
-        fixed = {
-            "backbone": OWN_BACKBONE,
-            "depth": "full",
-            "head_start": "random",
-            "weights": "none",
-        }
-        return {"name": member.name, **member.settings, **fixed}
-    if hasattr(member, "weights"):
-        raise StackfoldError(ALREADY_BUILT)
-    if callable(member):
-        raise StackfoldError(
-            "Pass a builder as KerasMember(build, input_range=(0, 1)), with its range."
-        )
-    return dict(member) if isinstance(member, Mapping) else member
-
-
-def _own_backbones(members: Any, n_classes: int) -> dict[str, BackboneSpec]:
-    listed = members if isinstance(members, list | tuple) else [members]
-    return {m.name: m.spec(n_classes) for m in listed if isinstance(m, KerasMember)}
-
-
-def _column(values: Any, n_images: int, name: str) -> np.ndarray:
-    column = np.asarray(values)
-    if column.shape not in ((n_images,), (n_images, 1)):
-        raise StackfoldError(f"X has {n_images:,} images, but {name} has shape {column.shape}.")
-    items = column.ravel().tolist()
-    if any(str(item) in ("None", "<NA>", "") or item != item for item in items if item != "None"):
-        raise StackfoldError(f"{name} has missing values. Fill them in, or leave those images out.")
-    return np.array(items)
-
-
-def _labels(y: Any, n_images: int) -> np.ndarray:
-    """Labels as given, or the column numbers of one-hot rows."""
-    try:
-        rows = np.asarray(y)
-    except ValueError as error:
-        raise StackfoldError("y needs one label for each image, and its rows differ.") from error
-    if rows.ndim == 2 and rows.shape[1] > 1:
-        if not (np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all()):
-            raise StackfoldError(
-                "Each row of a one-hot y needs exactly one 1: multi-label data is not supported."
+    def _predictor(self, every_member: bool) -> Predictor:
+        given = {"device": self.device} if self.device else self.settings or {}
+        device = pick(ComputeSettings, given).device
+        if (every_member, device) not in self._predictors:
+            self._predictors[every_member, device] = Predictor(
+                self._model.files,
+                self._stack,
+                every_member=every_member,
+                device=device,
+                own_backbones=self._own_backbones(len(self.classes_)),
             )
-        rows = rows.argmax(axis=1)
-    labels = _column(rows, n_images, "y")
-    if labels.dtype.kind not in "Ubiuf" or (labels.dtype.kind == "f" and (labels % 1).any()):
-        raise StackfoldError(f"y must hold text or whole numbers, not {labels[0]!r} and the like.")
-    return labels
+        return self._predictors[every_member, device]
+
+    def _own_backbones(self, n_classes: int) -> dict[str, BackboneSpec]:
+        members = parameters.as_list(self.backbones)
+        return {m.name: m.spec(n_classes) for m in members if isinstance(m, KerasMember)}
+
+    def _refuse_own_learner(self) -> None:
+        check_is_fitted(self)
+        if self.learner_ not in learners.registry():
+            raise StackfoldError(
+                "A meta-learner from outside the registry could only be saved as a pickle, which "
+                "runs code when it is loaded. Fit with a registered learner to save the model."
+            )
+
+
+@contextmanager
+def _as_rows(
+    images: Sequence[ImageSource], labels: Any, groups: Any, decoding: Decoding
+) -> Iterator[list[Row]]:
+    """Labelled images as the commands have them. Those in memory are files for this while."""
+    names = [""] * len(images) if groups is None else as_column(groups, len(images), "groups")
+    with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
+        rows = arrays.to_rows(images, decoding, Path(scratch))
+        yield [
+            with_digest(replace(row, label=str(label), group=str(group)))
+            for row, label, group in zip(rows, labels, names, strict=True)
+        ]

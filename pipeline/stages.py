@@ -1,266 +1,165 @@
-"""The main job, top to bottom: prepare, train_oof, train_meta, evaluate."""
+"""The main job, top to bottom: prepare, train_oof, train_meta, evaluate, and `run` for all four.
 
-import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Any
+Each stage skips what is saved and whole, and leaves earlier results as they were if it fails.
+"""
 
-from . import backbones
-from .backbones.spec import BackboneSpec
-from .data.checks import check_and_split
-from .data.dataset import Dataset, Row
-from .data.images import lowlevel
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from .data.images import fitting
 from .data.sources import list_labelled
-from .data.sources.imported import read_predictions
-from .errors import StackfoldError, unknown_name
-from .evaluation.scoring import Predictions, Scored, cross_validate, summarise, summarise_training
-from .inference.predictor import Stack
-from .learners import metrics
+from .errors import StackfoldError
+from .evaluation.results import Scores
+from .evaluation.scoring import LabelledFeatures, score_by_cross_validation, score_test_set
 from .learners.base import Learner
-from .members import weights
-from .members.executors import run_job
+from .members import compiling, lifecycle
+from .members.executors import executor_for
 from .members.job import MemberJob
 from .planning import changes
-from .planning.time_limit import Clock, OutOfTime
-from .report.page import write_report
-from .settings.schema import NO_WEIGHTS, OWN_BACKBONE, Config, Member
-from .stacking import features as meta_features
-from .stacking.conformal import Conformal
-from .stacking.model import check_settings, fit_meta
-from .store.cache import cache_root, unpacked_images_folder
-from .store.features import MemberPredictions
-from .store.model import MemberRecord, MetaRecord
-from .store.run import Plan, Run
+from .planning.data import saved_inventory, take_inventory
+from .planning.members import MemberPlanner, check_backbones
+from .planning.request import Request
+from .planning.roster import save_members
+from .planning.time_limit import OutOfTime, Schedule
+from .report import text
+from .inference.reporting import save_results
+from .settings.meta import MetaSettings
+from .stacking.fitting import check_settings, fit_stack
+from .stacking.stack import Stack
+from .store.cache import Cache
+from .store.inventory import Inventory, Listing, paths_of
+from .store.meta import MetaFiles
+from .store.run import Run
+from .utils.hashing import fingerprint
 from .utils.log import logger
 
 
-@dataclass(frozen=True)
-class Prepared:
-    dataset: Dataset
-    #: Where each image is now, by the hash of its content.
-    files: dict[str, Path]
+def run(run: Run, request: Request, evaluated: bool = True) -> Stack:
+    """Every stage. Without `evaluated`, it ends with the fitted stack."""
+    with _in_draft(run, request, needed=run.model.has_stack()) as run:
+        inventory = train_oof(run, request)
+        if MetaFiles(run, inventory).stack_is_current(request.config.meta):
+            stack = run.model.stack()
+        else:
+            stack = train_meta(run, request.config.meta, request.own_learner)
+            logger.info(text.meta_summary(stack.record) + "\n")
+        if evaluated and not run.results.are_whole():
+            evaluate(run)
+    return stack
 
 
-def prepare(
-    run: Run, config: Config, overwrite: bool = False, rows: list[Row] | None = None
-) -> Prepared:
-    """Read the data and fix the split, or confirm that the run's saved split still fits it."""
-    rows = rows or list_labelled(config, unpacked_images_folder())
-    files = {row.digest: row.path.absolute() for row in rows if row.digest}
+def prepare(run: Run, request: Request) -> Inventory:
+    """Read the data and fix the split. An image that the run already has keeps its place."""
+    config = request.config
+    check_backbones(run, request)
+    rows = request.rows or list_labelled(config.data, Cache.default().unpacked_images)
     with run.lock():
-        if run.is_prepared() and not changes.of_data(run, rows, config, overwrite):
-            run.write_locations(rows)
-            dataset = run.dataset()
-            check_settings(config, dataset.classes)
-            return Prepared(dataset, files)
+        saved = saved_inventory(run)
+        is_current = saved and saved.listing.covers(Listing.of(rows, config))
+        if saved and is_current and not request.resplit and run.model.training_index.is_whole():
+            inventory = saved.model_copy(update={"paths": paths_of(rows)})
+            check_settings(config.meta, inventory.classes)
+            if inventory != saved or not run.data.tables_are_whole(saved):
+                run.data.write(inventory)
+        else:
+            inventory, index = take_inventory(run, request, rows, saved)
+            check_settings(config.meta, inventory.classes)
+            changed = changes.in_data(run, saved, inventory)
+            if changed and not request.may_replace:
+                raise changes.data_conflict(run, changed)
+            with run.transaction() as draft, lifecycle.locked(run, run.stored_members()):
+                draft.write_data(config, inventory, index, keep_results=not changed)
+    return inventory
 
-        checked = check_and_split(rows, config)
-        check_settings(config, checked.dataset.classes)
-        with ExitStack() as locks:
-            for name in run.model.member_records():
-                locks.enter_context(run.member_lock(name))
-            run.write_data(config, rows, checked)
-    return Prepared(checked.dataset, files)
+
+def summary(inventory: Inventory) -> str:
+    """What `prepare` found."""
+    table = text.data_summary(inventory.dataset(), inventory.excluded)
+    lines = [table, inventory.grouping.summary, fitting.describe(inventory.decoding)]
+    return "\n".join(filter(None, lines))
 
 
-def train_oof(
-    run: Run,
-    config: Config,
-    data: Prepared,
-    members: Sequence[Member],
-    overwrite: bool = False,
-    own_backbones: Mapping[str, BackboneSpec] | None = None,
-    started: float | None = None,
-) -> None:
-    """Train each member's unfinished folds, and save its out-of-fold and test predictions."""
-    job_for = partial(_job, run, config, data, own_backbones or {})
-    clock = Clock(config, started or time.monotonic(), job_for, data.dataset, data.files)
-    planned = clock.plan(run, members, overwrite)
-    # Every member is checked first, so that a mistake does not surface after hours of training.
-    for member in planned:
-        changes.of_member(run, job_for(member).record, overwrite)
-    others = [m for m in config.members if m.name not in {member.name for member in members}]
+def train_oof(run: Run, request: Request) -> Inventory:
+    """Train each member's missing folds, and save its out-of-fold and test predictions."""
+    with _in_draft(run, request) as run:
+        inventory = prepare(run, request)
+        logger.info(summary(inventory))
+        executor = executor_for(request.config.compute)
+        planner = MemberPlanner(run, request, inventory, lambda: executor.device)
+        schedule = Schedule(planner)
 
-    def save(planned: Sequence[Member]) -> None:
-        with run.lock():
-            if config.time_limit is None:
-                run.write_config(config)
-            else:
-                run.write_config(config.model_copy(update={"members": (*others, *planned)}))
-                run.write_plan(Plan(time_limit=config.time_limit, wanted=tuple(members)))
+        # Plan what to keep, resume or replace. Any mistake shows now, not after hours of training.
+        members = schedule.choose_members()
+        jobs = [planner.checked_job(member) for member in members]
+        for job in jobs:
+            if job.is_done:
+                lifecycle.announce(job.features, job.record, job.dataset, "already trained")
+        todo = [job for job in jobs if not job.is_done]
+        planner.warn_of_lost_detail(todo)
+        schedule.announce(todo)
 
-    save(planned)
-    begun = [member for member in planned if run.features(member.name).finished_folds()]
-    clock.announce(planned)
-    for index, member in enumerate(planned):
-        # The first member is always finished, so that there is a stack.
-        check = clock.check if index else lambda: None
         try:
-            _train_member(run, config, partial(job_for, member), overwrite, check)
+            for batch in schedule.batches(todo):
+                schedule.check()
+                with lifecycle.locked(run, [job.name for job in batch]):
+                    compiled = [compiling.compile_missing(job) for job in batch]
+                    with run.lock():
+                        save_members(run, request, members, schedule.plan)
+                        for job in batch:
+                            lifecycle.start(job)
+                    for files in compiled:
+                        compiling.install(files)
+                    lifecycle.train(batch, executor, schedule.check)
         except OutOfTime:
-            late = [m for m in planned[index:] if not run.features(m.name).is_finished()]
-            logger.warning(
-                f"There is no time left for {', '.join(member.name for member in late)}."
-            )
-            for name in (member.name for member in late if member not in begun):
-                with run.member_lock(name):
-                    run.remove_member(name)
-            save([member for member in planned if member not in late])
-            return
+            late = lifecycle.give_up(todo)
+            members = [member for member in members if member.name not in late]
+        save_members(run, request, members, schedule.plan)
+    return inventory
 
 
-def _job(
-    run: Run, config: Config, data: Prepared, own: Mapping[str, BackboneSpec], member: Member
-) -> MemberJob:
-    """What is left to do for a member. If it has changed, that is everything."""
-    dataset, spec = data.dataset, own.get(member.name) or backbones.get(member.backbone)
-    record = MemberRecord(
-        settings=member,
-        weights_id=weights.identify(spec, member.weights, config.seed),
-        data_fingerprint=dataset.fingerprint,
-        n_folds=dataset.n_folds,
-        seed=config.seed,
-    )
-    folds = set(range(dataset.n_folds))
-    if not changes.of_member(run, record, overwrite=True):
-        folds -= set(run.features(member.name).finished_folds())
-    shared, todo = Run(run.path.absolute()), tuple(sorted(folds))
-    return MemberJob(shared, record, spec, dataset, data.files, todo, cache_root(), config.device)
+def train_meta(run: Run, settings: MetaSettings, own_learner: Learner | None = None) -> Stack:
+    """Fit the meta-learner on the out-of-fold rows of the run's finished members."""
+    with run.transaction() as draft:
+        files = MetaFiles(draft, draft.data.read())
+        if settings.image_features:
+            files.describe_images()
+        latencies = lifecycle.measure_latencies(files) if settings.max_latency else None
+        fitted = fit_stack(files.out_of_fold(settings.image_features), settings, own_learner, latencies)
+        files.write_stack(fitted, settings)
+        draft.write_config(draft.config().model_copy(update={"meta": settings}))
+    return fitted.stack
 
 
-def _train_member(
-    run: Run,
-    config: Config,
-    make_job: Callable[[], MemberJob],
-    overwrite: bool,
-    check_time: Callable[[], None],
-) -> None:
-    started, member = time.monotonic(), make_job().record.settings
-    with run.member_lock(member.name):
-        job, features = make_job(), run.features(member.name)
-        if job.folds:
-            check_time()
-            if changes.of_member(run, job.record, overwrite):
-                run.remove_member(member.name)
-            if member.weights == NO_WEIGHTS and member.backbone != OWN_BACKBONE:
-                logger.info(f"{member.name} starts from random weights, as --weights none asks.")
-            run.model.member(member.name).write_record(job.record)
-            run_job(job, config, check_time)
-        if job.folds or not features.is_finished():
-            logs = zip(features.finished_folds(), features.fold_logs(), strict=True)
-            earlier = sum(log["seconds"] for fold, log in logs if fold not in job.folds)
-            features.write_seconds(earlier + time.monotonic() - started)
-            features.assemble(job.dataset)
-    note = f"{time.monotonic() - started:.0f} s" if job.folds else "already trained"
-    _announce(run, member.name, job.dataset, note)
-
-
-def import_member(
-    run: Run, name: str, tables: Sequence[Path], config: Config, overwrite: bool = False
-) -> None:
-    """Add another tool's predictions as a member that has no model."""
-    dataset = run.dataset()
-    predictions = MemberPredictions(*read_predictions(tables, dataset, config))
-    with run.member_lock(name):
-        if (run.features(name).is_finished() or run.model.member(name).record()) and not overwrite:
-            raise StackfoldError(
-                f"{run.path} already has a member called {name}. Choose another name, or pass "
-                "--overwrite to replace it."
-            )
-        run.remove_member(name)
-        run.features(name).write(predictions, dataset)
-    _announce(run, name, dataset, "imported")
-
-
-def train_meta(run: Run, config: Config, own_learner: Learner | None = None) -> MetaRecord:
-    """Fit the meta-learner on the out-of-fold rows of whichever members are finished."""
-    with run.lock():
-        dataset, members = run.dataset(), _feature_hashes(run)
-        check_settings(config, dataset.classes)
-        for name in set(config.combine) - members.keys():
-            raise StackfoldError(unknown_name("finished member", name, members))
-        if config.image_features and run.image_features(config.white_level) is None:
-            described = lowlevel.describe_dataset(dataset, run.image_files(), config.white_level)
-            run.write_image_features(config.white_level, described)
-
-        oof, _ = meta_features.load(run, dataset, list(members), config.white_level)
-        fitted = fit_meta(oof, config, own_learner)
-        record = MetaRecord(
-            settings=config.meta_settings(),
-            choice=fitted.meta.choice,
-            classes=dataset.classes,
-            members=members,
-            white_level=config.white_level,
-            training=summarise_training(oof, fitted, config),
-        )
-        if record != run.model.meta_record():
-            run.results.remove()
-        run.write_config(run.config().model_copy(update=dict(record.settings)))
-        # The record goes first and comes back last, so it never describes other arrays.
-        run.model.withdraw_meta()
-        run.write_trials(fitted.held_out, fitted.seconds)
-        conformal = Conformal.calibrate(oof.labels, fitted.held_out)
-        run.model.write_meta(record, fitted.meta.model.arrays(), vars(conformal))
-    return record
-
-
-def evaluate(run: Run) -> dict[str, Any]:
+def evaluate(run: Run) -> Scores:
     """Score the stack: on the test set or, where the run has none, by cross-validation.
 
     This is the only stage that looks at the test labels.
     """
-    with run.lock():
-        dataset, stack = run.dataset(), load_stack(run)
-        record = stack.record
-        oof, test = meta_features.load(run, dataset, list(record.members), record.white_level)
-        if len(dataset.test):
-            rows, evidence, answers = dataset.test, test, Predictions.of(stack.meta, test)
+    with run.transaction() as draft:
+        files = MetaFiles(draft, draft.data.read())
+        stack, settings = draft.model.stack(), draft.config().meta
+        files.refuse_outdated_stack()
+        oof, grouping = files.out_of_fold(stack.record.image_features), files.inventory.grouping
+        test = files.dataset.test
+        if len(test):
+            has_relative = np.isin(test.units, oof.units)
+            data = LabelledFeatures(test.labels, test.units, files.test_features(stack), has_relative)
+            evaluation = score_test_set(stack, data, grouping)
         else:
-            rows, evidence = dataset.train, oof.evidence
-            answers = cross_validate(oof, record.settings)
-        scored = Scored(rows.labels, rows.units, answers, evidence)
-        scores = summarise(scored, record, "test" if len(dataset.test) else "cross-validation")
-        predicted = zip(stack.table_rows(rows.ids, answers), rows.labels, strict=True)
-        table = [[*cells, dataset.classes[label]] for cells, label in predicted]
-        run.results.write_predictions([[*stack.header(), "true_label"], *table])
-        write_report(run, stack, oof, scored, scores)
-        run.results.write_metrics(scores)
-    return scores
+            evaluation = score_by_cross_validation(stack, oof, settings, grouping)
+        save_results(files, stack, oof, evaluation)
+    return evaluation.scores
 
 
-def meta_is_current(run: Run, config: Config) -> bool:
-    record = run.model.meta_record()
-    current = config.meta_settings(), _feature_hashes(run)
-    return record is not None and (record.settings, record.members) == current
-
-
-def load_stack(run: Run, must_be_current: bool = True, own_learner: Learner | None = None) -> Stack:
-    """A stack that only lacks a newer member is still whole, and can go on predicting."""
-    members, record = _feature_hashes(run), run.model.meta_record()
-    if record and record.members != members:
-        differing = {name for name, _ in members.items() ^ record.members.items()}
-        message = (
-            f"The meta-learner is out of date: {', '.join(sorted(differing))} changed or finished "
-            "after it was fitted. Run 'stackfold train-meta'."
-        )
-        if must_be_current or differing & record.members.keys():
-            raise StackfoldError(message)
-        logger.warning(message)
-    return Stack.load(run.model, own_learner)
-
-
-def _feature_hashes(run: Run) -> dict[str, str]:
-    if not (hashes := run.feature_hashes()):
-        raise StackfoldError(f"No member of {run.path} is finished. Run 'stackfold train-oof'.")
-    return hashes
-
-
-def _announce(run: Run, member: str, dataset: Dataset, note: str) -> None:
-    scored = dataset.train.labels, run.features(member).read(dataset).oof
-    logger.info(
-        f"{member}: out-of-fold accuracy {metrics.accuracy(*scored):.1%}, "
-        f"log-loss {metrics.log_loss(*scored):.3f} ({note})"
-    )
+@contextmanager
+def _in_draft(run: Run, request: Request, needed: bool = False) -> Iterator[Run]:
+    """Work that may replace earlier results is done in a draft, which the same request resumes."""
+    if run.draft_of or not (run.exists() and (needed or request.may_replace)):
+        yield run
+        return
+    subjects = [request.config.data, request.config.pixels, request.config.split]
+    key = fingerprint([request.overwrite, request.resplit, *(s.model_dump(mode="json") for s in subjects)])
+    with run.transaction(resume_key=key) as draft:
+        yield draft

@@ -1,39 +1,67 @@
-"""Where a run stands."""
+"""The commands that say where a run, and the cache, stand."""
 
+from argparse import Namespace
+
+from ..data.dataset import Dataset
 from ..errors import count
 from ..learners import metrics
+from ..migrations import current_run
+from ..report.text import percent, table
+from ..settings.members import IMPORTED, Member
+from ..store.cache import Cache, readable_size
+from ..store.meta import MetaFiles
 from ..store.run import Run
-from .text import percent, table
 
 
-def describe(run: Run) -> str:
-    config, dataset = run.config(), run.dataset()
-    depths = {member.name: str(member.depth) for member in config.members}
-    imported = [name for name in run.finished_members() if not run.model.member(name).record()]
-    depths |= dict.fromkeys(imported, "imported")
-    rows = [("member", "depth", "folds", "out-of-fold accuracy", "log-loss")]
-    for name, depth in depths.items():
-        features = run.features(name)
-        scores = ("-", "-")
-        if features.is_finished():
-            scored = dataset.train.labels, features.read(dataset).oof
-            scores = (percent(metrics.accuracy(*scored)), f"{metrics.log_loss(*scored):.3f}")
-        folds = f"{len(features.finished_folds())}/{dataset.n_folds}"
-        rows.append((name, depth, "-" if name in imported else folds, *scores))
+def status(arguments: Namespace) -> None:
+    run = current_run(Run.find(arguments.run))
+    config, files = run.config(), MetaFiles(run, run.data.read())
+    dataset = files.dataset
     heading = (
         f"{run.path}: {len(dataset.train):,} training and {count(len(dataset.test), 'test image')} "
-        f"in {len(dataset.classes):,} classes, from {config.data}"
+        f"in {len(dataset.classes):,} classes, from {config.data.data}"
     )
-    return "\n\n".join([heading, table(rows), _stack(run)])
+    header = ("member", "depth", "folds", "out-of-fold accuracy", "log-loss")
+    parts = [heading, table([header, *(_row(run, member, dataset) for member in config.members)])]
+    if dropped := sorted(set(run.stored_members()) - {member.name for member in config.members}):
+        parts.append(
+            f"Kept, but not in the stack: {', '.join(dropped)}. --backbone NAME takes one back, "
+            "and 'stackfold remove-member NAME' deletes it."
+        )
+    print("\n\n".join([*parts, _stack(files)]))
 
 
-def _stack(run: Run) -> str:
-    record, scores = run.model.meta_record(), run.results.metrics()
-    if record is None:
+def cache(arguments: Namespace) -> None:
+    cache = Cache.default()
+    size = readable_size(cache.size())
+    if arguments.action == "clear":
+        cache.clear()
+        print(f"Removed {size} from {cache.root}")
+    else:
+        print(f"{size} in {cache.root}")
+        print("'stackfold cache clear' empties it, and STACKFOLD_CACHE moves it.")
+
+
+def _row(run: Run, member: Member, dataset: Dataset) -> tuple[str, ...]:
+    features, record = run.features(member.name), run.saved_record(member.name)
+    scores = ("damaged", "-") if features.is_finished() else ("-", "-")
+    if features.is_whole(record, dataset):
+        scored = dataset.train.labels, features.read(record, dataset).oof
+        scores = (percent(metrics.accuracy(*scored)), f"{metrics.log_loss(*scored):.3f}")
+    if member.backbone == IMPORTED:
+        return member.name, IMPORTED, "-", *scores
+    folds = f"{len(features.finished_folds())}/{dataset.n_folds}"
+    return member.name, (record or member).depth, folds, *scores
+
+
+def _stack(files: MetaFiles) -> str:
+    run = files.run
+    if not run.model.has_stack():
         step = "train-meta" if run.finished_members() else "train-oof"
         return f"The meta-learner is not fitted yet. Next: stackfold {step}"
-    fitted = f"Meta-learner: {record.choice.learner} on {', '.join(record.choice.inputs)}"
-    if record.members != run.feature_hashes():
+    record, scores = run.model.record().stack, run.results.metrics()
+    fitted = f"Meta-learner: {record.learner} on {', '.join(record.inputs)}"
+    if files.changed_members():
         return f"{fitted}\nIt and any scores are out of date. Next: stackfold train-meta"
     if scores is None:
         return f"{fitted}\nThe stack is not scored yet. Next: stackfold evaluate"

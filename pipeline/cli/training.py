@@ -1,87 +1,80 @@
-"""The commands that make a run, and look after it."""
+"""The commands that make a run, and change its members."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 
 from .. import stages
-from ..errors import StackfoldError
-from ..planning import request
+from ..evaluation.results import Scores
+from ..migrations import current_run
+from ..planning import request as requests
+from ..planning import roster
+from ..planning.request import Request
 from ..report import text
-from ..report.status import describe
 from ..settings import presets
-from ..settings.schema import Config, Member, portable_name
-from ..store import cache as trunk_cache
+from ..settings.data import DataSettings
+from ..settings.layers import merged
+from ..settings.meta import MetaSettings
 from ..store.run import Run
 from ..utils.log import logger
-from .common import layers, show_results
+from .common import layers, settings
 
 
 def run(arguments: Namespace) -> None:
-    folder, config = _open_with_members(arguments)
-    _train(folder, config, config.members, arguments)
-    if not stages.meta_is_current(folder, config):
-        logger.info(text.meta_summary(stages.train_meta(folder, config)) + "\n")
-    show_results(folder, folder.results.metrics() or stages.evaluate(folder))
+    run, request = _request(arguments)
+    stages.run(run, request)
+    show_results(run, Scores.model_validate(run.results.metrics()))
 
 
 def prepare(arguments: Namespace) -> None:
-    folder, config = _open_with_members(arguments)
-    data = stages.prepare(folder, config, arguments.overwrite)
-    with folder.lock():
-        folder.write_config(config)
-    print(text.data_summary(data.dataset, folder.excluded()))
-    logger.info(f"Saved in {folder.path}")
+    run, request = _request(arguments)
+    print(stages.summary(stages.prepare(run, request)))
+    roster.save_members(run, request, request.members)
+    logger.info(f"Saved in {run.path}")
 
 
 def train_oof(arguments: Namespace) -> None:
     # Here --backbone says what to train now. The run keeps its other members.
-    folder, config = request.open_run(arguments.run, layers(arguments))
-    members = request.members_of(config, arguments.backbone)
-    _train(folder, config, members, arguments)
-    for features in (folder.features(member.name) for member in members):
+    run, request = _request(arguments, keep_others=True)
+    stages.train_oof(run, request)
+    for features in (run.features(member.name) for member in request.members):
         if features.is_finished():
             print(f"Saved oof.npy and test.npy in {features.folder}")
 
 
+def train_meta(arguments: Namespace) -> None:
+    run, given = current_run(Run.find(arguments.run)), layers(arguments)
+    config = requests.config_for(run, given)
+    requests.check_meta_settings(config)
+    saved, asked = run.config().flat(), config.flat()
+    others = merged(given).keys() - MetaSettings.model_fields.keys()
+    if unused := sorted(name for name in others & saved.keys() if asked[name] != saved[name]):
+        logger.warning(f"train-meta does not use {', '.join(unused)}. To apply that, use 'run'.")
+    print(text.meta_summary(stages.train_meta(run, config.meta).record))
+
+
 def import_member(arguments: Namespace) -> None:
-    try:
-        portable_name(arguments.name)
-    except ValueError as error:
-        raise StackfoldError(f"A member cannot be called '{arguments.name}': {error}.") from error
-    folder, config = Run.find(arguments.run), presets.resolve(layers(arguments))
-    stages.import_member(folder, arguments.name, arguments.tables, config, arguments.overwrite)
+    run, reading = current_run(Run.find(arguments.run)), settings(arguments, DataSettings)
+    roster.import_member(run, arguments.name, arguments.tables, reading, arguments.overwrite)
     print(f"Added {arguments.name}. Next: stackfold train-meta")
 
 
-def train_meta(arguments: Namespace) -> None:
-    folder = Run.find(arguments.run)
-    config = request.settings_for(folder, layers(arguments))
-    print(text.meta_summary(stages.train_meta(folder, config)))
+def remove_member(arguments: Namespace) -> None:
+    roster.remove_member(current_run(Run.find(arguments.run)), arguments.name)
+    print(f"Removed {arguments.name}.")
 
 
-def status(arguments: Namespace) -> None:
-    print(describe(Run.find(arguments.run)))
+def show_results(run: Run, scores: Scores) -> None:
+    print(text.results(scores))
+    logger.info(f"\nThe report is {run.results.report}, beside metrics.json and test_predictions.csv.")
 
 
-def cache(arguments: Namespace) -> None:
-    root = trunk_cache.cache_root()
-    size = trunk_cache.readable_size(trunk_cache.size(root))
-    if arguments.action == "clear":
-        trunk_cache.clear(root)
-        print(f"Removed {size} from {root}")
-    else:
-        print(
-            f"{size} in {root}\n'stackfold cache clear' empties it, and STACKFOLD_CACHE moves it."
-        )
-
-
-def _open_with_members(arguments: Namespace) -> tuple[Run, Config]:
-    folder, config = request.open_run(arguments.run, layers(arguments))
-    members = request.members_of(config, arguments.backbone)
-    return folder, config.model_copy(update={"members": members})
-
-
-def _train(folder: Run, config: Config, members: Sequence[Member], arguments: Namespace) -> None:
-    data = stages.prepare(folder, config, arguments.overwrite)
-    logger.info(text.data_summary(data.dataset, folder.excluded()))
-    stages.train_oof(folder, config, data, members, arguments.overwrite, started=arguments.started)
+def _request(arguments: Namespace, keep_others: bool = False) -> tuple[Run, Request]:
+    given = layers(arguments)
+    run = requests.run_for_data(arguments.run, given)
+    config, only = requests.config_for(run, given), []
+    if arguments.backbone:
+        if keep_others:
+            only = [member.name for member in presets.choose_members(config, arguments.backbone)]
+        config = requests.with_backbones(config, arguments.backbone, keep_others)
+    request = Request(config, tuple(only), arguments.overwrite, arguments.resplit, arguments.started)
+    requests.check(request, merged(given))
+    return run, request

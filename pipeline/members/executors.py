@@ -1,5 +1,6 @@
 """Runs the trunk pass and the folds, in this process or on Ray."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
@@ -21,7 +22,8 @@ class Workers(Protocol):
 
     def plan_trunk_pass(self) -> TrunkPlan: ...
 
-    def fill_cache(self, chunks: Sequence[Sequence[str]], advance: Advance) -> None: ...
+    def fill_cache(self, chunks: Sequence[Sequence[str]]) -> Iterator[tuple[int, dict[str, float]]]:
+        """Yields the size of each finished chunk, and the seconds that each trunk took."""
 
     def train_folds(self, name: str, folds: Sequence[int], advance: Advance) -> None: ...
 
@@ -54,10 +56,11 @@ class Worker:
     def plan_trunk_pass(self) -> TrunkPlan:
         return self._pass.plan()
 
-    def fill_cache(self, chunks: Sequence[Sequence[str]], advance: Advance = _ignore) -> None:
-        for chunk in chunks:
-            self._pass.fill(chunk)
-            advance(len(chunk))
+    def fill_cache(self, chunks: Sequence[Sequence[str]]) -> Iterator[tuple[int, dict[str, float]]]:
+        return map(self.fill_chunk, chunks)
+
+    def fill_chunk(self, chunk: Sequence[str]) -> tuple[int, dict[str, float]]:
+        return len(chunk), self._pass.fill(chunk)
 
     def train_folds(self, name: str, folds: Sequence[int], advance: Advance = _ignore) -> None:
         if name not in self._trainers:
@@ -103,15 +106,19 @@ def executor_for(settings: ComputeSettings) -> Executor:
     return LocalExecutor(settings.device)
 
 
-def run_trunks(workers: Workers, cache: Cache, check_time: Callable[[], None]) -> None:
-    """`check_time` is called between steps, and may raise to give the work up."""
-    plan = workers.plan_trunk_pass()
+def run_trunks(workers: Workers, cache: Cache, check_time: Callable[[], None]) -> dict[str, float]:
+    """Returns each member's seconds. `check_time` is called between steps, and may raise."""
+    plan, seconds = workers.plan_trunk_pass(), defaultdict[str, float](float)
     if n_images := sum(map(len, plan.chunks)):
         cache.make_room(plan.n_bytes)
         size = readable_size(plan.n_bytes)
         logger.info(f"Caching the features of {count(n_images, 'image')} ({size}) in {cache.root}")
         with _advancing("Frozen layers", n_images, "images", check_time) as advance:
-            workers.fill_cache(plan.chunks, advance)
+            for n_done, by_member in workers.fill_cache(plan.chunks):
+                for name, value in by_member.items():
+                    seconds[name] += value
+                advance(n_done)
+    return seconds
 
 
 def train_folds(workers: Workers, job: MemberJob, check_time: Callable[[], None]) -> None:

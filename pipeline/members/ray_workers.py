@@ -152,18 +152,17 @@ class RayWorkers:
         self._actors = [actor.remote() for _ in range(placement.n_workers)]
 
     def plan_trunk_pass(self) -> TrunkPlan:
-        return next(self._each("plan_trunk_pass", [()]))[1]
+        return next(self._each("plan_trunk_pass", [()]))
 
-    def fill_cache(self, chunks: Sequence[Sequence[str]], advance: Advance) -> None:
-        for ((chunk,),), _ in self._each("fill_cache", [([chunk],) for chunk in chunks]):
-            advance(len(chunk))
+    def fill_cache(self, chunks: Sequence[Sequence[str]]) -> Iterator[tuple[int, dict[str, float]]]:
+        return self._each("fill_chunk", [(chunk,) for chunk in chunks])
 
     def train_folds(self, name: str, folds: Sequence[int], advance: Advance) -> None:
         for _ in self._each("train_folds", [(name, [fold]) for fold in folds]):
             advance(1)
 
     def finish(self, name: str) -> float | None:
-        return next(self._each("finish", [(name,)]))[1]
+        return next(self._each("finish", [(name,)]))
 
     def close(self) -> None:
         import ray
@@ -171,21 +170,20 @@ class RayWorkers:
         for actor in self._actors:
             ray.kill(actor)
 
-    def _each(self, method: str, tasks: list[Any]) -> Iterator[tuple[Any, Any]]:
-        """Hand the tasks to whichever workers are free, and yield each with its result."""
+    def _each(self, method: str, tasks: list[Any]) -> Iterator[Any]:
+        """Hand the tasks to whichever workers are free, and yield their results."""
         import ray
 
         idle, waiting = self._actors[::-1], tasks[::-1]
-        running: dict[Any, tuple[Any, Any]] = {}
+        running: dict[Any, Any] = {}
         while waiting or running:
             while waiting and idle:
                 actor, task = idle.pop(), waiting.pop()
-                running[actor.call.remote(self._work, method, *task)] = actor, task
+                running[actor.call.remote(self._work, method, *task)] = actor
             (finished,), _ = ray.wait(list(running))
-            actor, task = running.pop(finished)
-            idle.append(actor)
+            idle.append(running.pop(finished))
             try:
-                yield task, ray.get(finished)
+                yield ray.get(finished)
             except ray.exceptions.RayTaskError as error:
                 raise error.cause from error
             except ray.exceptions.RayError as error:

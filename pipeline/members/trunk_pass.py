@@ -1,5 +1,6 @@
 """The trunk pass: each image is decoded once, and goes through every member's frozen layers."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -55,15 +56,19 @@ class TrunkPass:
             sum(len(new) * self._bytes_per_image(name) for name, new in missing.items() if new),
         )
 
-    def fill(self, digests: Sequence[str]) -> None:
-        """Compute one chunk."""
+    def fill(self, digests: Sequence[str]) -> dict[str, float]:
+        """Compute one chunk. Returns the seconds that each member's trunk took."""
         sizes = list({trunk.record.image_size for trunk in self.trunks.values()})
         decoded = in_threads(lambda digest: self._decode(digest, sizes), digests)
         pixels = dict(zip(digests, decoded, strict=True))
+        seconds = {}
         for name, trunk in self.trunks.items():
+            started = time.monotonic()
             if new := self.caches[name].missing(digests):
                 size = sizes.index(trunk.record.image_size)
                 self.caches[name].add(new, trunk(np.stack([pixels[d][size] for d in new])))
+            seconds[name] = time.monotonic() - started
+        return seconds
 
     def _decode(self, digest: str, sizes: Sequence[tuple[int, int]]) -> list[np.ndarray]:
         path = self._job.images[digest]

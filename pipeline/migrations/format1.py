@@ -30,7 +30,7 @@ from ..stacking import format1 as old_stack
 from ..store import bundle
 from ..store.files import DamagedFile, read_array, read_csv, read_json, reading
 from ..store.inventory import Inventory, Listing, paths_of
-from ..store.meta import MetaFiles, inputs_fingerprint
+from ..store.meta import MetaFiles, settings_fingerprint
 from ..store.model import MemberFiles, ModelFiles
 from ..store.records import (
     FORMAT_VERSION,
@@ -77,14 +77,15 @@ def convert_run(run: Run) -> None:
 
     for name in run.stored_members():
         _convert_stored_member(run, name, members.get(name), python.get("white"), dataset)
-    run.model.training_index.write(TrainingIndex.of(dataset).arrays())
-    run.write_data(config, inventory, keep_work=True)
     plan = old.get("plan")
     run.update_manifest(
         format_version=FORMAT_VERSION,
+        settings=config.flat(),
+        decoding=decoding.model_dump(mode="json", exclude_defaults=True),
         python_classes=python.get("classes"),
         plan=plan and {**plan, "wanted": [pick(Member, m).model_dump() for m in plan["wanted"]]},
     )
+    run.write_data(config, inventory, TrainingIndex.of(dataset), keep_results=True)
     _convert_run_stack(MetaFiles(run, inventory), python.get("white"))
     for obsolete in ("python.json", "model/conformal.safetensors"):
         (run.path / obsolete).unlink(missing_ok=True)
@@ -112,7 +113,7 @@ def convert_bundle(folder: Path, manifest: Mapping[str, Any], target: Path) -> N
     decoding = decoding_of(meta["white_level"], python.get("white"))
     model.write_stack(
         ModelRecord(
-            stack=stack.record, members=fingerprints, decoding=decoding, inputs_fingerprint=""
+            stack=stack.record, members=fingerprints, decoding=decoding
         ),
         stack,
     )
@@ -283,7 +284,8 @@ def _convert_run_stack(files: MetaFiles, white: float | None) -> None:
         stack=stack.record,
         members=members,
         decoding=decoding_of(meta["white_level"], white),
-        inputs_fingerprint=inputs_fingerprint(meta["members"], pick(MetaSettings, meta["settings"])),
+        features=meta["members"],
+        settings_fingerprint=settings_fingerprint(pick(MetaSettings, meta["settings"])),
         held_out_digest=file_digest(files.run.path / "meta" / "oof.npy"),
     )
     files.run.model.write_stack(record, stack)

@@ -1,17 +1,14 @@
-"""Notices how a request differs from what a run has saved, and guards the saved work."""
+"""Says how a request differs from what a run has saved, so that no work is replaced unasked."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from ..data.dataset import Row
-from ..data.splits import DEFAULT_FOLDS, DEFAULT_TEST_SIZE
 from ..errors import StackfoldError, count, some
-from ..settings.schema import Config
-from ..store.model import MemberRecord
+from ..store.inventory import Inventory
+from ..store.records import MemberRecord
 from ..store.run import Run
 
-_ROW_FIELDS = {
+_SAMPLE_FIELDS = {
     "digest": "content",
     "label": "label",
     "group": "group",
@@ -20,82 +17,49 @@ _ROW_FIELDS = {
 }
 
 
-def of_data(run: Run, rows: Sequence[Row], config: Config, overwrite: bool) -> list[str]:
-    """How the data or its split differs. Unless `overwrite` is set, any difference is an error."""
-    changed = _in_data(run.listed_rows(), rows) + _in_split(run.config(), config)
-    if changed and not overwrite:
-        raise _conflict(f"The data or its split is not what {run.path} holds", changed)
-    return changed
-
-
-def of_member(run: Run, record: MemberRecord, overwrite: bool) -> list[str]:
-    """How the saved member differs. It is an error if finished work would be lost unasked."""
-    name = record.settings.name
-    saved, features = run.model.member(name).record(), run.features(name)
-    changed = _in_member(saved, record) if saved else ["it has predictions, but no model"]
-    if changed and (features.finished_folds() or features.is_finished()) and not overwrite:
-        raise _conflict(f"{name} in {run.path} was made in another way", changed)
-    return changed
-
-
-def _conflict(heading: str, changed: list[str]) -> StackfoldError:
-    listing = "".join(f"\n  - {change}" for change in changed)
-    return StackfoldError(
-        f"{heading}:{listing}\nPass --run with a new folder to keep both, or --overwrite to "
-        "replace what is affected."
-    )
-
-
-def _in_data(saved: Sequence[Row], current: Sequence[Row]) -> list[str]:
-    old, new = _by_id(saved), _by_id(current)
+def in_data(run: Run, saved: Inventory | None, current: Inventory) -> list[str]:
+    if saved is None:  # The run is new, or its inventory is damaged.
+        is_same = not run.exists() or run.has_trained_on(current)
+        return [] if is_same else ["the images, their labels or their split"]
+    old, new = ({sample.id: sample for sample in side.samples} for side in (saved, current))
     kinds = {
         "added": [name for name in new if name not in old],
         "removed": [name for name in old if name not in new],
     }
-    for field, noun in _ROW_FIELDS.items():
+    for field, noun in _SAMPLE_FIELDS.items():
         kinds[f"with a changed {noun}"] = [
             name
-            for name, row in new.items()
-            if name in old and getattr(row, field) != getattr(old[name], field)
+            for name, sample in new.items()
+            if name in old and getattr(sample, field) != getattr(old[name], field)
         ]
-    return [
+    changed = [
         f"{count(len(ids), 'image')} {kind} ({some(ids, 3)})" for kind, ids in kinds.items() if ids
     ]
+    if not changed and saved.dataset().fingerprint != current.dataset().fingerprint:
+        changed.append("the order of the images, or which of them are copies")
+    return changed + _differences(saved.decoding.model_dump(), current.decoding.model_dump())
 
 
-def _by_id(rows: Sequence[Row]) -> dict[str, Row]:
-    listings: Counter[str] = Counter()
-    by_id = {}
-    for row in rows:
-        if not row.skipped:
-            listings[row.id] += 1
-            by_id[row.id if listings[row.id] == 1 else f"{row.id} #{listings[row.id]}"] = row
-    return by_id
+def data_conflict(run: Run, changed: list[str]) -> StackfoldError:
+    return _conflict(f"The data is not what {run.draft_of or run.path} holds", changed)
 
 
-def _in_split(saved: Config, current: Config) -> list[str]:
-    def splitting(config: Config) -> dict[str, Any]:
-        test_size = DEFAULT_TEST_SIZE if config.test_size is None else config.test_size
-        return {
-            "test_size": test_size,
-            "folds": config.folds or DEFAULT_FOLDS,
-            "seed": config.seed,
-            "duplicates": config.duplicates,
-        }
-
-    return _differences(splitting(saved), splitting(current))
+def member_conflict(run: Run, record: MemberRecord) -> StackfoldError:
+    saved = run.saved_record(record.name)
+    changed = ["it has predictions, but no model"]
+    if saved:
+        # A new member would get today's declaration and precision, but those are not the cause.
+        old, new = _described(saved), _described(record)
+        asked = [name for name in old if name not in ("declaration", "network_size", "precision")]
+        changed = _differences({name: old[name] for name in asked}, new) or _differences(old, new)
+    return _conflict(f"{record.name} in {run.draft_of or run.path} was made in another way", changed)
 
 
-def _in_member(saved: MemberRecord, current: MemberRecord) -> list[str]:
-    def training(record: MemberRecord) -> dict[str, Any]:
-        return {
-            **record.settings.effective(),
-            "weights": record.weights_id,
-            "seed": record.seed,
-            "the data's fingerprint": record.data_fingerprint,
-        }
-
-    return _differences(training(saved), training(current))
+def _described(record: MemberRecord) -> dict[str, Any]:
+    values = record.model_dump(mode="json")
+    fine_tuning = values.pop("fine_tuning") or {}
+    values["weights"], values["declaration"] = values.pop("weights_id"), record.fingerprint("declaration")
+    return values | fine_tuning
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
@@ -104,3 +68,11 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
         for key in old
         if key in new and old[key] != new[key]
     ]
+
+
+def _conflict(heading: str, changed: list[str]) -> StackfoldError:
+    listing = "".join(f"\n  - {change}" for change in changed)
+    return StackfoldError(
+        f"{heading}:{listing}\nPass --run with a new folder to keep both, or --overwrite to "
+        "replace what is affected."
+    )

@@ -1,58 +1,104 @@
-"""Decides which run a request is about, and with which settings."""
+"""What a user asks of a run, checked before any work starts."""
 
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import backbones, learners
+from .. import learners
+from ..backbones import BackboneSpec
+from ..data.dataset import Row
+from ..data.images.decode import Decoding
 from ..data.sources import data_name
 from ..errors import StackfoldError
+from ..learners.base import Learner
+from ..migrations import current_run
 from ..settings import presets
+from ..settings.config import Config
 from ..settings.data import DEMO
-from ..settings.schema import OWN_BACKBONE, Config, Member
+from ..settings.layers import Layer, merged
+from ..settings.members import IMPORTED, Member, Training
 from ..store.run import RUNS, Run
 from ..utils.log import logger
 
 
-def open_run(path: Path | None, layers: list[presets.Layer]) -> tuple[Run, Config]:
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    #: The members to train now, if not all of the run's.
+    only: tuple[str, ...] = ()
+    #: Whether saved work that no longer fits may be replaced.
+    overwrite: bool = False
+    #: Whether to draw the test set and the folds anew.
+    resplit: bool = False
+    #: When the command began, by `time.monotonic`. A time limit counts from then.
+    started: float = field(default_factory=time.monotonic)
+
+    # What only Python can pass.
+    rows: Sequence[Row] | None = None
+    decoding: Decoding | None = None
+    own_backbones: Mapping[str, BackboneSpec] = field(default_factory=dict)
+    own_learner: Learner | None = None
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        """Those to train now."""
+        return tuple(m for m in self.config.trainable_members if m.name in (self.only or [m.name]))
+
+    @property
+    def may_replace(self) -> bool:
+        return self.overwrite or self.resplit
+
+
+def run_for_data(path: Path | None, layers: list[Layer]) -> Run:
     """The run for a stage that takes data. It may not exist yet."""
-    data = presets.last_value(layers, "data")
+    data = merged(layers).get("data")
     run = Run(path or RUNS / data_name(str(data or DEMO)))
     run.refuse_foreign_folder()
+    run = current_run(run)
     if data is None and not (path and run.exists()):
         logger.info("No --data was given, so this is the demo: solar cells from the ELPV data set.")
-    return run, settings_for(run, layers)
+    return run
 
 
-def settings_for(run: Run, layers: list[presets.Layer]) -> Config:
+def config_for(run: Run, layers: list[Layer]) -> Config:
+    """The run's saved settings, with `layers` over them."""
     saved = run.config() if run.exists() else None
-    if saved and presets.last_value(layers, "time_limit") and (plan := run.plan()):
+    if saved and merged(layers).get("time_limit") and (plan := run.time_plan()):
         # A new limit starts from what was wanted, not from what the last one left of it.
-        members = {member.name: member for member in (*plan.wanted, *saved.members)}
-        members |= {member.name: member for member in plan.wanted}
-        saved = saved.model_copy(update={"members": tuple(members.values())})
-    config = presets.resolve(layers, saved)
-    check_learners(config)
-    if config.executor != "ray" and (config.ray_address or config.workers):
-        raise StackfoldError("--ray-address and --workers need --executor ray.")
-    return config
+        wanted = {member.name: member for member in plan.wanted}
+        others = [member for member in saved.members if member.name not in wanted]
+        saved = saved.with_members([*wanted.values(), *others])
+    return presets.resolve(layers, saved)
 
 
-def check_learners(config: Config) -> None:
-    if config.learner not in (learners.AUTO, learners.ALL):
-        learners.get(config.learner).check()
-    for name, grid in config.search.items():
+def with_backbones(config: Config, names: Sequence[str], keep_others: bool) -> Config:
+    """Apply `--backbone`. Imported members stay in any case."""
+    chosen = {member.name: member for member in presets.choose_members(config, list(names))}
+    if keep_others:
+        return config.with_members([*({m.name: m for m in config.members} | chosen).values()])
+    imported = [m for m in config.members if m.backbone == IMPORTED and m.name not in chosen]
+    return config.with_members([*chosen.values(), *imported])
+
+
+def check_meta_settings(config: Config) -> None:
+    if config.meta.learner not in (learners.AUTO, learners.ALL):
+        learners.get(config.meta.learner).check()
+    for name, grid in config.meta.search.items():
         learners.get(name).check(grid)
+    if config.meta.learner not in (learners.AUTO, learners.ALL) and (
+        idle := config.meta.search.keys() - {config.meta.learner}
+    ):
+        logger.warning(f"The search of {', '.join(sorted(idle))} is not used: see 'learner'.")
 
 
-def members_of(config: Config, names: list[str] | None) -> tuple[Member, ...]:
-    """The members to train, checked before any work starts."""
-    members = presets.choose_members(config, names) if names else config.members
-    for member in members:
-        min_side = 1 if member.backbone == OWN_BACKBONE else backbones.get(member.backbone).min_side
-        if min(member.image_size) < min_side:
-            raise StackfoldError(
-                f"{member.backbone} needs images of at least {min_side} pixels a side. "
-                "Raise --image-size."
-            )
+def check(request: Request, given: Layer) -> None:
+    """Refuse what cannot work, and name each setting in `given` that would have no effect."""
+    check_meta_settings(request.config)
+    compute = request.config.compute
+    if compute.executor != "ray" and (compute.ray_address or compute.workers):
+        raise StackfoldError("--ray-address and --workers need --executor ray.")
+    for member in request.members:
         head = learners.get(member.head_learner)
         head.check(member.head_search)
         if head.only_combines:
@@ -62,4 +108,20 @@ def members_of(config: Config, names: list[str] | None) -> tuple[Member, ...]:
                 f"{member.name} has the head {head.name}, which needs --depth head: at "
                 f"{member.depth} depth the head is the network's last layer."
             )
-    return members
+    for name in given:
+        if reason := _why_unused(name, request.members):
+            logger.warning(f"The setting '{name}' is not used, since {reason}.")
+
+
+def _why_unused(name: str, members: Sequence[Member]) -> str:
+    depths = {member.depth for member in members}
+    if name in Training.model_fields and name != "batch_size" and depths == {"head"}:
+        return "no member is fine-tuned at head depth"
+    conditions = {
+        "augment": ("full" in depths, "no member is trained at full depth"),
+        "precision": (depths != {"full"}, "no layer is frozen at full depth"),
+        "patience": (any(m.early_stopping for m in members), "early stopping is off"),
+        "max_resolution": (not all(m.image_size for m in members), "the image size is given"),
+    }
+    is_used, reason = conditions.get(name, (True, ""))
+    return "" if is_used else reason

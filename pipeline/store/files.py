@@ -20,6 +20,7 @@ from ..errors import StackfoldError
 DRAFT_SUFFIX = ".part"
 #: What file managers leave in any folder.
 LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+_MOST_INDENTED = 10**6
 
 # Text that a spreadsheet would run, unless it is just a signed number. Apostrophes are matched
 # too, so that text which already begins with one survives the round trip.
@@ -89,7 +90,10 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
 
 
 def as_json(value: Any) -> bytes:
-    return json.dumps(value, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+    text = json.dumps(value, ensure_ascii=False)
+    if len(text) < _MOST_INDENTED:  # Indenting is done in Python, and gives every number a line.
+        text = json.dumps(value, indent=2, ensure_ascii=False)
+    return text.encode(errors="backslashreplace") + b"\n"
 
 
 def write_json(path: Path, value: Any) -> None:

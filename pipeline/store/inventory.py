@@ -112,6 +112,9 @@ class DataFiles:
                 raise DamagedFile(self._inventory)
             return Inventory.model_validate(content)
 
+    def image_paths(self) -> list[Path]:
+        return list(self.read_inventory().image_files().values())
+
     def placements_in_table(self, settings: SplitSettings) -> Placements:
         """The split as `samples.csv` shows it, for when the inventory is damaged."""
         with reading(self._samples):

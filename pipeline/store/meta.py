@@ -12,6 +12,7 @@ from ..data.dataset import Dataset
 from ..errors import StackfoldError
 from ..settings.meta import MetaSettings
 from ..stacking.features import MetaFeatures, OutOfFold
+from ..stacking.fitting import FittedStack
 from ..stacking.stack import Stack
 from ..utils.hashing import file_digest, fingerprint, is_unchanged
 from .features import MemberPredictions
@@ -65,47 +66,60 @@ class MetaFiles:
         origin = fingerprint([self.dataset.fingerprint, decoding])
         return TensorFile(self._folder / "image-features.safetensors", origin)
 
+    def describe_images(self) -> None:
+        """Compute the image features, unless they are saved."""
+        if not self.image_features.is_whole():
+            from ..data.images.lowlevel import describe_dataset
+
+            files, decoding = self.inventory.image_files(), self.inventory.decoding
+            self.image_features.write({"features": describe_dataset(self.dataset, files, decoding)})
+
     def costs(self, kind: str) -> dict[str, float | None]:
         return {name: self.run.features(name).cost(kind) for name in self.members}
 
     # The stack
 
-    def inputs_fingerprint(self, settings: MetaSettings) -> str:
-        hashes = {name: self.run.features(name).content_hash() for name in self.members}
-        return inputs_fingerprint(hashes, settings)
+    def changed_members(self) -> list[str]:
+        """Those that have joined, left or been trained again since the stack was fitted."""
+        record, now = self.run.model.record(), self._identities()
+        then = {name: (record.members[name], record.features[name]) for name in record.members}
+        return sorted({name for name, _ in now.items() ^ then.items()})
+
+    def refuse_outdated_stack(self) -> None:
+        if changed := self.changed_members():
+            raise StackfoldError(
+                f"The meta-learner is out of date: {', '.join(changed)} joined, left or changed "
+                "after it was fitted. Run 'stackfold train-meta'."
+            )
 
     def stack_is_current(self, settings: MetaSettings) -> bool:
         """Whether it is whole, and was fitted with these settings on the members as they are."""
         if self.run.model.has_stack():
             with suppress(DamagedFile):
-                record = self.run.model.record()
-                self.run.model.stack()
-                self.held_out()
-                if record.stack.image_features:
+                if self.run.model.stack().record.image_features:
                     self._image_features()
-                return (
-                    record.inputs_fingerprint == self.inputs_fingerprint(settings)
-                    and record.members == self._fingerprints()
-                )
+                self.held_out()
+                is_same = self.run.model.record().settings_fingerprint == settings_fingerprint(settings)
+                return is_same and not self.changed_members()
         return False
 
-    def write_stack(
-        self,
-        stack: Stack,
-        held_out: np.ndarray,
-        learner_seconds: Mapping[str, float],
-        inputs_fingerprint: str,
-    ) -> None:
-        write_array(self._folder / "oof.npy", held_out.astype(np.float32))
-        write_json(self._folder / "seconds.json", learner_seconds)
+    def write_stack(self, fitted: FittedStack, settings: MetaSettings) -> None:
+        """The results of any other stack go."""
+        write_array(self._folder / "oof.npy", fitted.held_out.astype(np.float32))
+        write_json(self._folder / "seconds.json", fitted.seconds)
+        identities = self._identities()
         record = ModelRecord(
-            stack=stack.record,
-            members=self._fingerprints(),
+            stack=fitted.stack.record,
+            members={name: model for name, (model, _) in identities.items()},
             decoding=self.inventory.decoding,
-            inputs_fingerprint=inputs_fingerprint,
+            features={name: features for name, (_, features) in identities.items()},
+            settings_fingerprint=settings_fingerprint(settings),
             held_out_digest=file_digest(self._folder / "oof.npy"),
         )
-        self.run.model.write_stack(record, stack)
+        before = self.run.model.digest()
+        self.run.model.write_stack(record, fitted.stack)
+        if self.run.model.digest() != before:
+            self.run.results.remove()
 
     def held_out(self) -> np.ndarray:
         """The stack's own out-of-fold probabilities."""
@@ -119,8 +133,12 @@ class MetaFiles:
             return read_json(self._folder / "seconds.json")
         return {}
 
-    def _fingerprints(self) -> dict[str, str | None]:
-        return {name: record and record.fingerprint() for name, record in self.members.items()}
+    def _identities(self) -> dict[str, tuple[str | None, str]]:
+        """Fingerprints of each finished member's model, and of its meta-features."""
+        return {
+            name: (record and record.fingerprint(), self.run.features(name).content_hash())
+            for name, record in self.run.finished_members().items()
+        }
 
     @cached_property
     def _predictions(self) -> dict[str, MemberPredictions]:
@@ -137,5 +155,5 @@ class MetaFiles:
         return self.run.path / "meta"
 
 
-def inputs_fingerprint(feature_hashes: Mapping[str, str], settings: MetaSettings) -> str:
-    return fingerprint([feature_hashes, settings.model_dump(mode="json", exclude_defaults=True)])
+def settings_fingerprint(settings: MetaSettings) -> str:
+    return fingerprint(settings.model_dump(mode="json", exclude_defaults=True))

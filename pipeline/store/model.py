@@ -99,8 +99,8 @@ class ModelFiles:
         return Stack.restore(record.stack, self._arrays(self.digest()).read())
 
     def digest(self) -> str:
-        """Changes whenever the stack does."""
-        return file_digest(self._record)
+        """Changes whenever the stack does. It is empty if there is none."""
+        return file_digest(self._record) if self._record.exists() else ""
 
     def write_stack(self, record: ModelRecord, stack: Stack) -> None:
         content = as_json(record.model_dump(mode="json"))

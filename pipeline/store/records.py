@@ -98,9 +98,12 @@ class ModelRecord(Record):
     members: dict[str, str | None]
     #: For the image features.
     decoding: Decoding
-    #: Of the meta-features and the settings that the stack was fitted with.
-    inputs_fingerprint: str
-    #: The hash of `meta/oof.npy`, where the model is part of a run.
+
+    # By these a run knows whether its stack is up to date.
+    #: The hash of each member's meta-features.
+    features: dict[str, str] = {}
+    settings_fingerprint: str = ""
+    #: The hash of `meta/oof.npy`.
     held_out_digest: str = ""
 
 

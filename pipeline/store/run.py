@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from ..data.related.index import TrainingIndex
 from ..errors import StackfoldError
 from ..settings.config import Config
 from ..settings.members import IMPORTED, Member
@@ -145,17 +146,26 @@ class Run:
             python_classes=manifest.get("python_classes"),
         )
 
-    def write_data(self, config: Config, inventory: Inventory, keep_work: bool) -> None:
-        """Take this data. The user's own files in the folder always stay."""
-        if not keep_work:
+    def has_trained_on(self, inventory: Inventory) -> bool:
+        """Whether the members would see the same pixels, labels and folds in this data."""
+        manifest = self.manifest()
+        return all(manifest[name] == value for name, value in _seen_by_members(inventory).items())
+
+    def write_data(
+        self, config: Config, inventory: Inventory, index: TrainingIndex, keep_results: bool
+    ) -> None:
+        """Take this data. Members stay if it is the same to them, and the user's files always."""
+        if not keep_results:
+            self.results.remove()
+        if not self.exists():
+            self.update_manifest(classes=[], settings=config.flat())
+        elif not self.has_trained_on(inventory):
             for folder in _WORK_FOLDERS:
                 self._remove_folder(self.path / folder)
+            self.update_manifest(plan=None, python_classes=None)
         self.data.write(inventory)
-        self.update_manifest(
-            classes=list(inventory.classes),
-            data_fingerprint=inventory.dataset().fingerprint,
-            settings=config.flat(),
-        )
+        self.model.training_index.write(index.arrays())
+        self.update_manifest(classes=list(inventory.classes), **_seen_by_members(inventory))
 
     def copy_to(self, target: Path) -> None:
         if target.exists() and (target.is_file() or any(target.iterdir())):
@@ -247,6 +257,13 @@ class Run:
             shutil.rmtree(doomed, ignore_errors=True)
             doomed.parent.mkdir(exist_ok=True)
             shutil.rmtree(folder.rename(doomed))
+
+
+def _seen_by_members(inventory: Inventory) -> dict[str, Any]:
+    return {
+        "data_fingerprint": inventory.dataset().fingerprint,
+        "decoding": inventory.decoding.model_dump(mode="json", exclude_defaults=True),
+    }
 
 
 def refuse_newer_format(path: Path, version: object) -> None:

@@ -1,0 +1,129 @@
+"""The commands that apply a trained stack to new images."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import IO
+
+from ..data.dataset import Row
+from ..data.sources import list_unlabelled
+from ..errors import StackfoldError, count, some
+from ..inference import tables
+from ..inference.loading import SavedModel
+from ..inference.predictor import Predictor
+from ..settings.compute import ComputeSettings
+from ..settings.data import DataSettings
+from ..settings.members import Training
+from ..store.files import as_text, atomic, write_bytes, write_rows
+from ..utils.log import logger
+from .common import open_model, refuse_to_replace_input, settings
+
+
+@dataclass
+class _Unreadable:
+    """Names each such file, and goes on."""
+
+    number: int = 0
+
+    def __call__(self, error: StackfoldError) -> None:
+        self.number += 1
+        logger.warning(str(error))
+
+    def status(self) -> int:
+        if self.number:
+            logger.error(f"{count(self.number, 'file')} could not be read, as listed above.")
+        return 2 if self.number else 0
+
+
+def predict(arguments: Namespace) -> int:
+    coverage, out = arguments.coverage, arguments.out
+    if coverage is not None and not 0 < coverage < 1:
+        raise StackfoldError("--coverage is a share between 0 and 1, such as 0.9.")
+    model = open_model(arguments)
+    rows = list_images(arguments, arguments.paths, model)
+    if out and out.exists():
+        _refuse_to_replace(arguments, model, rows)
+    predictor, unreadable = _predictor(arguments, model, len(rows)), _Unreadable()
+    stack, classes = predictor.stack, predictor.classes
+
+    with _output(out) as stream:
+        write_rows(stream, [[*tables.header(classes), *(["prediction_set"] if coverage else [])]])
+        for positions, features in predictor.stream([row.path for row in rows], unreadable):
+            ids = [rows[position].id for position in positions]
+            table = list(tables.rows(ids, stack.predict(features), classes))
+            if coverage:
+                for cells, held in zip(table, stack.prediction_sets(features, coverage), strict=True):
+                    cells.append("|".join(compress(classes, held)))
+            write_rows(stream, table)
+            stream.flush()
+        if unreadable.number == len(rows):
+            raise StackfoldError("No image could be read, as listed above.")
+    if out:
+        logger.info(f"Labelled {count(len(rows) - unreadable.number, 'image')} in {out}")
+    return unreadable.status()
+
+
+def explain(arguments: Namespace) -> int:
+    from ..inference.explain import explain as explanations
+    from ..report.text import printable
+
+    model = open_model(arguments)
+    rows, unreadable = list_images(arguments, arguments.paths, model), _Unreadable()
+    predictor = _predictor(arguments, model, len(rows))
+    folder, taken = arguments.out or Path("explanations"), set()
+    for found in explanations(predictor, [row.path for row in rows], unreadable):
+        row = rows[found.position]
+        stem = row.path.stem
+        while stem.casefold() in taken:  # Files in two folders can share a name.
+            stem += "_"
+        taken.add(stem.casefold())
+        write_bytes(path := folder / f"{stem}.gradcam.png", found.as_png())
+        print(printable(f"{row.id}: {found.label} ({found.confidence:.0%}), drawn in {path}"))
+    return unreadable.status()
+
+
+def list_images(arguments: Namespace, paths: Sequence[Path], model: SavedModel) -> list[Row]:
+    return list_unlabelled(paths, settings(arguments, DataSettings), model.provenance.image_column)
+
+
+def _predictor(arguments: Namespace, model: SavedModel, n_images: int) -> Predictor:
+    batch_size = min(settings(arguments, Training).batch_size, n_images)
+    device = settings(arguments, ComputeSettings).device
+    return Predictor(model.files, device=device, batch_size=batch_size)
+
+
+@contextmanager
+def _output(path: Path | None) -> Iterator[IO[str]]:
+    """A new file fills as the rows come. An earlier one is replaced only once they are all there."""
+    if path is None:
+        yield sys.stdout
+    elif path.is_file():
+        with atomic(path.resolve()) as file:
+            yield (text := as_text(file))
+            text.detach()
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with as_text(path.open("wb")) as text:
+            yield text
+
+
+def _refuse_to_replace(arguments: Namespace, model: SavedModel, rows: Sequence[Row]) -> None:
+    out = arguments.out
+    if out.is_dir():
+        raise StackfoldError(f"--out {out} is a folder. Name a file.")
+    refuse_to_replace_input(arguments, model, [*arguments.paths, *(row.path for row in rows)])
+    if not out.is_file():
+        return
+    if absent := [path for path in arguments.paths if not path.exists()]:
+        raise StackfoldError(f"{some(absent)} does not exist, so {out} is left as it is.")
+    with out.open("rb") as file:
+        header = file.readline(10**6)
+    is_foreign = not header.startswith(b"image,label,confidence,") or b",true_" in header
+    if header and is_foreign and not arguments.overwrite:
+        raise StackfoldError(
+            f"{out} exists, and is not from predict. Name a new file, or pass --overwrite."
+        )

@@ -1,0 +1,60 @@
+"""The command `evaluate`: on a run's own test set, or on new data."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from .. import stages
+from ..data.sources import list_labelled
+from ..errors import StackfoldError
+from ..evaluation.results import Scores
+from ..inference.loading import SavedModel
+from ..inference.predictor import Predictor
+from ..inference.rescoring import score_new_data
+from ..report import text
+from ..settings.compute import ComputeSettings
+from ..settings.data import DataSettings
+from ..settings.layers import merged
+from ..store.cache import Cache
+from ..store.files import write_json
+from .common import layers, open_model, refuse_to_replace_input, settings
+from .parser import flag
+from .training import show_results
+
+
+def evaluate(arguments: Namespace) -> None:
+    if arguments.out and arguments.out.exists() and not arguments.overwrite:
+        raise StackfoldError(f"{arguments.out} exists. Name a new file, or pass --overwrite.")
+    model = open_model(arguments)
+    scores = _on_new_data(arguments, model) if arguments.data else _on_test_set(arguments, model)
+    if arguments.out:
+        write_json(arguments.out, scores.model_dump(mode="json"))
+
+
+def _on_new_data(arguments: Namespace, model: SavedModel) -> Scores:
+    data = settings(arguments, DataSettings)
+    rows = list_labelled(data, Cache.default().unpacked_images)
+    if arguments.out:
+        source = Path(data.data)
+        beside = source.rglob("*") if source.is_dir() else []
+        tables = [path for path in beside if path.suffix != ".json"]
+        refuse_to_replace_input(arguments, model, [source, *tables, *(row.path for row in rows)])
+    device = settings(arguments, ComputeSettings).device
+    predictor = Predictor(model.files, every_member=True, device=device)
+    scores = score_new_data(predictor, model.files, rows, data.guesses_groups)
+    print(text.results(scores))
+    return scores
+
+
+def _on_test_set(arguments: Namespace, model: SavedModel) -> Scores:
+    if model.run is None:
+        raise StackfoldError("A bundle holds no images. Pass --data with labelled ones to score.")
+    if unused := [name for name in merged(layers(arguments)) if name != "device"]:
+        raise StackfoldError(
+            f"{flag(unused[0])} needs --data. To change how a run's own data is read or split, "
+            "pass it to 'stackfold run'."
+        )
+    if arguments.out:
+        refuse_to_replace_input(arguments, model)
+    scores = stages.evaluate(model.run)
+    show_results(model.run, scores)
+    return scores

@@ -1,0 +1,94 @@
+"""Carries out members' jobs in a run: from their locks to their saved meta-features."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from ..errors import StackfoldError
+from ..learners import metrics
+from ..settings.members import NO_WEIGHTS
+from ..store.features import FeatureFiles
+from ..store.records import MemberRecord
+from ..store.run import Run
+from ..data.dataset import Dataset
+from ..utils.log import logger
+from ..store.meta import MetaFiles
+from .device import CPU
+from .trained import TrainedMember
+from .executors import Executor, run_trunks, train_folds
+from .job import MemberJob
+
+
+@contextmanager
+def locked(run: Run, names: Sequence[str]) -> Iterator[None]:
+    with ExitStack() as locks:
+        for name in names:
+            locks.enter_context(run.member_lock(name))
+        yield
+
+
+def start(job: MemberJob) -> None:
+    """Make way for the member, and write its record. The caller holds the run's lock."""
+    if job.run.manifest()["data_fingerprint"] != job.dataset.fingerprint:
+        raise StackfoldError("Another command changed the run's data. Run this one again.")
+    if job.replaces:
+        job.run.remove_member(job.name)
+    elif job.features.is_finished():
+        logger.info(f"{job.name}: some of its files are missing or damaged, and are made again")
+    if job.member.weights == NO_WEIGHTS and not job.record.is_own and job.folds:
+        logger.info(f"{job.name} starts from random weights, as --weights none asks.")
+    job.files.write_record()
+
+
+def train(jobs: Sequence[MemberJob], executor: Executor, check_time: Callable[[], None]) -> None:
+    """One trunk pass for all, and then each member's folds."""
+    for job in jobs:
+        if not job.folds:
+            _finish(job, None, None)
+    if not (jobs := [job for job in jobs if job.folds]):
+        return
+    with closing(executor.start(jobs)) as workers:
+        trunk_seconds = run_trunks(workers, jobs[0].cache, check_time)
+        for job in jobs:
+            started = time.monotonic()
+            train_folds(workers, job, check_time)
+            seconds = trunk_seconds.get(job.name, 0.0) + time.monotonic() - started
+            _finish(job, seconds, workers.finish(job.name))
+
+
+def give_up(jobs: Sequence[MemberJob]) -> list[str]:
+    """The members that there is no time left for. Their finished folds are kept."""
+    late = [job for job in jobs if not job.features.is_whole(job.record, job.dataset)]
+    logger.warning(f"There is no time left for {', '.join(job.name for job in late)}.")
+    return [job.name for job in late]
+
+
+def measure_latencies(files: MetaFiles) -> dict[str, float]:
+    """The milliseconds that each member needs for one image, on this machine's CPU."""
+    latencies = {}
+    for name, record in files.members.items():
+        if record and not record.is_own:
+            member = TrainedMember(files.run.model.files_for(record), CPU, batch_size=1)
+            latencies[name] = member.measure_latency()
+            files.run.features(name).write_cost("latency", latencies[name])
+    return latencies
+
+
+def announce(features: FeatureFiles, record: MemberRecord | None, dataset: Dataset, note: str) -> None:
+    scored = dataset.train.labels, features.read(record, dataset).oof
+    logger.info(
+        f"{features.folder.name}: out-of-fold accuracy {metrics.accuracy(*scored):.1%}, "
+        f"log-loss {metrics.log_loss(*scored):.3f} ({note})"
+    )
+
+
+def _finish(job: MemberJob, seconds: float | None, latency: float | None) -> None:
+    features = job.features
+    earlier = [fold for fold in range(job.record.n_folds) if fold not in job.folds]
+    if seconds is not None or features.cost("seconds") is None:
+        before = sum(features.fold_log(fold)["seconds"] for fold in earlier)
+        features.write_cost("seconds", before + (seconds or 0.0))
+    if latency is not None:
+        features.write_cost("latency", latency)
+    features.assemble(job.record, job.dataset)
+    announce(features, job.record, job.dataset, "repaired" if seconds is None else f"{seconds:.0f} s")
