@@ -53,14 +53,23 @@ def as_trunk(path: Path, size: tuple[int, int]) -> bytes:
             f"{path} takes images of {height} by {width} pixels, not {size[0]} by {size[1]}. "
             "Set its image size to match."
         )
-    mean, std = _scaling(model, image, path)
+    scaling = _scaling(model, image, path)
     network = _self_contained(model, image, path)
-
-    graph = Graph()
-    x = _prepare(graph, "input", image, mean, std)
-    results = [graph.cast(y, np.float32) for y in _apply(graph, network, x, image)]
     declared = [tensor("input", np.float32, ["N", *size, 3])]
-    samples = _try(graph.model(declared, [tensor(y, np.float32) for y in results]), size, path)
+    pixels = np.random.default_rng(0).integers(0, 256, (2, *size, 3)).astype(np.float32)
+    pixels[0] /= 2
+
+    def unpooled(batch: int | None) -> tuple[Graph, list[str], bytes]:
+        graph = Graph()
+        x = _prepare(graph, "input", image, *scaling)
+        results = _apply(graph, network, x, image.dtype, batch)
+        whole = graph.model(declared, [tensor(y, np.float32) for y in results])
+        return graph, results, whole.SerializeToString()
+
+    graph, results, trial = unpooled(image.batch)
+    if image.batch is None and not _takes_batches(trial, pixels):
+        graph, results, trial = unpooled(1)
+    samples = _try(trial, pixels, path)
     outputs = [
         _pool(graph, y, sample.shape, image.channels_first)
         for y, sample in zip(results, samples, strict=True)
@@ -181,37 +190,61 @@ def _prepare(graph: Graph, x: str, image: _Input, mean: np.ndarray, std: np.ndar
     return graph.cast(x, image.dtype)
 
 
-def _apply(graph: Graph, network: bytes, x: str, image: _Input) -> list[str]:
-    """The network's outputs for a batch of any size."""
-    if image.batch is None:
-        return graph.inline(network, x)
+def _apply(graph: Graph, network: bytes, x: str, dtype: np.dtype, batch: int | None) -> list[str]:
+    """The float32 outputs for any number of images, of a network that may need a fixed `batch`."""
+    if batch is None:
+        return [graph.cast(y, np.float32) for y in graph.inline(network, x)]
     # A loop gives it one image at a time, repeated to fill its batch, and keeps the first row.
     body = Graph(prefix="each/")
     body.constants = graph.constants
-    batch = body.op("Expand", "each/image", (image.batch, 1, 1, 1))
-    rows = [body.cast(body.op("Gather", y, 0), np.float32) for y in body.inline(network, batch)]
-    inputs, outputs = [tensor("each/image", image.dtype)], [tensor(y, np.float32) for y in rows]
+    filled = body.op("Expand", "each/image", (batch, 1, 1, 1))
+    rows = [_first_row(body, y, batch) for y in body.inline(network, filled)]
+    inputs, outputs = [tensor("each/image", dtype)], [tensor(y, np.float32) for y in rows]
     loop = helper.make_graph(body.nodes, "each", inputs, outputs)
     results = [f"stacked{index}" for index in range(len(rows))]
     graph.nodes.append(helper.make_node("Scan", [x], results, body=loop, num_scan_inputs=1))
     return results
 
 
-def _try(model: onnx.ModelProto, size: tuple[int, int], path: Path) -> list[np.ndarray]:
-    """The outputs for two images, which show their shapes better than the file's declarations."""
-    pixels = np.random.default_rng(0).integers(0, 256, (2, *size, 3)).astype(np.float32)
+def _first_row(graph: Graph, y: str, batch: int) -> str:
+    # The reshaping changes nothing, and fails if the output's first axis is not the batch.
+    shape = graph.op("Concat", (batch,), graph.op("Shape", y, start=1), axis=0)
+    return graph.cast(graph.op("Gather", graph.op("Reshape", y, shape), 0), np.float32)
+
+
+def _takes_batches(graph: bytes, pixels: np.ndarray) -> bool:
+    """Whether an image gives the same in a batch as alone, as a file that allows batches claims.
+
+    Some have a batch of 1 written into them, and those quantised by others share scales in a batch.
+    """
     try:
-        outputs = open_session(model.SerializeToString()).run(None, {"input": pixels})
+        session = open_session(graph)
+        together, alone = (session.run(None, {"input": x}) for x in (pixels, pixels[:1]))
+    except Exception:  # If the batch was not the cause, `_try` reports it.
+        return False
+    return all(
+        both.shape == (len(pixels), *one.shape[1:])
+        and np.linalg.norm(both[:1] - one) <= 1e-4 * np.linalg.norm(one)
+        for both, one in zip(together, alone, strict=True)
+    )
+
+
+def _try(graph: bytes, pixels: np.ndarray, path: Path) -> list[np.ndarray]:
+    """The outputs for some images, which show their shapes better than the file declares them."""
+    _, height, width, _ = pixels.shape
+    try:
+        outputs = open_session(graph).run(None, {"input": pixels})
     except Exception as error:  # ONNX Runtime's errors share no other base.
         raise StackfoldError(
-            f"{path} does not run on images of {size[0]} by {size[1]} pixels. Set the image size "
-            f"that it was exported for.\n({first_line(error)})"
+            f"{path} does not run on images of {height} by {width} pixels, with one row of "
+            "results for each. Set the image size that it was exported for, and check that the "
+            f"batch is the first axis of its outputs.\n({first_line(error)})"
         ) from error
     for output in outputs:
-        if output.shape[:1] != (len(pixels),) or not output.size or output.ndim > 4:
+        if not output.size or output.ndim > 4:
             raise StackfoldError(
-                f"For 2 images, {path} gives an output of shape {output.shape}. Export it to give "
-                "only vectors, tokens or feature maps, with one row for each image."
+                f"{path} gives an output of shape {output.shape[1:]} for each image. Export it to "
+                "give only vectors, tokens or feature maps."
             )
         if not np.isfinite(output).all():
             raise StackfoldError(

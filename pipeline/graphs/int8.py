@@ -112,6 +112,7 @@ class _Writer(Graph):
         self._sites = {site.result: site for site in sites}
         self._ranges = ranges
         self._after_gelu = {node.output[0] for node in source.node if node.op_type == "Gelu"}
+        self._rectified = {n.input[0]: n.output[0] for n in source.node if n.op_type == "Relu"}
         #: For each tensor that is rounded already: its bytes, their scale, and the byte for zero.
         self._bytes: dict[str, tuple[str, str, str]] = {}
 
@@ -121,15 +122,17 @@ class _Writer(Graph):
             self._product(site)
         elif site:
             self._convolution(site)
-        elif node.op_type == "BatchNormalization" and self._ranges and self._is_stored(node):
+        elif node.op_type == "BatchNormalization" and self._feeds_convolution(node):
             # Int8 convolutions run with channels last, which only plain arithmetic can follow.
             scale, shift = (part[:, None, None] for part in self._as_affine(node))
             self.op("Add", self.op("Mul", node.input[0], scale), shift, name=node.output[0])
         else:
             self.nodes.append(node)
 
-    def _is_stored(self, node: onnx.NodeProto) -> bool:
-        return all(name in self.constants for name in node.input[1:])
+    def _feeds_convolution(self, batch_norm: onnx.NodeProto) -> bool:
+        result = batch_norm.output[0]
+        has_weights = all(name in self.constants for name in batch_norm.input[1:])
+        return has_weights and self._rectified.get(result, result) in self._ranges
 
     def _product(self, site: Site) -> None:
         if site.source not in self._bytes:

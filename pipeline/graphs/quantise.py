@@ -114,7 +114,7 @@ def _calibrate(
     graph.nodes += source.node
     graph.constants |= {constant.name: constant for constant in source.initializer}
     ends = [
-        graph.op(kind, graph.op("Flatten", name), (1,))
+        graph.op(kind, graph.op("Reshape", name, (1, -1)), (1,))
         for name in names
         for kind in ("ReduceMin", "ReduceMax")
     ]

@@ -15,6 +15,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from ..errors import first_line
 from .builder import MAX_WEIGHT_BYTES, Graph, tensor
 from .layers import LAYERS, OPERATIONS, activate
 from .runtime import Session
@@ -67,20 +68,24 @@ def _serialise(model: keras.Model, shape: tuple[int, ...]) -> bytes:
 
 
 def _check(model: keras.Model, graph: bytes, example: np.ndarray) -> None:
+    try:
+        results = Session(graph)(example)
+    except Exception as error:  # ONNX Runtime's errors share no other base.
+        raise Untranslatable(
+            f"The ONNX graph of '{model.name}' does not run.\n"
+            f"({first_line(error.__cause__ or error)})"
+        ) from error
+    # A functional model may have been given its one input in a list or a dictionary.
+    is_plain = isinstance(model, keras.Sequential)
+    batch = example if is_plain else keras.tree.pack_sequence_as(model.input, [example])
     # Called eagerly: tracing the model would take far longer than running it once.
-    batch = keras.tree.pack_sequence_as(model.input, [example]) if _is_nested(model) else example
     outputs = keras.tree.flatten(model(batch, training=False))
-    for symbol, output, found in zip(model.outputs, outputs, Session(graph)(example), strict=True):
-        expected = keras.ops.convert_to_numpy(output).astype(np.float64)
-        if not _agree(found, expected):
+    for symbol, output, found in zip(model.outputs, outputs, results, strict=True):
+        if not _agree(found, keras.ops.convert_to_numpy(output).astype(np.float64)):
             raise Untranslatable(
                 f"The ONNX graph of '{model.name}' does not give Keras's result at the layer "
                 f"'{_call_of(symbol).operation.name}'."
             )
-
-
-def _is_nested(model: keras.Model) -> bool:
-    return not isinstance(model, keras.Sequential) and keras.tree.is_nested(model.input)
 
 
 def _agree(found: np.ndarray, expected: np.ndarray) -> bool:

@@ -97,6 +97,19 @@ def test_a_map_that_has_changed_its_order(saved):
     assert_gives(path, SCALED.mean(axis=(1, 2)))
 
 
+def test_a_batch_of_one_that_is_written_into_the_network(saved):
+    path = saved("""
+        (float[N,H,W,3] x) => (float[N,F] y) <int64[2] shape = {1, -1}>
+        { y = Reshape(x, shape) }""")
+    assert_gives(path, SCALED.reshape(3, -1))
+
+
+def test_images_of_a_batch_never_affect_each_other(saved):
+    path = saved("(float[N,H,W,3] x) => (float[N,H,W,3] y) { m = ReduceMean(x)  y = Sub(x, m) }")
+    means = SCALED.mean(axis=(1, 2))
+    assert_gives(path, means - means.mean(axis=1, keepdims=True))
+
+
 def test_local_functions(saved):
     function = '<domain: "mine", opset_import: ["" : 17]> Rectify (a) => (b) { b = Relu(a) }'
     assert_gives(saved(f"{RELU.replace('Relu', 'mine.Rectify')} {function}"), RECTIFIED)
@@ -128,7 +141,7 @@ REFUSED = {
     "224 by 224 pixels, not 6 by 8": RELU.replace("H,W", "224,224"),
     r"custom operators \(Magic\)": RELU.replace("Relu", "mine.Magic"),
     "no floating-point": "(float[N,3,H,W] x) => (int64[N,3,H,W] y) { y = Cast <to = 7> (x) }",
-    "one row for each image": "(float[N,3,H,W] x) => (float[A,B] y) { y = Flatten <axis = 2> (x) }",
+    "one row of results": "(float[N,3,H,W] x) => (float[A,B] y) { y = Flatten <axis = 2> (x) }",
     "not finite": RELU.replace("Relu", "Log"),
     "does not run on images of 6 by 8": """
         (float[N,3,H,W] x) => (float[N,5] y) <int64[2] shape = {0, 5}> { y = Reshape(x, shape) }""",

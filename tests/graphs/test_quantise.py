@@ -46,7 +46,8 @@ def convolutional(x):
     x = L.Conv2D(16, 3, strides=2)(x)
     y = L.ReLU()(norm(L.Conv2D(32, 1, use_bias=False)(L.ReLU()(norm(x)))))
     x = L.Concatenate()([x, L.Conv2D(16, 3, padding="same", dilation_rate=2)(y)])
-    return [y, L.GlobalAveragePooling2D()(L.Conv2D(32, 3, strides=2, activation="relu")(x))]
+    x = L.Conv2D(32, 3, strides=2, activation="relu")(x)
+    return [y, norm(L.GlobalAveragePooling2D()(x))]
 
 
 @pytest.fixture(autouse=True)

@@ -259,6 +259,12 @@ def test_a_model_cut_out_of_another():
     assert_as_keras(keras.Model(whole.get_layer("middle").output, whole.outputs[::2]))
 
 
+def test_an_input_in_a_dictionary():
+    pixels = keras.Input(VECTOR, name="pixels")
+    graph = compile_model(keras.Model({"pixels": pixels}, {"features": L.ReLU()(pixels)}))
+    assert graph == compile_model(build(L.ReLU(), VECTOR))
+
+
 def test_a_sequential_model():
     assert_as_keras(keras.Sequential([keras.Input(MAP), L.Conv2D(2, 3), L.Flatten()]))
 
