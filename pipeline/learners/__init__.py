@@ -5,6 +5,9 @@ from importlib import import_module
 
 from ..errors import StackfoldError, unknown_name
 from .base import Learner
+from .cost import head_seconds
+
+__all__ = ["ALL", "AUTO", "get", "head_seconds", "registry"]
 
 #: Not learners, but ways to choose one: from a short list, or from the whole registry.
 AUTO = "auto"

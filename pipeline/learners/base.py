@@ -124,7 +124,7 @@ def combinations(grid: Grid) -> list[Parameters]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def positive(grid: Grid, name: str) -> list[float]:
+def positive_values(grid: Grid, name: str) -> list[float]:
     """A parameter's values, which must be numbers above zero."""
     values = [float(value) for value in grid[name]]
     if not values or not all(0 < value < np.inf for value in values):
@@ -144,7 +144,9 @@ def grid_search(learner: "Learner", problem: Problem, grid: Grid) -> Parameters:
 
 @dataclass(frozen=True)
 class Learner:
-    """One way to turn features into class probabilities. Its methods are safe in threads.
+    """One way to turn features into class probabilities.
+
+    Several threads may search and fit at once, inside `threads.one_blas_thread()`.
 
     `train` fits a model with given parameters, `restore` rebuilds one from its `arrays()`, and
     `searcher` chooses parameters from a grid. Callers use `search`, `fit` and `restore`.

@@ -21,7 +21,7 @@ from .base import (
     Parameters,
     Problem,
     combinations,
-    positive,
+    positive_values,
 )
 from .calibration import best_calibrated
 from .gram import Standardised
@@ -108,7 +108,7 @@ def _units_to_hold_out(problem: Problem) -> list[np.ndarray]:
 
 def _search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
     """Choose by leaving out one unit at a time."""
-    candidates = combinations({name: positive(grid, name) for name in ("gamma", "alpha")})
+    candidates = combinations({name: positive_values(grid, name) for name in ("gamma", "alpha")})
     if not (blocks := _units_to_hold_out(problem)):
         return candidates[0]
     labels = np.concatenate([problem.labels[rows.ravel()] for rows in blocks])

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from .base import EVERY_FORMAT, Grid, Learner, LogitModel, Parameters, Problem, positive
+from .base import EVERY_FORMAT, Grid, Learner, LogitModel, Parameters, Problem, positive_values
 from .gram import Standardised
 from .logistic_solver import LogisticSolver, Preconditioner
 from .metrics import log_probabilities
@@ -64,7 +64,7 @@ def train(problem: Problem, parameters: Parameters) -> LinearModel:
 
 def search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
     """Walk downhill from the middle of the grid, since the loss has one minimum along C."""
-    values = sorted(positive(grid, "C"))
+    values = sorted(positive_values(grid, "C"))
     if len(values) == 1:
         return {"C": values[0]}
     present = np.unique(problem.labels)
@@ -75,23 +75,25 @@ def search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
     every_row = np.arange(len(problem.labels))
     is_fitted = np.array([np.isin(every_row, fit) for fit, _ in problem.validation_rows()])
     # A class that a split's training rows lack says nothing about C.
-    counts = np.array([~fit & np.isin(problem.labels, problem.labels[fit]) for fit in is_fitted])
+    is_scored = np.array([~fit & np.isin(problem.labels, problem.labels[fit]) for fit in is_fitted])
     best = len(values) // 2
-    if not counts.any():
+    if not is_scored.any():
         return {"C": values[best]}
-    counts = counts * (1.0 if problem.weights is None else problem.weights)
+    weights = is_scored * (1.0 if problem.weights is None else problem.weights)
     solver = _solver(problem, is_fitted)
 
     def loss(index: int) -> float:
         solver.solve(values[index], _SEARCH_TOLERANCE)
-        return float(-np.average(log_probabilities(solver.on_truth), weights=counts))
+        return float(-np.average(log_probabilities(solver.on_truth), weights=weights))
 
     start, lowest = best, loss(best)
     for way in (range(start + 1, len(values)), range(start - 1, -1, -1)):
-        for index in way if best == start else ():
+        for index in way:
             if (found := loss(index)) >= lowest:
                 break
             best, lowest = index, found
+        if best != start:
+            break
     return {"C": values[best]}
 
 

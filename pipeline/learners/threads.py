@@ -1,20 +1,29 @@
-"""Process-wide settings that several threads can hold at once."""
+"""Process-wide settings for fitting, while several threads fit at once."""
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 
-class SharedContext:
-    """Enters a context for the first thread to arrive, and exits it after the last has left.
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Limit the native libraries to one thread, since their number changes a fit's rounding.
 
-    A context that saves and restores global state cannot simply be entered by each thread: the
-    first to leave would undo it for the others, and the last would restore the wrong state.
+    Some libraries have one limit for the whole process. So whoever fits in several threads holds
+    this around them all, and a fit that ends first cannot lift the limit for the others.
+    """
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1)
+
+
+class _NoWarnings:
+    """Silences warnings from when the first thread enters until the last has left.
+
+    With a `catch_warnings` in each thread, the last to leave would restore another's filters.
     """
 
-    def __init__(self, make: Callable[[], AbstractContextManager[object]]) -> None:
-        self._make = make
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._stack = ExitStack()
         self._holders = 0
@@ -23,7 +32,7 @@ class SharedContext:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._holders:
-                self._stack.enter_context(self._make())
+                self._stack.enter_context(warnings.catch_warnings(action="ignore"))
             self._holders += 1
         try:
             yield
@@ -34,13 +43,4 @@ class SharedContext:
                     self._stack.close()
 
 
-def _limit_blas() -> AbstractContextManager[object]:
-    from threadpoolctl import threadpool_limits
-
-    # OpenMP's limit belongs to each thread, so one thread could not restore it for another.
-    return threadpool_limits(1, user_api="blas")
-
-
-#: Folds are fitted side by side, and the number of BLAS threads would change their rounding.
-one_blas_thread = SharedContext(_limit_blas)
-no_warnings = SharedContext(lambda: warnings.catch_warnings(action="ignore"))
+no_warnings = _NoWarnings()

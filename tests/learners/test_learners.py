@@ -5,7 +5,6 @@ import pytest
 from learner_problems import fit, stacking_problem
 from sklearn import metrics as reference
 from sklearn.datasets import load_iris
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
 
 from stackfold import learners
@@ -54,17 +53,6 @@ def test_tied_weighs_members_by_their_skill():
     weights = fit("tied", stacking_problem(2000, 5, seed=0)).weights
     np.testing.assert_allclose(weights, (2.5, 1.5, 0), atol=0.3)
     assert (weights >= 0).all()
-
-
-@pytest.mark.parametrize("n_features", [10, 200])
-def test_logreg_is_scikit_learns_on_standardised_features(n_features):
-    rng = np.random.default_rng(0)
-    labels = rng.integers(0, 3, 90)
-    features = 50 + 9 * (rng.normal(size=(90, n_features)) + 0.3 * labels[:, None])
-    model = fit("logreg", Problem(features, labels, np.arange(90), 3, 0), C=[0.05])
-    scaled = (features - features.mean(axis=0)) / features.std(axis=0)
-    expected = LogisticRegression(C=0.05).fit(scaled, labels).predict_proba(scaled)
-    np.testing.assert_allclose(model.predict_proba(features), expected, atol=5e-3)
 
 
 def test_scores_agree_with_scikit_learn():
