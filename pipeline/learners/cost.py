@@ -85,7 +85,7 @@ def _logistic(n_rows: int, n_features: int, n_classes: int) -> _Work:
 
 def _kernel(n_rows: int, n_features: int, n_classes: int) -> _Work:
     rank, held_out = min(n_rows, MAX_LANDMARKS), min(n_rows, ENOUGH_HELD_OUT)
-    products = rank * n_classes * (n_rows + 3 * held_out + rank)
+    products: float = rank * n_classes * (n_rows + 3 * held_out + rank)
     steps = 0.25 * rank**3 + rank * (150 * rank + 30 * n_rows + 4 * n_features)
     steps += 300 * min(held_out * n_classes, 2_000_000) + 1e7  # Calibration.
     if n_rows > n_features:

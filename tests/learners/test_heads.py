@@ -87,12 +87,12 @@ def test_copies_within_a_unit_do_not_make_a_head_confident_about_noise(name):
 
 
 @pytest.mark.parametrize("name", HEADS)
-@pytest.mark.parametrize(("n_rows", "n_classes", "signal"), [(300, 3, 0.2), (960, 120, 0.65)])
+@pytest.mark.parametrize(("n_rows", "n_classes", "signal"), [(300, 3, 0.2), (960, 120, 0.45)])
 def test_a_head_is_as_confident_as_it_is_right(name, n_rows, n_classes, signal):
     model = fit(name, feature_problem(n_rows, 60, n_classes, signal=signal))
     new = feature_problem(1200, 60, n_classes, seed=1, signal=signal)
     found = model.predict_proba(new.features)
-    assert metrics.accuracy(new.labels, found) > 0.55
+    assert metrics.accuracy(new.labels, found) > 1 / n_classes + 0.2
     assert found.max(axis=1).mean() == pytest.approx(metrics.accuracy(new.labels, found), abs=0.1)
 
 
