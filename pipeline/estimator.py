@@ -165,12 +165,17 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         images = arrays.as_images(X)
         labels = as_labels(y, len(images)).tolist()
-        names = {c: self._stack.classes[at] for c, at in zip(self.classes_.tolist(), self._columns, strict=True)}
+        names = {
+            c: self._stack.classes[at]
+            for c, at in zip(self.classes_.tolist(), self._columns, strict=True)
+        }
         if unknown := set(labels) - names.keys():
             raise StackfoldError(f"y has classes that fit did not see: {some(map(repr, unknown))}.")
         predictor = self._predictor(every_member=True)
         guesses_groups = groups is None and pick(DataSettings, self.settings or {}).guesses_groups
-        with _as_rows(images, [names[label] for label in labels], groups, predictor.decoding) as rows:
+        with _as_rows(
+            images, [names[label] for label in labels], groups, predictor.decoding
+        ) as rows:
             scores = score_new_data(predictor, self._model.files, rows, guesses_groups)
         return scores.model_dump(mode="json")
 

@@ -3,20 +3,19 @@
 Each stage skips what is saved and whole, and leaves earlier results as they were if it fails.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from .data.images import fitting
 from .data.sources import list_labelled
-from .errors import StackfoldError
 from .evaluation.results import Scores
 from .evaluation.scoring import LabelledFeatures, score_by_cross_validation, score_test_set
+from .inference.reporting import save_results
 from .learners.base import Learner
 from .members import compiling, lifecycle
 from .members.executors import executor_for
-from .members.job import MemberJob
 from .planning import changes
 from .planning.data import saved_inventory, take_inventory
 from .planning.members import MemberPlanner, check_backbones
@@ -24,7 +23,6 @@ from .planning.request import Request
 from .planning.roster import save_members
 from .planning.time_limit import OutOfTime, Schedule
 from .report import text
-from .inference.reporting import save_results
 from .settings.meta import MetaSettings
 from .stacking.fitting import check_settings, fit_stack
 from .stacking.stack import Stack
@@ -126,7 +124,9 @@ def train_meta(run: Run, settings: MetaSettings, own_learner: Learner | None = N
         if settings.image_features:
             files.describe_images()
         latencies = lifecycle.measure_latencies(files) if settings.max_latency else None
-        fitted = fit_stack(files.out_of_fold(settings.image_features), settings, own_learner, latencies)
+        fitted = fit_stack(
+            files.out_of_fold(settings.image_features), settings, own_learner, latencies
+        )
         files.write_stack(fitted, settings)
         draft.write_config(draft.config().model_copy(update={"meta": settings}))
     return fitted.stack
@@ -145,7 +145,9 @@ def evaluate(run: Run) -> Scores:
         test = files.dataset.test
         if len(test):
             has_relative = np.isin(test.units, oof.units)
-            data = LabelledFeatures(test.labels, test.units, files.test_features(stack), has_relative)
+            data = LabelledFeatures(
+                test.labels, test.units, files.test_features(stack), has_relative
+            )
             evaluation = score_test_set(stack, data, grouping)
         else:
             evaluation = score_by_cross_validation(stack, oof, settings, grouping)
@@ -160,6 +162,8 @@ def _in_draft(run: Run, request: Request, needed: bool = False) -> Iterator[Run]
         yield run
         return
     subjects = [request.config.data, request.config.pixels, request.config.split]
-    key = fingerprint([request.overwrite, request.resplit, *(s.model_dump(mode="json") for s in subjects)])
+    key = fingerprint(
+        [request.overwrite, request.resplit, *(s.model_dump(mode="json") for s in subjects)]
+    )
     with run.transaction(resume_key=key) as draft:
         yield draft

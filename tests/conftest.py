@@ -4,10 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tiny
-from helpers import make_folders, read_table
+from helpers import as_typed, make_folders, read_table
 from hypothesis import HealthCheck, settings
 
-from stackfold import backbones
 from stackfold.cli import main as cli
 from stackfold.members import device
 from stackfold.report import page
@@ -21,14 +20,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+tiny.register()
 
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
-    """Each test has its own working folder and trunk cache, and knows the tiny backbone."""
+    """Each test has its own working folder and cache."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("STACKFOLD_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setitem(backbones.registry(), "tiny", tiny.SPEC)
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +39,8 @@ def figures(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def cpu():
-    return device.start("cpu")
+    device.start_keras()
+    return device.CPU
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def stackfold(capsys):
 
     def run(*arguments, status=0):
         capsys.readouterr()
-        returned = cli.main([str(argument) for argument in arguments])
+        returned = cli.main(as_typed(arguments))
         printed = capsys.readouterr()
         assert returned in np.ravel(status), printed.err
         return printed
@@ -73,8 +73,8 @@ def prepared(stackfold):
     """Prepare some data, and return the samples, what was left out, and the warnings."""
 
     def prepare(data, *options):
-        said = stackfold("prepare", "--data", data, *options).err
-        run = Path(said.rpartition("Saved in ")[2].strip())
+        printed = stackfold("prepare", "--data", data, *options)
+        run, said = Path(printed.err.rpartition("Saved in ")[2].strip()), printed.err + printed.out
         excluded = {row["id"]: row["reason"] for row in read_table(run / "excluded.csv")}
         return SimpleNamespace(
             samples=read_table(run / "samples.csv"), excluded=excluded, said=said

@@ -11,7 +11,6 @@ import sys
 
 import tiny
 
-from stackfold import backbones
 from stackfold.cli import main as cli
 
 
@@ -37,5 +36,5 @@ if __name__ == "__main__":
     writes, fsync = itertools.count(1), os.fsync
     os.fsync = lambda descriptor: fault() if next(writes) == nth else fsync(descriptor)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    backbones.registry()["tiny"] = tiny.SPEC
+    tiny.register()
     sys.exit(cli.main(sys.argv[3:]))

@@ -23,6 +23,23 @@ HEAD = [*TINY, "--depth", "head"]
 CLASSES = ("red", "green", "blue")
 
 
+def as_typed(arguments):
+    """The words of a command, in which a later option replaces one of `TINY`'s or `HEAD`'s."""
+    words = [str(argument) for argument in arguments]
+    for option in (
+        "--weights",
+        "--image-size",
+        "--device",
+        "--depth",
+        "--epochs",
+        "--folds",
+        "--seed",
+    ):
+        while words.count(option) > 1:
+            del words[words.index(option) : words.index(option) + 2]
+    return words
+
+
 def picture(seed, channel=None, size=(32, 32), tint=70):
     """Smooth random colours. The class shows as a tint in one channel."""
     coarse = np.random.default_rng(seed).integers(0, 180, (5, 5, 3), dtype=np.uint8)
@@ -89,7 +106,7 @@ def metrics(run):
 
 def in_new_process(*arguments, command=TINY_CLI, **environment):
     return subprocess.run(
-        [*command, *map(str, arguments)],
+        [*command, *as_typed(arguments)],
         capture_output=True,
         text=True,
         env={**os.environ, **environment},

@@ -48,4 +48,6 @@ def refuse_to_replace_input(
     else:
         is_in_model = out.resolve().is_relative_to(arguments.model.resolve())
     if is_in_model or any(path.exists() and out.samefile(path) for path in inputs):
-        raise StackfoldError(f"--out {out} is one of the inputs, or part of the model. Name a new file.")
+        raise StackfoldError(
+            f"--out {out} is one of the inputs, or part of the model. Name a new file."
+        )

@@ -29,4 +29,6 @@ def export(arguments: Namespace) -> None:
         f"{max(difference, 1e-7):.1g} of the stack's."
     )
     if target.kind == "keras" and model.files.record().stack.rule != DecisionRule():
-        logger.warning("The model gives probabilities. Only onnx and bundle have the decision rule.")
+        logger.warning(
+            "The model gives probabilities. Only onnx and bundle have the decision rule."
+        )

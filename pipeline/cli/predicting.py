@@ -56,7 +56,9 @@ def predict(arguments: Namespace) -> int:
             ids = [rows[position].id for position in positions]
             table = list(tables.rows(ids, stack.predict(features), classes))
             if coverage:
-                for cells, held in zip(table, stack.prediction_sets(features, coverage), strict=True):
+                for cells, held in zip(
+                    table, stack.prediction_sets(features, coverage), strict=True
+                ):
                     cells.append("|".join(compress(classes, held)))
             write_rows(stream, table)
             stream.flush()
@@ -98,7 +100,7 @@ def _predictor(arguments: Namespace, model: SavedModel, n_images: int) -> Predic
 
 @contextmanager
 def _output(path: Path | None) -> Iterator[IO[str]]:
-    """A new file fills as the rows come. An earlier one is replaced only once they are all there."""
+    """A new file fills as the rows come. An earlier one is replaced only at the end."""
     if path is None:
         yield sys.stdout
     elif path.is_file():

@@ -64,7 +64,9 @@ def remove_member(arguments: Namespace) -> None:
 
 def show_results(run: Run, scores: Scores) -> None:
     print(text.results(scores))
-    logger.info(f"\nThe report is {run.results.report}, beside metrics.json and test_predictions.csv.")
+    logger.info(
+        f"\nThe report is {run.results.report}, beside metrics.json and test_predictions.csv."
+    )
 
 
 def _request(arguments: Namespace, keep_others: bool = False) -> tuple[Run, Request]:
@@ -75,6 +77,8 @@ def _request(arguments: Namespace, keep_others: bool = False) -> tuple[Run, Requ
         if keep_others:
             only = [member.name for member in presets.choose_members(config, arguments.backbone)]
         config = requests.with_backbones(config, arguments.backbone, keep_others)
-    request = Request(config, tuple(only), arguments.overwrite, arguments.resplit, arguments.started)
+    request = Request(
+        config, tuple(only), arguments.overwrite, arguments.resplit, arguments.started
+    )
     requests.check(request, merged(given))
     return run, request

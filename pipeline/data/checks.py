@@ -10,12 +10,12 @@ from ..errors import StackfoldError, count, some
 from ..settings.splits import SplitSettings
 from ..utils.log import logger
 from .dataset import TEST, TRAIN, VALIDATION, Checked, Dataset, Exclusion, Row
+from .grouping import Ties, find_clues, tie
 from .held_out import build_index
 from .images.decode import Decoding
 from .keeping import find_placed, record
 from .placements import Placement, Placements
 from .related.clues import Bounds, rows_by_key
-from .grouping import Ties, find_clues, tie
 from .splits import can_split, kept_settings, leaks_into_test, settle_given_splits, split_rows
 from .survey import Survey, read_thumbnails
 

@@ -32,8 +32,7 @@ class Ties:
     grouping: Grouping
 
 
-def find_clues(
-survey: Survey, bounds: Bounds) -> list[Clue]:
+def find_clues(survey: Survey, bounds: Bounds) -> list[Clue]:
     """Every sign in the table, the paths and the pixels, the surest first."""
     rows = survey.rows
     classes = {row.label for row in rows}
@@ -91,11 +90,12 @@ def tie(
     names = [row.group for row in rows]
     if clues is not None:
         source, names = "found", _names(rows, units, followed)
-    return Ties(certain, units, names, followed, Grouping.describe(source, units.tolist(), evidence))
+    return Ties(
+        certain, units, names, followed, Grouping.describe(source, units.tolist(), evidence)
+    )
 
 
-def _pixel_clue(
-survey: Survey, bounds: Bounds) -> Clue:
+def _pixel_clue(survey: Survey, bounds: Bounds) -> Clue:
     distinct = survey.distinct()
     found = find_versions(
         [survey.looks[row] for row in distinct],

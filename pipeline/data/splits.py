@@ -10,10 +10,10 @@ from ..errors import StackfoldError, count, some
 from ..settings.splits import DEFAULT_FOLDS, DEFAULT_TEST_SIZE, SplitSettings
 from ..utils.log import logger
 from .dataset import TEST, TRAIN, VALIDATION, Dataset, Row, Sample
+from .grouping import Ties
 from .partition import UNPLACED, complete_hold_out, complete_partition, follow_units, hold_out
 from .placements import Placement, Placements
 from .related.clues import rows_by_key
-from .grouping import Ties
 
 _RESPLIT = "pass --resplit to split all images anew. Scores from before are then not comparable."
 

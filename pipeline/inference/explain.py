@@ -68,7 +68,9 @@ def explain(
             image = images[position]
             picture = decode(image, (_SIDE, _SIDE), predictor.decoding).in_proportion()
             heat = {
-                name: _enlarged(cam.heat(load_pixels(image, *predictor.inputs[name]), label), picture)
+                name: _enlarged(
+                    cam.heat(load_pixels(image, *predictor.inputs[name]), label), picture
+                )
                 for name, cam in cams.items()
             }
             blend = np.sum([stack.record.importance[n] * h for n, h in heat.items()], axis=0)

@@ -57,7 +57,9 @@ class GradCam:
         heat = np.maximum(total, 0)
         return heat / (heat.max() or 1)
 
-    def _of_fold(self, features: Any, vectors: list[Any], head: LogitModel, label: int) -> np.ndarray:
+    def _of_fold(
+        self, features: Any, vectors: list[Any], head: LogitModel, label: int
+    ) -> np.ndarray:
         # The head runs outside Keras, so its part of the gradient comes from small steps.
         pooled = np.hstack([_as_array(vector) for vector in vectors])
         is_after = np.repeat(self._is_after, [vector.shape[1] for vector in vectors])

@@ -79,7 +79,9 @@ class Predictor:
 
         # Keras builds in one thread only. ONNX Runtime's members are just files to read.
         needs_keras = chosen.kind == "gpu" or own
-        loaded = map(load, self.member_files) if needs_keras else in_threads(load, self.member_files)
+        loaded = (
+            map(load, self.member_files) if needs_keras else in_threads(load, self.member_files)
+        )
         self._members = dict(zip(self.member_files, loaded, strict=True))
 
     @property
@@ -147,7 +149,9 @@ class Predictor:
             name: self._members[name].predict_by_fold(np.stack([i.pixels[form] for i in images]))
             for name, form in self.inputs.items()
         }
-        members = {name: p.mean(0, dtype=np.float64).astype(np.float32) for name, p in by_fold.items()}
+        members = {
+            name: p.mean(0, dtype=np.float64).astype(np.float32) for name, p in by_fold.items()
+        }
         extra = [image.image_features for image in images if image.image_features is not None]
         return MetaFeatures(members, np.stack(extra) if extra else None, by_fold)
 

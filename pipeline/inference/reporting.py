@@ -5,11 +5,11 @@ import math
 from ..evaluation.diagnosis import diagnose
 from ..evaluation.label_issues import find_label_issues
 from ..evaluation.scoring import Evaluation
-from . import tables
+from ..report.page import ReportInputs, render_report
 from ..stacking.features import OutOfFold
 from ..stacking.stack import Stack
 from ..store.meta import MetaFiles
-from ..report.page import ReportInputs, render_report
+from . import tables
 
 
 def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Evaluation) -> None:

@@ -8,7 +8,8 @@ from ..data.dataset import Row
 from ..data.held_out import select_held_out
 from ..data.related.index import TrainingIndex
 from ..errors import StackfoldError, some
-from ..evaluation.scoring import LabelledFeatures, Scores, score_test_set
+from ..evaluation.results import Scores
+from ..evaluation.scoring import LabelledFeatures, score_test_set
 from ..settings.splits import SplitSettings
 from ..store.model import ModelFiles
 from .predictor import Predictor

@@ -4,19 +4,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
+from ..data.dataset import Dataset
 from ..errors import StackfoldError
 from ..learners import metrics
 from ..settings.members import NO_WEIGHTS
 from ..store.features import FeatureFiles
+from ..store.meta import MetaFiles
 from ..store.records import MemberRecord
 from ..store.run import Run
-from ..data.dataset import Dataset
 from ..utils.log import logger
-from ..store.meta import MetaFiles
 from .device import CPU
-from .trained import TrainedMember
 from .executors import Executor, run_trunks, train_folds
 from .job import MemberJob
+from .trained import TrainedMember
 
 
 @contextmanager
@@ -74,7 +74,9 @@ def measure_latencies(files: MetaFiles) -> dict[str, float]:
     return latencies
 
 
-def announce(features: FeatureFiles, record: MemberRecord | None, dataset: Dataset, note: str) -> None:
+def announce(
+    features: FeatureFiles, record: MemberRecord | None, dataset: Dataset, note: str
+) -> None:
     scored = dataset.train.labels, features.read(record, dataset).oof
     logger.info(
         f"{features.folder.name}: out-of-fold accuracy {metrics.accuracy(*scored):.1%}, "
@@ -91,4 +93,6 @@ def _finish(job: MemberJob, seconds: float | None, latency: float | None) -> Non
     if latency is not None:
         features.write_cost("latency", latency)
     features.assemble(job.record, job.dataset)
-    announce(features, job.record, job.dataset, "repaired" if seconds is None else f"{seconds:.0f} s")
+    announce(
+        features, job.record, job.dataset, "repaired" if seconds is None else f"{seconds:.0f} s"
+    )

@@ -58,7 +58,9 @@ class Network:
             if any(id(source) in reached for source in keras.tree.flatten(operation.input)):
                 reached.add(id(operation.output))
         outputs = self.body.outputs
-        before, after = ([x for x in outputs if (id(x) in reached) is side] for side in (False, True))
+        before, after = (
+            [x for x in outputs if (id(x) in reached) is side] for side in (False, True)
+        )
         return cut, before, after
 
     def preprocess(self, pixels: Any) -> Any:

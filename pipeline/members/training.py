@@ -22,7 +22,15 @@ from .device import CPU, Device, out_of_memory_explained, release_memory, seeded
 from .job import MemberJob
 from .trained import FoldModel
 from .trunk_pass import CHUNK_IMAGES
-from .trunks import CUT, POOLED, Forward, build_network, load_network, pooled_features, runs_in_keras
+from .trunks import (
+    CUT,
+    POOLED,
+    Forward,
+    build_network,
+    load_network,
+    pooled_features,
+    runs_in_keras,
+)
 
 if TYPE_CHECKING:
     from .fine_tuning import FineTuner

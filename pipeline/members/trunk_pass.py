@@ -30,7 +30,9 @@ class TrunkPlan:
 def activations_of(record: MemberRecord, trunk_identity: str, cache: Cache) -> ActivationCache:
     """The key is all but the image that shapes its activations."""
     pixels = record.fingerprint("image_size", "flips"), record.decoding.model_dump(mode="json")
-    return cache.activations({"decoder": DECODER_VERSION, "pixels": pixels, "trunk": trunk_identity})
+    return cache.activations(
+        {"decoder": DECODER_VERSION, "pixels": pixels, "trunk": trunk_identity}
+    )
 
 
 class TrunkPass:

@@ -28,10 +28,14 @@ def current_run(run: Run) -> Run:
             run.copy_to(folder)
             current_run(Run(folder))
 
-        key = fingerprint([str(run.path.resolve()), stamps(run.path, os.listdir(run.path))])
+        key = fingerprint(
+            [str(run.path.resolve()), stamps(run.path, ["run.json", "model", "features"])]
+        )
         return Run(_converted_copy(key, convert_copy))
     with run.transaction() as draft:
-        if draft.manifest()["format_version"] != FORMAT_VERSION:  # Another process may have been first.
+        if (
+            draft.manifest()["format_version"] != FORMAT_VERSION
+        ):  # Another process may have been first.
             logger.info(f"Converting {run.path} to format {FORMAT_VERSION}, which is done once")
             format1.convert_run(draft)
     return run

@@ -39,6 +39,7 @@ from ..store.records import (
     MemberRecord,
     ModelRecord,
     Provenance,
+    fingerprint_of,
 )
 from ..store.run import Run
 from ..store.tensors import Arrays, as_array, under
@@ -112,9 +113,7 @@ def convert_bundle(folder: Path, manifest: Mapping[str, Any], target: Path) -> N
     stack = old_stack.upgrade(meta, *_stack_arrays(folder), None, None)
     decoding = decoding_of(meta["white_level"], python.get("white"))
     model.write_stack(
-        ModelRecord(
-            stack=stack.record, members=fingerprints, decoding=decoding
-        ),
+        ModelRecord(stack=stack.record, members=fingerprints, decoding=decoding),
         stack,
     )
     model.training_index.write(TrainingIndex.of_digests(old["trained_on"]).arrays())
@@ -267,7 +266,10 @@ def _convert_run_stack(files: MetaFiles, white: float | None) -> None:
         (folder / "meta.safetensors").unlink(missing_ok=True)
         return
 
-    meta, held_out = read_json(folder / "meta.json"), read_array(files.run.path / "meta" / "oof.npy")
+    meta, held_out = (
+        read_json(folder / "meta.json"),
+        read_array(files.run.path / "meta" / "oof.npy"),
+    )
     unchanged = {
         name: record
         for name, record in files.run.finished_members().items()
@@ -279,7 +281,7 @@ def _convert_run_stack(files: MetaFiles, white: float | None) -> None:
         oof = files.out_of_fold(meta["choice"]["image_features"])
     stack = old_stack.upgrade(meta, *_stack_arrays(folder), oof, None if oof is None else held_out)
     members: dict[str, str | None] = dict.fromkeys(meta["members"], fingerprint("changed since"))
-    members |= {name: record and record.fingerprint() for name, record in unchanged.items()}
+    members |= {name: fingerprint_of(record) for name, record in unchanged.items()}
     record = ModelRecord(
         stack=stack.record,
         members=members,

@@ -52,13 +52,18 @@ def member_conflict(run: Run, record: MemberRecord) -> StackfoldError:
         old, new = _described(saved), _described(record)
         asked = [name for name in old if name not in ("declaration", "network_size", "precision")]
         changed = _differences({name: old[name] for name in asked}, new) or _differences(old, new)
-    return _conflict(f"{record.name} in {run.draft_of or run.path} was made in another way", changed)
+    return _conflict(
+        f"{record.name} in {run.draft_of or run.path} was made in another way", changed
+    )
 
 
 def _described(record: MemberRecord) -> dict[str, Any]:
     values = record.model_dump(mode="json")
     fine_tuning = values.pop("fine_tuning") or {}
-    values["weights"], values["declaration"] = values.pop("weights_id"), record.fingerprint("declaration")
+    values["weights"], values["declaration"] = (
+        values.pop("weights_id"),
+        record.fingerprint("declaration"),
+    )
     return values | fine_tuning
 
 

@@ -31,11 +31,15 @@ def save_members(
         listed |= chosen
         if order:
             listed = {name: listed[name] for name in order if name in listed} | listed
-        left = [m.name for m in saved if m.name not in listed and run.features(m.name).is_finished()]
+        left = [
+            m.name for m in saved if m.name not in listed and run.features(m.name).is_finished()
+        ]
         for name in left:
-            logger.info(f"{name} leaves the stack. Its work is kept, until 'stackfold remove-member'.")
+            logger.info(
+                f"{name} leaves the stack. Its work is kept, until 'stackfold remove-member'."
+            )
         run.write_config(request.config.with_members([*listed.values()]))
-        if plan or not request.only and request.config.members != saved:
+        if plan or (not request.only and request.config.members != saved):
             run.update_manifest(plan=plan and plan.model_dump(mode="json"))
 
 
@@ -71,7 +75,9 @@ def remove_member(run: Run, name: str) -> None:
             raise StackfoldError(unknown_name("member", name, known))
         others = [member for member in config.members if member.name != name]
         if not others:
-            raise StackfoldError(f"{name} is the run's only member. Delete the run's folder instead.")
+            raise StackfoldError(
+                f"{name} is the run's only member. Delete the run's folder instead."
+            )
         if draft.model.has_stack() and name in draft.model.record().stack.inputs:
             raise StackfoldError(
                 f"The stack uses {name}. First fit one without it: 'stackfold train-meta "

@@ -98,7 +98,9 @@ class Schedule:
                 same = (f.member for f in forms if not self._planner.job(f.member).replaces)
                 kept = next(same, member)
                 if kept != member:
-                    logger.info(f"Keeping {self._described(kept)}. --overwrite may train it further.")
+                    logger.info(
+                        f"Keeping {self._described(kept)}. --overwrite may train it further."
+                    )
                 forms, begun_seconds = [Option(kept, 0, 1)], begun_seconds + self._seconds_for(kept)
             options.append(forms)
         chosen = choose(options, _PLANNED_SHARE * self._seconds_left() - begun_seconds)
@@ -111,7 +113,7 @@ class Schedule:
         return members
 
     def batches(self, jobs: Sequence[MemberJob]) -> list[list[MemberJob]]:
-        """Members that share a trunk pass. Under a limit, each is finished before the next starts."""
+        """Members that share a trunk pass. Under a limit, they are finished one by one."""
         if self._limit is None:
             return [list(jobs)] if jobs else []
         return [[job] for job in jobs]

@@ -78,7 +78,9 @@ def member_entry(entry: Any, folder: Path) -> Layer:
         raise StackfoldError(f"The member {entry!r} needs a 'backbone' setting.")
     backbone = str(entry["backbone"])
     is_word = re.fullmatch(r"[\w-]*", backbone)
-    if is_word and (backbone.lower() in backbones.registry() or not _is_checkpoint(folder / backbone)):
+    if is_word and (
+        backbone.lower() in backbones.registry() or not _is_checkpoint(folder / backbone)
+    ):
         backbone = backbone.lower()
     elif not backbone.startswith(HUB_PREFIX):
         backbone = _absolute(backbone, folder)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import StackfoldError
-from ..utils.hashing import file_digest, fingerprint, is_unchanged
+from ..utils.hashing import file_digest, fingerprint
 from .files import LITTER, DamagedFile, copy_file, read_json, write_json
 from .model import ModelFiles
 from .records import FORMAT_VERSION, Provenance
@@ -17,7 +17,8 @@ _MANIFEST = "bundle.json"
 class DamagedBundle(StackfoldError):
     def __init__(self, folder: Path, file: Path) -> None:
         super().__init__(
-            f"The bundle {folder} is damaged: {file} is missing or changed. Copy or export it again."
+            f"The bundle {folder} is damaged: {file} is missing or changed. "
+            "Copy or export it again."
         )
 
 
@@ -102,7 +103,9 @@ def read_bundle(folder: Path) -> tuple[ModelFiles, Provenance]:
 
 
 def _checksum(path: Path) -> str:
-    return TensorFile(path).stated_checksum() if path.suffix == ".safetensors" else file_digest(path)
+    return (
+        TensorFile(path).stated_checksum() if path.suffix == ".safetensors" else file_digest(path)
+    )
 
 
 def _name(path: Path, folder: Path) -> str:

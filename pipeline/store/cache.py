@@ -54,7 +54,9 @@ class Cache:
 
     def model_file(self, origin: str, code: str) -> TensorFile:
         """Converted weights or a compiled graph, as made by the version `code` of the code."""
-        return TensorFile(self.root / _MODELS / f"{fingerprint([origin, code])}.safetensors", origin)
+        return TensorFile(
+            self.root / _MODELS / f"{fingerprint([origin, code])}.safetensors", origin
+        )
 
     def upgraded_copy(self, key: str) -> Path:
         """A place for the current form of an old model that must stay as it is."""

@@ -11,7 +11,7 @@ from ..data.dataset import Dataset
 from ..errors import StackfoldError
 from ..utils.hashing import file_digest, fingerprint
 from .files import DamagedFile, read_array, read_json, reading, write_array, write_json
-from .records import MemberRecord
+from .records import MemberRecord, fingerprint_of
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class FeatureFiles:
         return fingerprint([record.fingerprint(), fold, file_digest(self._fold(fold, ".npy"))])
 
     def _origin(self, record: MemberRecord | None, dataset: Dataset) -> dict[str, str | None]:
-        model = record.fingerprint() if record else None
+        model = fingerprint_of(record)
         return {"data": dataset.fingerprint, "model": model, "content": self.content_hash()}
 
     def _fold(self, fold: int, suffix: str) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -65,7 +65,9 @@ class Inventory(BaseModel):
     paths: dict[str, str]
 
     @classmethod
-    def of(cls, checked: Checked, listing: Listing, decoding: Decoding, rows: Sequence[Row]) -> Self:
+    def of(
+        cls, checked: Checked, listing: Listing, decoding: Decoding, rows: Sequence[Row]
+    ) -> Self:
         return cls(
             listing=listing,
             classes=checked.dataset.classes,

@@ -1,6 +1,5 @@
 """What the second level reads from a run, and the files that it keeps under `meta/`."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +17,7 @@ from ..utils.hashing import file_digest, fingerprint, is_unchanged
 from .features import MemberPredictions
 from .files import DamagedFile, read_array, read_json, write_array, write_json
 from .inventory import Inventory
-from .records import MemberRecord, ModelRecord
+from .records import MemberRecord, ModelRecord, fingerprint_of
 from .run import Run
 from .tensors import TensorFile
 
@@ -46,7 +45,9 @@ class MetaFiles:
         extra = self._image_features()[: len(train)] if with_image_features else None
         seed = self.run.config().split.seed
         features = MetaFeatures(members, extra)
-        return OutOfFold(features, train.labels, train.units, train.folds, self.dataset.classes, seed)
+        return OutOfFold(
+            features, train.labels, train.units, train.folds, self.dataset.classes, seed
+        )
 
     def test_features(self, stack: Stack) -> MetaFeatures:
         members = {name: found.test for name, found in self._predictions.items()}
@@ -99,7 +100,9 @@ class MetaFiles:
                 if self.run.model.stack().record.image_features:
                     self._image_features()
                 self.held_out()
-                is_same = self.run.model.record().settings_fingerprint == settings_fingerprint(settings)
+                is_same = self.run.model.record().settings_fingerprint == settings_fingerprint(
+                    settings
+                )
                 return is_same and not self.changed_members()
         return False
 
@@ -136,7 +139,7 @@ class MetaFiles:
     def _identities(self) -> dict[str, tuple[str | None, str]]:
         """Fingerprints of each finished member's model, and of its meta-features."""
         return {
-            name: (record and record.fingerprint(), self.run.features(name).content_hash())
+            name: (fingerprint_of(record), self.run.features(name).content_hash())
             for name, record in self.run.finished_members().items()
         }
 

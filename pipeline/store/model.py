@@ -22,7 +22,7 @@ def _read_record(path: Path, kind: type[Kind]) -> Kind:
 
 @dataclass(frozen=True)
 class MemberFiles:
-    """A member's weights, as `record` describes them. Files of any other member count as damaged."""
+    """A member's weights, as `record` describes them. Another member's files count as damaged."""
 
     folder: Path
     record: MemberRecord

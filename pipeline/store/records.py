@@ -90,6 +90,11 @@ class MemberRecord(Record):
         return fingerprint([self.network_fingerprint, own])
 
 
+def fingerprint_of(record: MemberRecord | None) -> str | None:
+    """An imported member has no record."""
+    return record.fingerprint() if record else None
+
+
 class ModelRecord(Record):
     """The fitted stack, and the members that it was fitted on."""
 

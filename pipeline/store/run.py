@@ -87,7 +87,9 @@ class Run:
     def finished_members(self) -> dict[str, MemberRecord | None]:
         """Those in the run's list that are finished, with the record of any that has a model."""
         return {
-            member.name: None if member.backbone == IMPORTED else self.model.member(member.name).record
+            member.name: None
+            if member.backbone == IMPORTED
+            else self.model.member(member.name).record
             for member in self.config().members
             if self.features(member.name).is_finished()
         }
@@ -172,7 +174,9 @@ class Run:
             raise StackfoldError(f"{target} is not empty. Save to a new folder.")
         # Without its manifest, a half-made copy cannot be taken for a run.
         ignored = shutil.ignore_patterns(MANIFEST, PRIVATE)
-        shutil.copytree(self.path, target, ignore=ignored, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        shutil.copytree(
+            self.path, target, ignore=ignored, dirs_exist_ok=True, copy_function=shutil.copyfile
+        )
         write_json(target / MANIFEST, self.manifest())
 
     # Locks and drafts

@@ -135,10 +135,14 @@ def _grey(look: Thumbnail, height: int, width: int) -> np.ndarray:
 
 def _excess(first: np.ndarray, second: np.ndarray) -> float:
     """The largest local difference, as a multiple of what compression and resizing can cause."""
-    residual = np.abs(cv2.blur(first.astype(np.float32) - second, (3, 3), borderType=cv2.BORDER_REFLECT))
+    residual = np.abs(
+        cv2.blur(first.astype(np.float32) - second, (3, 3), borderType=cv2.BORDER_REFLECT)
+    )
     # They err most near edges that both pictures have. A scratch is an edge in only one.
     window = np.ones((9, 9), np.uint8)
-    contrast = np.minimum(*(cv2.morphologyEx(p, cv2.MORPH_GRADIENT, window) for p in (first, second)))
+    contrast = np.minimum(
+        *(cv2.morphologyEx(p, cv2.MORPH_GRADIENT, window) for p in (first, second))
+    )
     error = residual / (6 + np.float32(0.13) * contrast)
     # They also err all over. Between pictures that otherwise agree, a faint mark stands out.
     sample = np.s_[:: 1 + error.size // _MOST_SAMPLES]

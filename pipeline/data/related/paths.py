@@ -47,7 +47,9 @@ def folder_clue(rows: Sequence[Row], classes: Collection[str], bounds: Bounds) -
 
 
 def stem_clue(rows: Sequence[Row], classes: Collection[str], bounds: Bounds) -> Clue:
-    class_words = {t for name in classes for t in (*tokens(name), squeezed(name)) if not t.isdigit()}
+    class_words = {
+        t for name in classes for t in (*tokens(name), squeezed(name)) if not t.isdigit()
+    }
     entries = [
         _Entry(tokens(row.path.stem), "/".join(folders))
         for row, folders in zip(rows, _folders(rows), strict=True)

@@ -45,4 +45,6 @@ def recognise(sketches: np.ndarray, known: np.ndarray, exact_only: bool = False)
 
 
 def _shrunk(picture: np.ndarray, side: int) -> np.ndarray:
-    return cv2.resize(picture.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA).ravel()
+    return cv2.resize(
+        picture.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA
+    ).ravel()

@@ -68,7 +68,9 @@ def whole_stack(
 def _by_fold(ops: Ops, networks: Networks, member: MemberFiles, pixels: Tensor) -> Iterator[Tensor]:
     record = member.record
     views = [pixels, networks.mirrored(pixels)] if record.flips else [pixels]
-    by_view = [[view] for view in views] if record.depth == "full" else networks.trunk(member, views)
+    by_view = (
+        [[view] for view in views] if record.depth == "full" else networks.trunk(member, views)
+    )
     outputs = list(zip(*by_view, strict=True))
     cuts = None if record.depth == "head" else outputs.pop(0)
     frozen = [mean(ops, output) for output in outputs]
