@@ -8,6 +8,7 @@ import itertools
 import os
 import signal
 import sys
+from pathlib import Path
 
 import tiny
 
@@ -33,8 +34,8 @@ def pause():
 
 if __name__ == "__main__":
     fault, nth = globals()[sys.argv[1]], int(sys.argv[2])
-    writes, fsync = itertools.count(1), os.fsync
-    os.fsync = lambda descriptor: fault() if next(writes) == nth else fsync(descriptor)
+    writes, replace = itertools.count(1), Path.replace
+    Path.replace = lambda *paths: (next(writes) == nth and fault()) or replace(*paths)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     tiny.register()
     sys.exit(cli.main(sys.argv[3:]))

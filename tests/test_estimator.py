@@ -1,9 +1,11 @@
+import logging
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import HEAD, metrics, picture, probabilities, read_table, save
+from helpers import HEAD, in_new_process, metrics, picture, probabilities, read_table, save
 from PIL import Image
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -13,6 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
 
 from stackfold import KerasMember, StackClassifier, StackfoldError
+from stackfold.store.run import Run
 
 # As text these would sort as 10, 2, 33.
 LABELS = np.array([2, 10, 33] * 10)
@@ -162,7 +165,7 @@ def test_an_own_model_is_built_afresh_for_each_fold(refused, cpu):
         return built[-1]
 
     model = classifier(backbones=["tiny", own(build)], learner="mean").fit(IMAGES, LABELS)
-    assert len(built) == 1 + 2
+    assert len(built) == 2
     oof = model.member_oof_proba_["own"]
     assert (model.classes_[oof.argmax(axis=1)] == LABELS).mean() > 0.85
     np.testing.assert_array_equal(clone(model).fit(IMAGES, LABELS).member_oof_proba_["own"], oof)
@@ -212,3 +215,94 @@ def test_deep_files_are_scaled_as_the_arrays_were():
     dark = deep[0] // 20
     file = save(Image.fromarray(dark), Path("dark.png"))
     np.testing.assert_allclose(model.predict_proba([file]), model.predict_proba([dark]), atol=1e-6)
+
+
+def test_evaluate_never_scores_training_images_or_their_groups():
+    groups = np.array([f"patient {index // 3}" for index in range(30)])
+    model = classifier().fit(IMAGES[:21], LABELS[:21], groups[:21])
+    with pytest.raises(StackfoldError, match="trained on"):
+        model.evaluate(IMAGES[:21], LABELS[:21])
+    assert model.evaluate(IMAGES, LABELS)["n_images"] == 9
+    groups[21:24] = groups[0]
+    assert model.evaluate(IMAGES[21:], LABELS[21:], groups[21:])["n_images"] == 6
+
+
+@pytest.mark.parametrize("stored", ["run", "bundle"])
+def test_a_parameter_overrides_what_a_loaded_model_was_trained_with(stored):
+    model = classifier().fit(IMAGES, LABELS)
+    model.save("run")
+    model.export("bundle", X=IMAGES)
+    clone(StackClassifier.load(stored)).set_params(image_size=24).fit(IMAGES, LABELS).save("again")
+    assert Run(Path("again")).model.member("tiny").record.image_size == (24, 24)
+
+
+def test_no_setting_is_ignored():
+    parameters = {"backbones": ["tiny"], "weights": "none", "image_size": 16, "folds": 2}
+    StackClassifier(settings={"preset": "fast"}, **parameters).fit(IMAGES, LABELS).save("run")
+    assert Run(Path("run")).model.member("tiny").record.depth == "head"
+    for settings in ({"preset": "best"}, {"test_size": 0.3}, {"group": "patient"}, {"data": "x"}):
+        with pytest.raises(StackfoldError, match=next(iter(settings))):
+            classifier(settings=settings).fit(IMAGES, LABELS)
+
+
+def test_the_callers_environment_is_left_alone():
+    code = (
+        "import os, numpy as np, stackfold; before = dict(os.environ);"
+        "X, y = np.random.default_rng(0).random((12, 16, 16, 3)), [0, 1] * 6;"
+        "import tiny; tiny.register();"
+        "model = stackfold.StackClassifier('fast', backbones=['tiny'], weights='none', folds=2,"
+        " image_size=16, device='cpu').fit(X, y); model.export('m.keras', 'keras', X);"
+        "print([name for name in os.environ.keys() - before.keys()"
+        " if name.startswith(('CUDA_V', 'JAX', 'KERAS', 'ORT', 'XLA_', 'TF_FORCE', 'TF_ENABLE'))])"
+    )
+    tests = str(Path(__file__).parent)
+    result = in_new_process(code, command=[sys.executable, "-c"], PYTHONPATH=tests)
+    assert result.stdout == "[]\n", result.stderr
+
+
+def test_messages_go_through_logging_and_can_be_silenced(caplog, capsys):
+    classifier().fit(IMAGES, LABELS)
+    assert "tiny: out-of-fold accuracy" in caplog.text
+    caplog.clear()
+    caplog.set_level(logging.ERROR, "stackfold")
+    classifier().fit(IMAGES, LABELS)
+    assert (caplog.text, *capsys.readouterr()) == ("", "", "")
+
+
+@pytest.mark.parametrize("ending", ["activation", "layer", "nested", "sigmoid"])
+def test_an_own_model_that_starts_out_saturated_learns(cpu, ending):
+    import keras
+    from keras import layers
+
+    def build(shape):
+        last = {
+            "activation": [layers.Dense(2, "softmax")],
+            "layer": [layers.Dense(2), layers.Softmax()],
+            "nested": [keras.Sequential([layers.Dense(2), layers.Activation("softmax")])],
+            "sigmoid": [layers.Dense(1, "sigmoid")],
+        }[ending]
+        model = keras.Sequential([keras.Input(shape), layers.GlobalAveragePooling2D(), *last])
+        model.weights[0].assign(np.tile(np.arange(1.0, len(model.weights[1].numpy()) + 1), (3, 1)))
+        return model
+
+    settings = {"epochs": 40, "learning_rate": 0.1, "batch_size": 10, "augment": False}
+    two = LABELS != 33
+    model = classifier(backbones=[KerasMember(build, (0, 255), settings=settings)])
+    found = model.fit(IMAGES[two], LABELS[two]).member_oof_proba_["own"]
+    assert (model.classes_[found.argmax(axis=1)] == LABELS[two]).mean() > 0.85
+
+
+@pytest.mark.parametrize(("batch_norm", "moves"), [("frozen", False), ("trained", True)])
+def test_an_own_models_batch_norm_follows_the_setting(cpu, batch_norm, moves):
+    import keras
+
+    norms = []
+
+    def build(shape, n_classes):
+        norms.append(keras.layers.BatchNormalization())
+        inner = keras.Sequential([norms[-1], keras.layers.GlobalAveragePooling2D()])
+        return keras.Sequential([keras.Input(shape), inner, keras.layers.Dense(n_classes)])
+
+    member = KerasMember(build, (0, 1), settings={"epochs": 1, "batch_norm": batch_norm})
+    classifier(backbones=[member]).fit(IMAGES, LABELS)
+    assert norms[-1].moving_mean.numpy().any() == moves

@@ -13,18 +13,18 @@ from helpers import (
     TINY,
     features,
     in_new_process,
+    make_folders,
     make_rows,
     metrics,
     picture,
     probabilities,
     read_table,
+    save,
     write_table,
 )
 
-from stackfold import stages
-from stackfold.members.device import Device
-from stackfold.members.job import cache_key
-from stackfold.store.run import Run
+from stackfold import backbones
+from stackfold.members.executors import Worker
 
 # Between them, these use every way in which a fold could learn from the wrong rows.
 RECIPES = {
@@ -70,13 +70,14 @@ def test_1_a_folds_labels_do_not_reach_its_own_predictions(stackfold, recipe, ro
 def test_2_a_fold_is_the_same_alone_and_in_any_order(stackfold, recipe, rows, monkeypatch):
     table = write_table(Path("set.csv"), rows)
     stackfold("train-oof", "--data", table, "--run", "usual", *recipe)
-    run_job = stages.run_job
+    train_folds = Worker.train_folds
 
-    def backwards_and_alone(job, *rest):
-        run_job(replace(job, folds=(2, 0)), *rest)
-        run_job(replace(job, folds=(1,)), *rest)
+    def backwards_and_alone(worker, name, folds, advance):
+        train_folds(worker, name, (2, 0))
+        worker.close()
+        train_folds(worker, name, (1,))
 
-    monkeypatch.setattr(stages, "run_job", backwards_and_alone)
+    monkeypatch.setattr(Worker, "train_folds", backwards_and_alone)
     stackfold("train-oof", "--data", table, "--run", "reordered", *recipe)
     for part in ("oof", "test"):
         np.testing.assert_array_equal(
@@ -141,7 +142,8 @@ class Test7NothingForeignIsReused:
             (["--image-size", 20], "image_size"),
             (["--depth", "tail"], "depth was head and is now tail"),
             (["--seed", 1], "seed was 42 and is now 1"),
-            (["--test-size", 0], "test_size"),
+            (["--test-size", 0], "--resplit"),
+            (["--precision", "float32"], "precision was int8"),
         ],
     )
     def test_other_settings(self, refused, options, named):
@@ -149,10 +151,13 @@ class Test7NothingForeignIsReused:
         assert named in refused("run", "--run", "runs/set", *options)
         np.testing.assert_array_equal(features("runs/set"), before)
 
-    @pytest.mark.parametrize(("column", "value"), [("label", "blue"), ("fold", 2)])
-    def test_other_labels_or_folds(self, refused, rows, column, value):
+    @pytest.mark.parametrize(
+        ("column", "value", "named"),
+        [("label", "blue", "changed label (000.png)"), ("fold", 2, "--resplit")],
+    )
+    def test_other_labels_or_folds(self, refused, rows, column, value, named):
         write_table(Path("set.csv"), [{**rows[0], column: value}, *rows[1:]])
-        assert f"changed {column} (000.png)" in refused("run", "--run", "runs/set")
+        assert named in refused("run", "--run", "runs/set")
 
     def test_another_picture_under_the_same_name(self, stackfold, refused):
         before = features("runs/set")
@@ -168,13 +173,27 @@ class Test7NothingForeignIsReused:
 
     def test_features_of_another_model(self, stackfold, refused):
         stackfold("train-oof", "--data", "set.csv", "--run", "other", *HEAD, "--image-size", 9)
+        ours = features("runs/set")
         shutil.copytree("other/features", "runs/set/features", dirs_exist_ok=True)
-        assert "not made from this run's data" in refused("run", "--run", "runs/set")
+        assert "not made from this run's data" in refused("train-meta")
+        stackfold("run", "--run", "runs/set")
+        np.testing.assert_array_equal(features("runs/set"), ours)
 
-    def test_a_split_smuggled_in_through_train_meta(self, stackfold, refused):
+    def test_weights_of_another_model(self, stackfold, refused):
+        stackfold("train-oof", "--data", "set.csv", "--run", "other", *HEAD, "--seed", 7)
+        for name in ("trunk", "fold1"):
+            shutil.copytree("runs/set", name)
+            shutil.copy(
+                f"other/model/members/tiny/{name}.safetensors", f"{name}/model/members/tiny"
+            )
+            assert f"{name}.safetensors is missing or damaged" in refused(
+                "predict", ".", "--run", name
+            )
+
+    def test_a_seed_smuggled_in_through_train_meta(self, stackfold, refused):
         Path("other.yaml").write_text("seed: 7\nlearner: mean")
         stackfold("train-meta", "--config", "other.yaml")
-        assert "data or its split" in refused("run", "--run", "runs/set", "--config", "other.yaml")
+        assert "seed was 42" in refused("run", "--run", "runs/set", "--config", "other.yaml")
 
     @pytest.mark.parametrize("image", ["000.png", "057.png"], ids=["train", "test"])
     def test_edited_samples(self, refused, image):
@@ -183,30 +202,32 @@ class Test7NothingForeignIsReused:
         assert "has been edited" in refused("train-meta")
 
     @pytest.mark.parametrize(
-        "change",
+        ("options", "declared"),
         [
-            lambda r: r.model_copy(update={"weights_id": "other"}),
-            *(
-                lambda r, s=setting: r.model_copy(
-                    update={"settings": r.settings.model_copy(update=s)}
-                )
-                for setting in ({"backbone": "other"}, {"white_level": 4095}, {"flips": True})
-            ),
+            (["--image-size", 20], {}),
+            (["--seed", 7], {}),
+            (["--depth", "tail"], {}),
+            (["--flips"], {}),
+            (["--shrink", 0.75], {}),
+            ([], {"pooled": ("block1.mean", "block2.mean")}),
+            ([], {"architecture": {"widths": [8, 12]}}),
+            ([], {"checkpoint": replace(tiny.SPEC.checkpoint, mean=(0.1, 0.2, 0.3))}),
         ],
     )
-    def test_what_the_cache_is_keyed_by(self, change):
-        record = Run(Path("runs/set")).model.member("tiny").record()
-        devices = (Device("cpu", "jax"), Device("gpu", "jax"), Device("gpu", "torch"))
-        keys = [cache_key(r, tiny.SPEC, d) for r in (record, change(record)) for d in devices]
-        assert len(set(map(str, keys))) == 6
-
-    @pytest.mark.parametrize("options", [["--image-size", 20], ["--seed", 7], ["--depth", "tail"]])
-    def test_the_shared_cache(self, stackfold, monkeypatch, options):
+    def test_the_shared_cache(self, stackfold, monkeypatch, options, declared):
+        monkeypatch.setitem(backbones.registry(), "tiny", replace(tiny.SPEC, **declared))
         command = ["train-oof", "--data", "set.csv", *HEAD, "--epochs", 1, *options]
         stackfold(*command, "--run", "warm")
         monkeypatch.setenv("STACKFOLD_CACHE", "empty")
         stackfold(*command, "--run", "cold")
         np.testing.assert_array_equal(features("warm"), features("cold"))
+        assert np.abs(features("warm") - features("runs/set")).max() > 1e-3
+
+    def test_a_member_keeps_the_declaration_that_it_was_trained_with(self, stackfold, monkeypatch):
+        before = stackfold("predict", "000.png").out
+        monkeypatch.setitem(backbones.registry(), "tiny", replace(tiny.SPEC, pooled=("final",)))
+        assert "already trained" in stackfold("run", "--run", "runs/set").err
+        assert stackfold("predict", "000.png").out == before
 
 
 def test_8_the_same_seed_gives_the_same_result_in_another_process(stackfold, photos):
@@ -218,3 +239,24 @@ def test_8_the_same_seed_gives_the_same_result_in_another_process(stackfold, pho
         Path(run, "test_predictions.csv").read_text() for run in ("first", "second", "reseeded")
     )
     assert first == second != reseeded
+
+
+def test_10_an_image_keeps_its_place_until_resplit(stackfold, refused):
+    def places():
+        samples = read_table("runs/photos/samples.csv")
+        return {Path("photos", s["id"]).read_bytes(): (s["split"], s["fold"]) for s in samples}
+
+    photos = make_folders(Path("photos"), 20)
+    stackfold("run", "--data", photos, *HEAD)
+    first = places()
+    (photos / "red/00.png").rename(photos / "blue/was red.png")
+    (photos / "green/01.png").rename("put aside.png")
+    save(picture(1000, 0), photos / "red/a new one.png")
+    stackfold("run", "--data", photos, "--seed", 5, "--overwrite")
+    Path("put aside.png").rename(photos / "green/back.png")
+    stackfold("run", "--data", photos, "--overwrite")
+    assert first.items() < places().items()
+
+    assert "--resplit" in refused("run", "--data", photos, "--folds", 3, "--overwrite")
+    stackfold("run", "--data", photos, "--resplit")
+    assert len(first.items() & places().items()) < 30

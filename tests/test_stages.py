@@ -1,8 +1,9 @@
 """No finished work is lost, and no stale work is reused."""
 
+import itertools
 import json
-import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -18,26 +19,29 @@ from helpers import (
     make_folders,
     metrics,
     picture,
+    read_table,
     save,
 )
 
-from stackfold.store import files
+from stackfold import stages
+from stackfold.store.cache import ActivationCache
 
-FAULTY_CLI = [sys.executable, str(Path(__file__).parents[1] / "faults.py")]
+FAULTY_CLI = [sys.executable, str(Path(__file__).with_name("faults.py"))]
 TAIL = [*TINY, "--folds", "2", "--epochs", "2"]
 RUN = Path("runs/photos")
 TWO_MEMBERS = "members: [tiny, {backbone: tiny, name: second, image_size: 24}]"
 
 
 def contents(run):
-    """Every file of a run, but for locks and those that hold timings."""
+    """Every file of a run, but for locks, drafts and those that hold timings."""
     return {
         path.relative_to(run): path.read_bytes()
         for path in Path(run).rglob("*")
         if path.is_file()
-        and path.suffix not in (".lock", ".part", ".html", ".svg")
+        and ".stackfold" not in path.parts
+        and path.suffix not in (".part", ".html", ".svg")
         and not path.match("folds/*.json")
-        and path.name != "seconds.json"
+        and path.name not in ("seconds.json", "latency.json", "results.json")
     }
 
 
@@ -45,69 +49,145 @@ def stamps(folder, pattern="**/*.*"):
     return {path: path.stat().st_mtime_ns for path in Path(folder).glob(pattern)}
 
 
-@pytest.fixture
-def trunk_passes(cpu, monkeypatch):
-    """How many images each call has sent through a trunk."""
-    from stackfold.members.network import Network
+def everything(run):
+    found = (path for path in Path(run).rglob("*") if ".stackfold" not in path.parts)
+    return {path.relative_to(run): path.read_bytes() for path in found if path.is_file()}
 
-    passed, run_trunk = [], Network.run_trunk
-    monkeypatch.setattr(Network, "run_trunk", lambda n, x: passed.append(len(x)) or run_trunk(n, x))
+
+def zero_half(path):
+    content = path.read_bytes()
+    path.unlink()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+
+
+@pytest.fixture
+def trunk_passes(monkeypatch):
+    """How many images each chunk has added to the cache."""
+    passed, add = [], ActivationCache.add
+    monkeypatch.setattr(
+        ActivationCache, "add", lambda c, d, a: passed.append(len(d)) or add(c, d, a)
+    )
     return passed
 
 
 def test_a_run_that_is_stopped_again_and_again_ends_like_an_undisturbed_one(stackfold, monkeypatch):
-    command = ["run", "--data", make_folders(Path("photos"), 25), *TAIL]
+    command = ["run", "--data", make_folders(Path("photos"), 25), *HEAD, "--folds", 2]
     stackfold(*command, "--run", "calm")
+    shutil.copytree("cache/stackfold-models", "cold/stackfold-models")  # Spares starting Keras.
     monkeypatch.setenv("STACKFOLD_CACHE", "cold")
     # Each attempt gets a little further: from preparing, through chunks and folds, to the scores.
-    faults = [
-        ("kill", 3),
-        ("kill", 7),
-        ("kill", 4),
-        ("fill_disk", 7),
-        ("interrupt", 7),
-        ("kill", 4),
-    ]
-    faults += [("kill", 8), ("kill", 5), ("kill", 4)]
+    faults = [("kill", 3), ("kill", 11), ("kill", 10), ("fill_disk", 5), ("interrupt", 7)]
+    faults += [("kill", 9), ("kill", 12)]
     finished = {}
     for fault, nth in faults:
         result = in_new_process(fault, nth, *command, command=FAULTY_CLI)
         assert result.returncode != 0, (fault, nth)
         assert "Traceback" not in result.stderr
         assert ("Free some disk space" in result.stderr) == (fault == "fill_disk")
-        now = stamps(RUN, "features/*/folds/*.json") | stamps("cold", "*/*/*.json")
+        now = stamps(RUN, "features/*/folds/*.json") | stamps("cold", "*/*/*.safetensors")
         assert finished.items() <= now.items()
         finished = now
-    assert len(finished) == 2 + 4  # Both folds, and two chunks each of activations and features.
+    assert len(finished) == 2 + 2  # Both folds, and both chunks.
     assert "already trained" in stackfold(*command).err
     assert contents(RUN) == contents("calm")
 
 
 @pytest.mark.parametrize("overwriting", [False, True])
-def test_a_failure_at_any_write_is_recovered_from(stackfold, photos, monkeypatch, overwriting):
-    command = ["run", "--data", photos, *HEAD, "--folds", 2, "--overwrite"]
+def test_12_a_failure_at_any_step_loses_nothing(stackfold, photos, monkeypatch, overwriting):
+    command = ["run", "--data", photos, *HEAD, "--folds", 2, "--learner", "mean"]
     stackfold(*command, "--run", "older", "--seed", 1)
-    command += ["--seed", 2]
+    command += ["--resplit", "--seed", 2] if overwriting else []
     stackfold(*command, "--run", "calm")
-    for nth in range(1, 100):
+    older, replace = everything("older"), Path.replace
+    for nth in itertools.count(1, 2 if overwriting else 3):
         shutil.rmtree(RUN, ignore_errors=True)
         if overwriting:
             shutil.copytree("older", RUN)
-        writes = []
+        steps = itertools.count(1)
 
-        def fsync(descriptor, writes=writes, nth=nth):
-            writes.append(descriptor)
-            if len(writes) == nth:
+        def interrupted(source, target, steps=steps, nth=nth):
+            if next(steps) == nth:
                 raise KeyboardInterrupt
+            return replace(source, target)
 
         with monkeypatch.context() as patch:
-            patch.setattr(files.os, "fsync", fsync)
+            patch.setattr(Path, "replace", interrupted)
             stackfold(*command, status=(0, 130))
-        if len(writes) < nth:
+        if next(steps) <= nth:
             break
+        if overwriting:
+            stackfold("status")
+            assert everything(RUN) == older or contents(RUN) == contents("calm"), nth
         stackfold(*command)
         assert contents(RUN) == contents("calm"), nth
-    assert nth > 15
+    assert nth > 30
+
+
+def test_12_an_overwrite_that_fails_keeps_the_model_and_resumes(
+    stackfold, refused, photos, monkeypatch
+):
+    stackfold("run", "--data", photos, *HEAD)
+    before = everything(RUN)
+    Path("weights").mkdir()
+    Path("weights/tiny.safetensors").write_text("not weights")
+    save(picture(77, 0), photos / "red/new.png")
+    assert "damaged" in refused("run", "--run", RUN, "--weights", "weights", "--overwrite")
+    assert everything(RUN) == before
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "evaluate", lambda run: signal.raise_signal(signal.SIGINT))
+        stackfold("run", "--run", RUN, "--overwrite", status=130)
+    assert everything(RUN) == before
+    assert "already trained" in stackfold("run", "--run", RUN, "--overwrite").err
+    assert len(read_table(RUN / "samples.csv")) == 31
+
+
+@pytest.mark.parametrize("harm", [zero_half, Path.unlink])
+def test_12_no_damaged_file_is_used_and_run_makes_it_again(stackfold, photos, harm):
+    stackfold("run", "--data", photos, *HEAD, "--folds", 2, "--learner", "tied", "--run", "whole")
+    answer, whole = stackfold("predict", photos / "red", "--run", "whole").out, contents("whole")
+    for name in {*whole, Path("report.html"), Path("features/tiny/folds/0.json")} - {
+        Path("run.json")
+    }:
+        shutil.rmtree(RUN, ignore_errors=True)
+        shutil.copytree("whole", RUN)
+        harm(RUN / name)
+        assert stackfold("predict", photos / "red", status=(0, 2)).out in ("", answer), name
+        other_fold = (
+            stamps(RUN, "model/members/tiny/fold[!0].safetensors") if "0" in name.name else {}
+        )
+        stackfold("run", "--run", RUN)
+        assert contents(RUN) == whole, name
+        assert (RUN / "report.html").read_text(encoding="utf-8").endswith("</html>")
+        assert other_fold.items() <= stamps(RUN).items(), name
+
+
+def test_12_a_damaged_cache_is_computed_again(stackfold, photos):
+    stackfold("train-oof", "--data", photos, *HEAD)
+    cached = list(Path("cache").rglob("*.safetensors"))
+    assert len(cached) == 3  # The weights, the graph and one chunk.
+    for path in cached:
+        zero_half(path)
+    stackfold("train-oof", "--data", photos, *HEAD, "--run", "second")
+    np.testing.assert_array_equal(features("second"), features(RUN))
+
+
+def test_a_dropped_member_leaves_the_stack_and_is_kept_until_it_is_removed(
+    stackfold, refused, photos
+):
+    Path("two.yaml").write_text(TWO_MEMBERS)
+    both = ["run", "--data", photos, "--config", "two.yaml", "--learner", "mean"]
+    stackfold(*both, "--weights", "none", "--depth", "head")
+    assert "second leaves the stack" in stackfold("run", "--run", RUN, "--backbone", "tiny").err
+    assert list(metrics(RUN)["members"]) == ["tiny"]
+    assert "not in the stack: second" in stackfold("status").out
+    assert stackfold(*both).err.count("already trained") == 2
+
+    assert "The stack uses second" in refused("remove-member", "second")
+    stackfold("run", "--run", RUN, "--backbone", "tiny")
+    stackfold("remove-member", "second")
+    assert not list(RUN.rglob("second"))
+    stackfold("predict", photos)
 
 
 def test_a_finished_run_does_no_work_even_after_it_and_its_data_have_moved(stackfold, photos):
@@ -144,7 +224,7 @@ def test_overwriting_a_member_withdraws_the_stack_and_spares_other_files(
     stackfold("train-oof", "--run", RUN, "--image-size", 20, "--overwrite")
     assert not (RUN / "metrics.json").exists()
     assert "out of date" in refused("predict", photos)
-    stackfold("run", "--run", RUN, "--folds", 3, "--overwrite")
+    stackfold("run", "--run", RUN, "--folds", 3, "--resplit")
     assert (RUN / "notes.txt").read_text() == "mine"
 
 
@@ -174,14 +254,6 @@ def test_a_new_run_sends_only_new_images_through_the_trunk(stackfold, photos, tr
     assert trunk_passes == [30, 1]
 
 
-def test_a_damaged_chunk_is_computed_again(stackfold, photos):
-    stackfold("train-oof", "--data", photos, *HEAD)
-    (chunk,) = Path("cache").rglob("*.npy")
-    os.truncate(chunk, 200)
-    stackfold("train-oof", "--data", photos, *HEAD, "--run", "second")
-    np.testing.assert_array_equal(features("second"), features(RUN))
-
-
 def test_the_cache_is_shown_and_cleared(stackfold, photos):
     assert str(Path("cache").resolve()) in stackfold("run", "--data", photos, *HEAD).err
     Path("cache/mine.txt").write_text("mine")
@@ -195,7 +267,7 @@ def test_too_little_disk_space_is_noticed_before_the_trunk_pass(refused, photos,
     usage = shutil.disk_usage(".")._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     assert "STACKFOLD_CACHE" in refused("run", "--data", photos, *HEAD)
-    assert not list(Path("cache").rglob("*.npy"))
+    assert not list(Path("cache").rglob("*.safetensors"))
 
 
 def test_running_out_of_gpu_memory_names_the_batch_size(refused, photos, cpu, monkeypatch):
@@ -224,7 +296,7 @@ def test_a_second_process_on_one_member_is_told_so(stackfold, refused, photos):
     stackfold("prepare", "--data", photos, *HEAD)
     command = ["train-oof", "--run", str(RUN)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*FAULTY_CLI, "pause", "1", *command], **pipes) as first:
+    with subprocess.Popen([*FAULTY_CLI, "pause", "6", *command], **pipes) as first:
         assert first.stdout.readline() == "paused\n"
         assert "already training tiny" in refused(*command)
         first.kill()
@@ -235,13 +307,13 @@ def test_a_change_that_no_member_sees_keeps_them(stackfold, photos):
     (photos / "red/bad.png").write_text("broken")
     stackfold("run", "--data", photos, *HEAD)
     (photos / "red/bad.png").unlink()
-    assert "already trained" in stackfold("run", "--data", photos, "--overwrite").err
+    assert "already trained" in stackfold("run", "--data", photos).err
 
 
 def test_a_run_without_its_manifest_is_not_cleared(stackfold, refused, photos):
     stackfold("run", "--data", photos, *HEAD)
     manifest = Path("runs/photos/run.json")
-    manifest.write_text(manifest.read_text().replace('"epochs"', '"epoch"'))
+    manifest.write_text(manifest.read_text().replace('"members"', '"member"'))
     assert "damaged" in refused("status")
     manifest.unlink()
     assert "left alone" in refused("run", "--data", photos, *HEAD)

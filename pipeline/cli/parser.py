@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from .. import __version__
 from ..settings.config import FIELDS, SUBJECTS
 from ..settings.data import DataSettings
+from ..settings.fields import Settings
 from ..settings.meta import MetaSettings
 
 #: The options that are not settings, since they belong to one command and not to a run.
@@ -154,6 +155,18 @@ def describe(setting: FieldInfo) -> str:
     return f"{text} (default: {setting.default})" if setting.default else text
 
 
+def settings_tables() -> str:
+    """Every setting as Markdown, for docs/settings.md."""
+    parts = []
+    for subject in SUBJECTS.values():
+        rows = [
+            f"| `{' '.join([flag(name), _extra(name)['metavar']]).strip()}` | {describe(setting)} |"
+            for name, setting in subject.model_fields.items()
+        ]
+        parts.append("\n".join([f"### {_title(subject)}\n", "| flag | |", "|---|---|", *rows]))
+    return "\n\n".join(parts)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="stackfold", description="Train, score and use a stack of pretrained image networks."
@@ -181,7 +194,7 @@ def _add_options(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
         declaration = _OPTIONS.get(name) or _declaration(name)
         parser.add_argument(flag(name), **{"action": _Once, **declaration})
     for subject in SUBJECTS.values():
-        group = parser.add_argument_group(str(subject.__doc__).split(".")[0].lower())
+        group = parser.add_argument_group(_title(subject).lower())
         for name in subject.model_fields:
             if name in names and name not in usual:
                 group.add_argument(flag(name), **_declaration(name))
@@ -194,6 +207,10 @@ def _declaration(name: str) -> dict[str, Any]:
         return {"action": _SwitchOnce, "help": summary}
     action = "append" if get_origin(setting.annotation) is tuple else _Once
     return {"action": action, "metavar": _extra(name)["metavar"], "help": summary}
+
+
+def _title(subject: type[Settings]) -> str:
+    return str(subject.__doc__).split(".")[0]
 
 
 def _extra(name: str) -> Any:

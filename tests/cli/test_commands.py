@@ -1,5 +1,6 @@
 """The main job, as a user types it."""
 
+import io
 import json
 import shutil
 import sys
@@ -11,6 +12,7 @@ import pytest
 from helpers import (
     HEAD,
     REPOSITORY,
+    TINY,
     features,
     in_new_process,
     make_folders,
@@ -19,6 +21,9 @@ from helpers import (
     read_table,
     write_table,
 )
+
+from stackfold.cli.parser import build_parser, flag, settings_tables
+from stackfold.settings.config import FIELDS
 
 RUN = Path("runs/photos")
 
@@ -36,16 +41,35 @@ def run_script(path, *arguments):
 
 
 def test_the_three_scripts_and_what_they_import(photos):
-    options = [*HEAD[2:], "--backbone", "mobilenetv2", "--image-size", 32]
-    result, imported = run_script("scripts/train_oof.py", "--data", photos, *options)
+    options = ["--data", photos, *HEAD[2:], "--backbone", "mobilenetv2", "--image-size", 32]
+    result, imported = run_script("scripts/train_oof.py", *options)
     assert "keras" in imported
     assert "mobilenetv2: out-of-fold accuracy" in result.stderr
     assert not [noise for noise in ("oneDNN", "absl", "WARNING", ".cc:") if noise in result.stderr]
 
-    for name, arguments in (("train_meta", ["--learner", "xgboost"]), ("evaluate", [])):
+    # Once the trunk is compiled, nothing on a CPU at head depth needs Keras.
+    shutil.rmtree("runs")
+    make_folders(photos, 12, seed=1)
+    for name, arguments in (
+        ("train_oof", options),
+        ("train_meta", ["--learner", "xgboost"]),
+        ("evaluate", []),
+    ):
         result, imported = run_script(f"scripts/{name}.py", *arguments)
         assert not imported & {"tensorflow", "keras"}
     assert "stack (xgboost)" in result.stdout
+
+
+@pytest.mark.parametrize("depth", ["head", "tail", "full"])
+def test_a_bundle_predicts_without_the_training_libraries(stackfold, photos, depth):
+    stackfold("run", "--data", photos, *TINY, "--depth", depth, "--folds", 2, "--learner", "tied")
+    stackfold("export", "--out", "bundle")
+    shutil.rmtree("cache")
+    command = ["predict", photos / "red/00.png", "--model", "bundle"]
+    result, imported = run_script("pipeline/__main__.py", *command)
+    assert result.stdout.splitlines()[1].split(",")[1] == "red"
+    heavy = {"tensorflow", "keras", "sklearn", "scipy", "onnx", "cv2", "matplotlib", "ruamel"}
+    assert not imported & heavy
 
 
 def test_help_starts_without_the_heavy_libraries():
@@ -172,3 +196,79 @@ def test_predict_replaces_only_its_own_output(stackfold, refused):
     for _ in range(2):
         stackfold("predict", table, "--out", "new.csv")
     assert [row["image"] for row in read_table("new.csv")] == [row["scan"] for row in rows]
+
+
+@pytest.mark.parametrize("paths", [["typo"], ["photos/red", "typo"], ["broken.png"]])
+def test_a_failed_predict_leaves_the_earlier_labels(stackfold, refused, photos, paths):
+    stackfold("run", "--data", photos, *HEAD)
+    stackfold("predict", photos, "--out", "labels.csv")
+    before = Path("labels.csv").read_bytes()
+    Path("broken.png").write_text("not an image")
+    assert refused("predict", *paths, "--out", "labels.csv")
+    assert Path("labels.csv").read_bytes() == before
+
+
+def test_no_output_replaces_an_input_or_part_of_the_model(stackfold, refused):
+    table = write_table(Path("set.csv"), make_rows(Path()))
+    stackfold("run", "--data", table, *HEAD)
+    stackfold("export", "--out", "bundle")
+    other = shutil.copy(table, "other.csv")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    for command in (
+        ["evaluate", "--out", table],
+        ["evaluate", "--data", other, "--out", other],
+        ["evaluate", "--data", other, "--model", "bundle", "--out", "bundle/meta.json"],
+        ["predict", "000.png", "--out", "001.png"],
+        ["predict", "000.png", "--out", "runs/set/samples.csv"],
+        ["export", "--format", "onnx", "--out", table],
+    ):
+        assert "one of the inputs" in refused(*command, "--overwrite")
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_predict_ends_its_rows_once_where_the_system_translates_newlines(
+    stackfold, photos, monkeypatch
+):
+    stackfold("run", "--data", photos, *HEAD)
+    written = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written, newline="\r\n"))  # As on Windows.
+    stackfold("predict", photos / "red")
+    assert written.getvalue().count(b"\r") == written.getvalue().count(b"\n") == 11
+
+
+def test_every_setting_has_a_flag_and_a_row_in_the_docs(capsys):
+    with pytest.raises(SystemExit):
+        build_parser().parse_args(["run", "--help"])
+    shown = capsys.readouterr().out
+    page = (REPOSITORY / "docs" / "settings.md").read_text(encoding="utf-8")
+    assert [name for name in FIELDS if flag(name) not in shown] == []
+    assert shown.index("--data") < shown.index("--preset") < shown.index("--learning-rate")
+    assert settings_tables() in page, "Run scripts/make_settings_page.py"
+
+
+def test_flags_of_every_kind_reach_the_settings(stackfold, photos):
+    flags = ["--learning-rate", 0.1, "--no-augment", "--search", "{svm: {C: 3}}", "--exclude", "x"]
+    stackfold("prepare", "--data", photos, *flags, "--exclude", "y")
+    saved = json.loads((RUN / "run.json").read_text())["settings"]
+    found = [saved[name] for name in ("learning_rate", "augment", "search", "exclude")]
+    assert found == [0.1, False, {"svm": {"C": [3]}}, ["x", "y"]]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--label-column", "a", "--label-column", "b"],
+        ["--flips", "--no-flips"],
+        ["--run=a", "--run=b"],
+    ],
+)
+def test_a_flag_that_is_given_twice_is_refused(capsys, flags):
+    with pytest.raises(SystemExit, match="2"):
+        build_parser().parse_args(["run", *flags])
+    assert "given twice" in capsys.readouterr().err
+
+
+def test_a_setting_without_effect_is_named(stackfold, photos):
+    assert "'epochs' is not used" in stackfold("run", "--data", photos, *HEAD, "--epochs", 9).err
+    Path("c.yaml").write_text("{seed: 7, learner: mean, epochs: 9}")
+    assert "does not use seed." in stackfold("train-meta", "--config", "c.yaml").err

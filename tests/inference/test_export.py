@@ -18,15 +18,25 @@ from helpers import (
 )
 from PIL import Image
 
-from stackfold import StackClassifier, StackfoldError, backbones
+from stackfold import StackClassifier, StackfoldError
 from stackfold.graphs.runtime import open_session
 from stackfold.inference.export import formulas
-from stackfold.inference.predictor import FirstLevel
+from stackfold.inference.predictor import Predictor
+from stackfold.learners.ops import tempered
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format1"
+EXPORTABLE = (
+    "mean",
+    "weighted",
+    "vote",
+    "tied",
+    "logreg",
+    "kernel_ridge",
+    "logreg_kernel",
+    "xgboost",
+)
 MEMBERS = """
 members:
-  - {backbone: tiny, depth: head}
+  - {backbone: tiny, depth: head, shrink: 0.75}
   - {backbone: tiny, name: mirrored, depth: tail, flips: true}
   - {backbone: tiny, name: whole, depth: full}
 """
@@ -49,7 +59,7 @@ def as_documented(images, size=(16, 16)):
 
 
 def test_onnx_gives_what_evaluate_scored_for_every_learner_it_takes(stackfold, trained):
-    settings = [["--learner", name] for name in formulas._EXPRESSIBLE["onnx"]]
+    settings = [["--learner", name] for name in EXPORTABLE]
     settings += [
         ["--learner", "auto", "--metric", "macro_f1", "--positive", "red", "--recall", 0.3]
     ]
@@ -84,21 +94,8 @@ def test_plain_keras_opens_the_keras_export(stackfold, trained):
     )
 
 
-@pytest.mark.parametrize("name", sorted(backbones.registry()))
-def test_every_backbone_has_only_layers_that_plain_keras_can_load(name, cpu):
-    import keras
-
-    kinds = {type(layer): layer for layer in backbones.get(name).build((75, 75)).layers}
-    for kind, layer in kinds.items():
-        assert kind.__module__.startswith("keras.")
-        assert (
-            type(keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(layer)))
-            is kind
-        )
-
-
 def test_members_of_different_sizes_get_an_input_each(stackfold, photos):
-    Path("two.yaml").write_text("members: [{backbone: tiny, name: wide, image_size: 12x20}]")
+    Path("two.yaml").write_text("members: [{backbone: tiny, name: wide, image_size: 12x20}, tiny]")
     stackfold("train-oof", "--data", photos, *HEAD)
     stackfold("run", "--data", photos, "--config", "two.yaml", "--learner", "mean")
     stackfold("export", "--format", "onnx", "--out", "model.onnx")
@@ -114,7 +111,7 @@ def test_what_cannot_be_exported_is_refused_by_name(stackfold, refused, trained,
     assert "exists" in refused("export", "--out", "runs", "--overwrite")
 
     stackfold("train-meta", "--learner", "tied")
-    monkeypatch.setattr(formulas, "SMOOTHING", 3.0)
+    monkeypatch.setattr(formulas, "tempered", lambda ops, p, _: tempered(ops, p, 3.0))
     assert "nothing was written" in refused("export", "--format", "onnx", "--out", "model.onnx")
     assert not list(Path().glob("*model*"))
 
@@ -146,25 +143,36 @@ class TestBundle:
     def test_training_images_and_unknown_classes_are_never_scored(self, stackfold, refused):
         write_table(Path("all.csv"), read_table("set.csv"), ["image", "label"])
         printed = stackfold("evaluate", "--model", "bundle", "--data", "all.csv")
-        assert "Left out 48 images" in printed.err
+        assert "48 images" in printed.err
         assert "on 12 images" in printed.out
         other = make_folders(Path("other"), 2, ["red", "pink"])
         assert "'pink'" in refused("evaluate", "--model", "bundle", "--data", other)
 
     def test_it_is_replaced_only_if_nothing_else_is_lost(self, stackfold, refused):
         stackfold("export", "--out", "bundle", "--overwrite")
-        Path("bundle/notes.txt").write_text("mine")
-        assert "exists" in refused("export", "--out", "bundle", "--overwrite")
+        for mine in map(Path, ("bundle/notes.txt", "bundle/.env", "bundle/members/.gitignore")):
+            mine.write_text("mine")
+            assert "holds other files" in refused("export", "--out", "bundle", "--overwrite")
+            mine.unlink()
+
+    def test_damaged_weights_are_not_exported(self, refused):
+        weights = Path("runs/set/model/members/whole/network.safetensors")
+        weights.write_bytes(weights.read_bytes()[:-400] + bytes(400))
+        for kind, out in (("bundle", "new"), ("onnx", "new.onnx"), ("keras", "new.keras")):
+            assert "damaged" in refused("export", "--format", kind, "--out", out)
 
     def test_damage_and_a_newer_format_are_refused(self, refused, trained):
         command = ["predict", trained[0], "--model", "bundle"]
         for path in sorted(path for path in Path("bundle").rglob("*") if path.is_file()):
             whole = path.read_bytes()
             path.write_bytes(whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:])
-            assert "damaged" in refused(*command)
+            if path.name == "training.safetensors":
+                assert "damaged" in refused("evaluate", "--model", "bundle", "--data", "set.csv")
+            else:
+                assert "damaged" in refused(*command)
             path.write_bytes(whole)
         manifest = Path("bundle/bundle.json")
-        manifest.write_text(manifest.read_text().replace('version": 1', 'version": 2'))
+        manifest.write_text(manifest.read_text().replace('version": 2', 'version": 3'))
         assert "Upgrade stackfold" in refused(*command)
         assert "not a bundle" in refused("predict", trained[0], "--model", "runs/set")
 
@@ -182,28 +190,11 @@ def test_a_model_fitted_on_arrays_exports_with_its_own_labels(photos):
 
 def test_predict_writes_rows_as_they_come(stackfold, photos, monkeypatch):
     stackfold("run", "--data", photos, *HEAD)
-    written, evidence = [], FirstLevel._evidence
+    written, evidence = [], Predictor._examine
     monkeypatch.setattr(
-        FirstLevel,
-        "_evidence",
+        Predictor,
+        "_examine",
         lambda *a: written.append(len(read_table("out.csv"))) or evidence(*a),
     )
     stackfold("predict", *[photos] * 5, "--out", "out.csv")
     assert written == [0, 64, 128]
-
-
-@pytest.mark.parametrize("option", ["--run", "--model"])
-def test_format_1_still_opens(stackfold, option):
-    shutil.copytree(FORMAT_1, "old")
-    images = sorted(Path("old/images").iterdir())
-    stored = "old/run" if option == "--run" else "old/bundle"
-    stackfold("predict", *images, option, stored, "--out", "found.csv", "--coverage", 0.8)
-    np.testing.assert_allclose(
-        probabilities("found.csv"), probabilities("old/expected.csv"), atol=1e-3
-    )
-    if option == "--run":
-        scores = metrics(stored)
-        stackfold("evaluate", "--run", stored)
-        assert "Stack (test)" in stackfold("status", "--run", stored).out
-        assert metrics(stored)["stack"] == pytest.approx(scores["stack"])
-        stackfold("train-meta", "--run", stored, "--learner", "mean")

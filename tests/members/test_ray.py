@@ -15,8 +15,10 @@ import pytest
 from helpers import HEAD, TINY, features, in_new_process, make_folders
 
 from stackfold.errors import StackfoldError
-from stackfold.members import ray_workers
+from stackfold.members import device, ray_workers
+from stackfold.members.device import CPU, GPU
 from stackfold.members.ray_workers import Placement
+from stackfold.settings.compute import ComputeSettings
 
 ON_RAY = ["--executor", "ray", "--workers", 2]
 
@@ -40,6 +42,7 @@ def local_ray():
             patch.setenv(f"{scheme}_proxy", f"http://127.0.0.1:{proxy.server_port}")
         patch.setenv("no_proxy", "127.0.0.1,localhost")
         patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')  # As Ray counts one on any new Mac.
         ray_workers.connect(None)
         import ray
 
@@ -52,7 +55,7 @@ def local_ray():
 def busy_worker():
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if "_Worker.call" in " ".join(child.cmdline()):
+            if "_Actor.call" in " ".join(child.cmdline()):
                 return child
     return None
 
@@ -83,32 +86,35 @@ def test_ray_gives_the_local_results_although_a_worker_is_killed(local_ray, stac
 def test_a_cluster_is_joined_by_address_and_a_workers_error_is_shown(local_ray, photos):
     address = local_ray.get_runtime_context().gcs_address
     assert address.startswith("127.0.0.1:")
-    Path("weights").mkdir()
-    Path("weights/tiny.safetensors").write_text("damaged")
-    options = [*HEAD, "--weights", "weights", *ON_RAY, "--ray-address", address]
+    options = [*TINY, "--learning-rate", 1e30, *ON_RAY, "--ray-address", address]
     result = in_new_process("run", "--data", photos, *options)
     assert result.returncode == 2
-    assert "tiny.safetensors is damaged" in result.stderr
+    assert "Training tiny diverged" in result.stderr
     assert "Traceback" not in result.stderr
 
 
 @pytest.mark.parametrize(
-    ("nodes", "device", "workers", "expected"),
+    ("nodes", "use_gpus", "workers", "expected"),
     [
-        ([{"CPU": 16, "GPU": 4}], "auto", None, Placement(4, "gpu")),
-        ([{"CPU": 16, "GPU": 4}, {"CPU": 8, "GPU": 1}], "gpu", 9, Placement(5, "gpu")),
-        ([{"CPU": 16, "GPU": 4}], "cpu", None, Placement(1, "cpu")),
-        ([{}, {"CPU": 4}, {"CPU": 4}], "auto", None, Placement(2, "cpu")),
-        ([{"CPU": 2}], "auto", 5, Placement(2, "cpu")),
+        ([{"CPU": 16, "GPU": 4}], True, None, Placement(4, GPU)),
+        ([{"CPU": 16, "GPU": 4}, {"CPU": 8, "GPU": 1}], True, 9, Placement(5, GPU)),
+        ([{"CPU": 16, "GPU": 4}], False, None, Placement(1, CPU)),
+        ([{}, {"CPU": 4}, {"CPU": 4}], False, None, Placement(2, CPU)),
+        ([{"CPU": 2}], False, 5, Placement(2, CPU)),
     ],
 )
-def test_placement(nodes, device, workers, expected):
-    assert ray_workers.place(nodes, device, workers) == expected
+def test_placement(nodes, use_gpus, workers, expected):
+    assert ray_workers.place(nodes, use_gpus, workers) == expected
 
 
-def test_a_cluster_without_gpus_refuses_gpu_work():
-    with pytest.raises(StackfoldError, match="Ray sees no GPU"):
-        ray_workers.place([{"CPU": 4}], "gpu", None)
+def test_a_gpu_that_ray_counts_and_keras_cannot_use_is_left_out(local_ray, cpu, caplog):
+    if device.has_gpu():
+        pytest.skip("needs a machine on which Keras has no GPU")
+    assert local_ray.cluster_resources()["GPU"] == 1
+    assert ray_workers.RayExecutor(ComputeSettings(executor="ray")).device == CPU
+    assert "Keras on its workers cannot use it" in caplog.text
+    with pytest.raises(StackfoldError, match="no Ray worker has a usable GPU"):
+        ray_workers.RayExecutor(ComputeSettings(executor="ray", device="gpu")).start([])
 
 
 def test_without_the_extra_the_message_says_what_to_install(refused, photos, monkeypatch):

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
-from helpers import TINY, metrics, picture, probabilities, save
-from PIL import ImageOps
+from helpers import TINY, metrics
 
 from stackfold.planning import time_limit as planning
 from stackfold.planning.forecast import Machine
@@ -88,19 +86,6 @@ def test_a_long_run_says_so_at_the_start(stackfold, command, monkeypatch):
     monkeypatch.setattr(Machine, "seconds_for", lambda _, job: 2400.0)
     said = stackfold(*command, "--depth", "head").err
     assert "Expected time: about 2.0 hours\nWarning: That is over an hour" in said
-
-
-@pytest.mark.parametrize("depth", ["head", "tail", "full"])
-def test_with_flips_an_image_and_its_mirror_get_one_answer(stackfold, photos, depth):
-    image = picture(7)
-    pair = save(image, Path("a.png")), save(ImageOps.mirror(image), Path("b.png"))
-    gaps = {}
-    for flag in ("--flips", "--no-flips"):
-        options = ["--run", flag[2:], "--depth", depth, "--epochs", 1, "--folds", 2]
-        stackfold("run", "--data", photos, *TINY, flag, *options)
-        stackfold("predict", *pair, "--run", flag[2:], "--out", "pair.csv")
-        gaps[flag] = np.ptp(np.log(probabilities("pair.csv")), axis=0).max()
-    assert gaps["--flips"] < 1e-3 < gaps["--no-flips"]
 
 
 def test_running_out_of_time_keeps_earlier_folds(stackfold, command):

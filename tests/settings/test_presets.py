@@ -4,6 +4,7 @@ import pytest
 
 from stackfold.errors import StackfoldError
 from stackfold.settings import presets
+from stackfold.settings.layers import requested
 
 THE_THREE = ["mobilenetv2", "densenet121", "inceptionresnetv2"]
 NEWER = ["convnext_tiny", "dinov2_small"]
@@ -11,7 +12,7 @@ NEWER = ["convnext_tiny", "dinov2_small"]
 
 def resolve(text="", saved=None, **flags):
     Path("settings.yaml").write_text(text)
-    return presets.resolve(presets.requested(flags, Path("settings.yaml")), saved)
+    return presets.resolve(requested(flags, Path("settings.yaml")), saved)
 
 
 @pytest.mark.parametrize(
@@ -26,15 +27,15 @@ def resolve(text="", saved=None, **flags):
 def test_presets(name, backbones, depths):
     members = resolve(preset=name).members
     assert ([m.backbone for m in members], [m.depth for m in members]) == (backbones, depths)
-    assert any(member.flips for member in members) == (name == "best")
-    assert not any(member.flips for member in resolve(preset=name, flips=False).members)
+    assert not any(member.flips for member in members)  # A class may be 'left' or 'right'.
 
 
 def test_classic_is_the_textbook_recipe():
     config = resolve(preset="classic")
+    recipe = config.training
     assert [member.batch_size for member in config.members] == [10, 16, 16]
-    assert (config.epochs, config.optimizer, config.learner) == (10, "adam", "logreg")
-    assert (config.early_stopping, config.augment, config.head_start) == (True, False, "random")
+    assert (recipe.epochs, recipe.optimizer, config.meta.learner) == (10, "adam", "logreg")
+    assert (recipe.early_stopping, recipe.augment, recipe.head_start) == (True, False, "random")
 
 
 def test_flags_override_the_file_which_overrides_the_preset():
@@ -55,22 +56,46 @@ def test_members_have_their_own_settings():
 
 def test_a_later_stage_starts_from_the_saved_settings():
     saved = resolve(preset="classic", image_size="96", folds="3")
-    assert resolve(saved=saved).saved() == saved.saved()
+    assert resolve(saved=saved).flat() == saved.flat()
     fresh = resolve(preset="fast", image_size="96", folds="3")
-    assert resolve(saved=saved, preset="fast").saved() == fresh.saved()
+    assert resolve(saved=saved, preset="fast").flat() == fresh.flat()
+
+
+@pytest.mark.parametrize(
+    "text", ["", "image_size: 96\nlearner: mean", "members: [{backbone: densenet121, epochs: 2}]"]
+)
+def test_overrides_say_no_more_than_it_takes(text):
+    config = resolve(text, preset="classic")
+    layer = presets.overrides(config)
+    assert presets.resolve([{"preset": "classic", **layer}]) == config
+    assert set(layer) == {line.split(":")[0] for line in text.splitlines()}
+
+
+@pytest.mark.parametrize(
+    ("backbone", "name"),
+    [
+        ("MobileNetV2", "mobilenetv2"),
+        ("hf:google/ViT-base.224@main", "vit-base-224"),
+        ("models/My Net.onnx", "my-net"),
+    ],
+)
+def test_a_member_is_named_after_its_backbone(backbone, name):
+    (member,) = presets.choose_members(resolve(), [backbone])
+    assert member.name == name
+    assert Path(member.backbone).is_absolute() == backbone.endswith(".onnx")
 
 
 def test_paths_in_a_file_are_relative_to_it():
     Path("project").mkdir()
     Path("project/c.yaml").write_text("data: photos")
-    config = presets.resolve(presets.requested({}, Path("project/c.yaml")))
-    assert config.data == str(Path("project/photos").resolve())
+    config = presets.resolve(requested({}, Path("project/c.yaml")))
+    assert config.data.data == str(Path("project/photos").resolve())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows(encoding):
     Path("c.yaml").write_bytes("# größer\r\nlearning_rate: 1e-3\r\n".encode(encoding))
-    assert presets.resolve(presets.requested({}, Path("c.yaml"))).learning_rate == 0.001
+    assert presets.resolve(requested({}, Path("c.yaml"))).training.learning_rate == 0.001
 
 
 @pytest.mark.parametrize(
