@@ -75,6 +75,7 @@ def means_images(name: str) -> bool:
     return bool(re.fullmatch("(all|jpeg)?(images|imgs?)|all", squeezed(name)))
 
 
+@lru_cache(maxsize=4096)
 def means_masks(name: str) -> bool:
     return bool(re.fullmatch(rf"(.+[ _-])?({MASK_WORDS})", name, re.IGNORECASE))
 

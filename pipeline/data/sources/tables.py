@@ -91,8 +91,9 @@ class ImageTable:
         ]
 
     def other_columns(self) -> list[int]:
+        """The group's column is among them, so that a run learns its name."""
         labels = self.labels.columns if self.labels else ()
-        used = {self.image, self.fold, self.group, *self.splits, *labels}
+        used = {self.image, self.fold, *self.splits, *labels}
         return [c for c, name in enumerate(self.table.header) if name and c not in used]
 
     def mention_possible_split(self) -> None:

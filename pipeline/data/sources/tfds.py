@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ...errors import StackfoldError, first_line, some
-from ...utils import environment
+from ...utils.environment import library_defaults
 from ...utils.hashing import fingerprint
 from ...utils.log import logger, native_logs_hidden, progress_bar
 from ..dataset import TEST, TRAIN, VALIDATION, Row
@@ -61,8 +61,7 @@ def _roles(splits: list[str]) -> dict[str, str]:
 
 
 def _prepared_builder(name: str, data_dir: str | None) -> Any:
-    environment.set_defaults()
-    with native_logs_hidden():
+    with library_defaults(), native_logs_hidden():
         import tensorflow  # noqa: F401  (TFDS would import it later, noisily)
         import tensorflow_datasets as tfds
 
@@ -118,7 +117,7 @@ def _examples(builder: Any, split: str, keys: tuple[str, str]) -> Iterator[tuple
     decoders = {image: tfds.decode.SkipDecoding()}
     file_format = builder.info.file_format or tfds.core.FileFormat.TFRECORD
     try:
-        with native_logs_hidden():
+        with library_defaults(), native_logs_hidden():
             if file_format == tfds.core.FileFormat.TFRECORD:
                 examples = builder.as_dataset(split=split, decoders=decoders).as_numpy_iterator()
             else:
