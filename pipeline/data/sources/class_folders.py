@@ -15,6 +15,7 @@ from .readings import FOLDERS, Fit, Reading
 
 _PART = re.compile(r".*?(?:part|images?|imgs?|data|batch|fold|shard|chunk|archive|set)(\d+)")
 _CLASS_CODE = re.compile(r"(class|label|grade|level|stage|type|category|c|n)\d+")
+_CODE = re.compile(r"\D\d{3}")
 _GROUP = re.compile(
     r".*(patient|subject|person|participant|case|study|series|session|visit|clip|video|scene|"
     r"seq|sequence|slide|scan|sample|site|cam|camera|day|run|take|plate|user|lot)(id|no)?\d+.*|"
@@ -58,10 +59,10 @@ def propose(images: Mapping[str, Path], wanted: str | None) -> list[Reading]:
     reader, _, a_class = (wanted or "").partition(":")
     a_class = a_class if reader == FOLDERS else ""
     tree = Tree(images, a_class)
-    usual, doubtful = tree.places(), tree.places(doubtful_splits=True)
+    usual, strict = tree.places(), tree.places(strict=True)
     readings = []
     taken: set[str] = set()
-    for places in [usual] if usual == doubtful else [doubtful, usual]:
+    for places in [usual] if usual == strict else [strict, usual]:
         levels = _levels(places, tree.sizes)
         for level in levels:
             fit = _fit(level, levels)
@@ -126,9 +127,10 @@ def _kind(names: list[str]) -> _Kind:
         return _Kind.WORDS
     if most(map(_GROUP.fullmatch, plain)):
         return _Kind.GROUPS
-    # 'A17' is a code, and '017.Cardinal' a word.
-    patterns = Counter(re.sub(r"\d+", "#", name) for name in plain)
-    is_code = most("#" in p and n > 1 for p, n in patterns.items() for _ in range(n))
+    # 'A17' beside 'A18' is a code, as is 'TCGA-AB-2803', but '017.Cardinal' is a word.
+    patterns = [re.sub(r"\d+", "#", name) for name in plain]
+    uses = Counter(patterns)
+    is_code = most("#" in p and uses[p] > 1 for p in patterns) or most(map(_CODE.search, plain))
     return _Kind.NUMBERS if is_code else _Kind.WORDS
 
 

@@ -178,7 +178,8 @@ def _fit(name: str, columns: ImageTable, rows: list[Row]) -> Fit:
     if labels is None or len({row.label for row in rows} - {""}) < 2:
         return Fit.TRIVIAL
     is_plain_list = not table.has_header and len(table.header) == 2
-    if is_plain_list and not _may_be_notes(name):
+    are_numbers = all(row.label.isdecimal() for row in rows)
+    if is_plain_list and (are_numbers or not _may_be_notes(name)):
         return Fit.GOOD
     # Columns such as 'blurred' and 'cropped' are remarks, which leave most rows unmarked.
     n_read = sum(bool(row.label or row.skipped) for row in rows)

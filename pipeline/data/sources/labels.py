@@ -11,7 +11,7 @@ from .names import means_images, means_unlabelled, squeezed, tidy
 
 MAX_CLASSES = 2000
 
-_FILLERS = {"", "unknown", "none", "dummy", "test", "hidden"}
+_FILLERS = {"", "all", "unknown", "none", "dummy", "test", "hidden"}
 _QUOTED_LIST = re.compile(r"""\[\s*(["']).*\1\s*,\s*\1.*\1\s*\]|\[\s*\d+\s*,[\d\s,]+\]""")
 
 

@@ -48,6 +48,8 @@ def read_folder(listing: Listing, settings: DataSettings) -> Reading:
     chosen = choose(readings, settings.labels_from, settings.data)
     if chosen is None:
         raise _no_labels(listing, settings, readings)
+    if chosen.fit == Fit.TRIVIAL and len(chosen.labels) < len(images):
+        logger.info("If a folder that is left out is a class, pass --labels-from folders:ITS_NAME.")
     chosen = _with_tables(completed(chosen, by_tables), tables, settings)
 
     listed = {row.id for row in chosen.rows}

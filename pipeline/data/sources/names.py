@@ -72,7 +72,7 @@ def means_unlabelled(name: str) -> bool:
 
 def means_images(name: str) -> bool:
     """Whether a folder's name says only that images are in it."""
-    return bool(re.fullmatch("(all|jpeg)?(images|imgs?)|all", squeezed(name)))
+    return bool(re.fullmatch("(all|jpeg)?(images|imgs?)", squeezed(name)))
 
 
 @lru_cache(maxsize=4096)

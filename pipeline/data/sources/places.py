@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from string import digits
 from typing import NamedTuple
 
 from ..dataset import TEST, TRAIN, VALIDATION, Row
@@ -53,22 +54,24 @@ class Tree:
             for name in rest
         }
 
-    def places(self, doubtful_splits: bool = False) -> dict[Folder, Place]:
-        """With `doubtful_splits`, a lone train/ or test/ among other folders is a split too."""
+    def places(self, strict: bool = False) -> dict[Folder, Place]:
+        """If `strict`, a lone train/, test/ or all/ among other folders is no class."""
         places: dict[Folder, Place] = {(): Place()}
         for parent in sorted(self._sure_splits, key=len):
-            for name, place in self._below(parent, places[parent], doubtful_splits).items():
+            for name, place in self._below(parent, places[parent], strict).items():
                 places[*parent, name] = place
         return {folder: places[folder] for folder in self.sizes}
 
-    def _below(self, parent: Folder, place: Place, doubtful_splits: bool) -> dict[str, Place]:
+    def _below(self, parent: Folder, place: Place, strict: bool) -> dict[str, Place]:
         names = self._names(parent)
         if place.left_out:
             return dict.fromkeys(names, place)
-        splits = self._splits_in(parent, place, doubtful_splits)
+        splits = self._splits_in(parent, place, strict)
         ordinary = set(self._ordinary(parent)) - splits.keys()
         if not place.levels:
             ordinary = {name for name in ordinary if not self._is_plain_store(parent, name)}
+        if strict and not place.levels:
+            ordinary -= {"all", "All"} - {self._a_class}
         beside = TRAIN if splits and not place.split else place.split
         places = {}
         for name in names:
@@ -84,7 +87,7 @@ class Tree:
                 places[name] = Place(beside, (*place.levels, name))
         return places
 
-    def _splits_in(self, parent: Folder, place: Place, doubtful_splits: bool) -> dict[str, str]:
+    def _splits_in(self, parent: Folder, place: Place, strict: bool) -> dict[str, str]:
         if sure := self._sure_splits[parent]:
             # A test set stays one, whatever is inside it.
             return sure if place.split in ("", TRAIN) else dict.fromkeys(sure, place.split)
@@ -95,11 +98,15 @@ class Tree:
         if len(names) == 1 and not place.levels:
             return {}
         splits = {}
-        for name in filter(split_named, names):
-            is_doubtful = doubtful_splits and not place.levels and self._may_be_split(parent, name)
+        # test1/ may be a split, but test1/ to test9/ are experiments.
+        n_mentions = Counter(self._split(name) for name in names if not split_named(name))
+        for name in names:
+            if not (split := split_named(name.rstrip(digits))) or n_mentions[split] > 1:
+                continue
+            is_doubtful = strict and not place.levels and self._may_be_split(parent, name)
             is_parent_of_splits = self._sure_splits.get((*parent, name))
             if self._split(name) and (self._has_splits or is_doubtful) and not is_parent_of_splits:
-                splits[name] = split_named(name)
+                splits[name] = split
         return splits
 
     def _find_splits(self, parent: Folder) -> dict[str, str]:
@@ -108,22 +115,25 @@ class Tree:
         splits = {name: split for name in names if (split := self._split(name))}
         if not splits:
             return {}
-        rest = [name for name in self._ordinary(parent) if name not in splits]
+        rest = set(self._ordinary(parent)) - splits.keys()
         plain = {name: split for name, split in splits.items() if split_named(name)}
         kinds = set(splits.values())
         if len(kinds) > 1 and not rest:
             return splits
+        inside = {name: set(self._names((*parent, name))) for name in splits}
+        # test/cat beside cat/. A sibling called train is then a class if test/ has it too.
+        if holders := {name: split for name, split in splits.items() if inside[name] & rest}:
+            classes = set().union(*(inside[name] for name in holders))
+            return {name: plain[name] for name in plain.keys() - classes} | holders
         if TRAIN in kinds and len(kinds) > 1:
-            inside = Counter(sub for name in splits for sub in self._names((*parent, name)))
-            if max(inside.values(), default=0) > 1 or len(set(plain.values())) > 1:
+            share_classes = sum(map(len, inside.values())) > len(set().union(*inside.values()))
+            if share_classes or len(set(plain.values())) > 1:
                 return splits
-        if len(names) > 1 and all(means_images(n) or squeezed(n) in _DATA for n in rest):
-            return plain
-        # test/cat beside cat/.
-        return {n: s for n, s in splits.items() if set(rest) & set(self._names((*parent, n)))}
+        is_beside_data = all(means_images(name) or squeezed(name) in _DATA for name in rest)
+        return plain if len(names) > 1 and is_beside_data else {}
 
     def _may_be_split(self, parent: Folder, name: str) -> bool:
-        if split_named(name) == TRAIN:
+        if self._split(name) == TRAIN:
             return len(self._names((*parent, name))) > 1
         others = [other for other in self._names(parent) if other != name]
         has_classes = len(others) > 1 or any(len(self._names((*parent, n))) > 1 for n in others)

@@ -119,14 +119,23 @@ def _fit_among(reading: Reading, readings: Sequence[Reading]) -> Fit:
 
 
 def completed(chosen: Reading, others: Sequence[Reading]) -> Reading:
-    """With the labels that a table gives to a whole split which the folders leave unlabelled."""
+    """With the labels that a table gives to a split which the folders leave unlabelled."""
     for other in others:
-        is_complement = other.labels and not other.labels.keys() & chosen.labels.keys()
-        if is_complement and set(other.classes) <= set(chosen.classes):
+        shared = other.labels.keys() & chosen.labels.keys()
+        if shared and not chosen.agrees_with(other):
+            continue
+        # Where both label an image, they show what the table's numbers stand for.
+        names = {other.labels[name]: chosen.labels[name] for name in shared}
+        names = names or {name: name for name in chosen.classes}
+        added = {
+            row.id: other.labels[row.id]
+            for row in chosen.rows
+            if row.split and not row.label and row.id in other.labels
+        }
+        if added and set(added.values()) <= names.keys():
             rows = [
-                replace(row, label=other.labels.get(row.id, row.label)) if row.split else row
+                replace(row, label=names[added[row.id]]) if row.id in added else row
                 for row in chosen.rows
             ]
-            if rows != chosen.rows:
-                chosen = replace(chosen, rows=rows, source=f"{chosen.source} and {other.source}")
+            chosen = replace(chosen, rows=rows, source=f"{chosen.source} and {other.source}")
     return chosen

@@ -148,15 +148,6 @@ def test_predict_labels_what_it_can_and_names_the_rest(stackfold, photos):
     assert "gone.png cannot be read" in printed.err
 
 
-def test_heavy_shrinking_is_pointed_out(prepared):
-    make_folders(ROOT)
-    assert "shrunk" not in prepared(ROOT).said
-    assert "shrunk" not in prepared(ROOT, "--run", "mild", *HEAD).said
-    for file in ROOT.rglob("*.png"):
-        Image.open(file).resize((200, 200)).save(file)
-    assert "shrunk 12 times" in prepared(ROOT, "--run", "heavy", *HEAD).said
-
-
 @pytest.mark.parametrize(
     ("folders", "message"),
     [

@@ -101,6 +101,7 @@ def choices(message):
         ("{label}/{label}_{place}/{i}.jpg", UNSPLIT),
         ("P{group}/{label}/{i}.jpg", UNSPLIT),
         ("patient_{own_group}/{label}/{i}.jpg", UNSPLIT),
+        ("TCGA-{place}{i}-2803/{label}/{i}.jpg", UNSPLIT),
         ("102{group}/{label}/{i}.jpg", UNSPLIT),
         ("{variant}/{label}/{i}.jpg", UNSPLIT),
         ("part_{half}/{label}/{i}.jpg", UNSPLIT),
@@ -162,6 +163,14 @@ def test_an_unlabelled_split_is_no_class(labelled, unlabelled):
     check(read(), ["train"] * 16)
 
 
+def test_splits_among_the_classes():
+    for i in IMAGES:
+        label = ("car", "train")[i % 2]
+        folder = {"train": label, "validation": f"val/{label}", "test": "test"}[THREE_WAY[i]]
+        put(folder + "/{i}.jpg", [i])
+    check(read(), THREE_WAY[:20], ("car", "train"))
+
+
 def test_a_folder_beside_the_splits_is_left_out():
     put("{two}/{label}/{i}.jpg")
     put("set/{two}/{label}/{i}.jpg")
@@ -174,6 +183,8 @@ def test_a_folder_beside_the_splits_is_left_out():
         (["{place}/{label}/{i}.jpg"], [["indoor", "outdoor"], ["cat", "dog"]]),
         (["{place}/{label}.{i}.jpg"], [["indoor", "outdoor"], ["cat", "dog"]]),
         (["{label}/{i}.jpg", "test/{i}.jpg"], [["cat", "dog"], ["cat", "dog", "test"]]),
+        (["{label}/{i}.jpg", "test1/{i}.jpg"], [["cat", "dog"], ["cat", "dog", "test1"]]),
+        (["{label}/{i}.jpg", "all/{i}.jpg"], [["cat", "dog"], ["all", "cat", "dog"]]),
         (["train/{label}/{i}.jpg", "car/{i}.jpg"], [["cat", "dog"], ["car", "train"]]),
     ],
 )
@@ -272,6 +283,13 @@ def test_a_table_labels_the_split_that_the_folders_do_not():
     check(read(), THREE_WAY[:20])
 
 
+def test_a_lists_numbers_take_the_names_of_the_class_folders():
+    put("train/{label}/{i}.jpg", range(16))
+    put("test/{i}.jpg", range(16, 24))
+    table("{two}.txt", "", "{i}.jpg {number}")
+    check(read(), TWO_WAY)
+
+
 def test_the_same_names_in_two_splits_are_told_apart_by_their_table():
     for i in IMAGES:
         write(f"{TWO_WAY[i]}/{i % 16}.jpg", f"image {i}")
@@ -320,7 +338,8 @@ def test_a_table_adds_its_columns_to_class_folders():
 def test_a_table_that_contradicts_the_folders_is_a_choice():
     put("{place}/{i}.jpg")
     table("labels.csv", "image,label", "{i}.jpg,{label}")
-    assert choices(refusal()) == [["indoor", "outdoor"], ["cat", "dog"]]
+    table("data.txt", "", "{i}.jpg {group}")
+    assert choices(refusal()) == [["indoor", "outdoor"], ["cat", "dog"], list("012345")]
 
 
 def test_a_faulty_table_is_not_passed_over_for_folders_of_patients():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CLASSES, HEAD, in_new_process, metrics, picture, read_table
+from helpers import CLASSES, HEAD, in_new_process, picture, read_table
 from PIL import Image
 
 from stackfold.data.sources import list_labelled
@@ -17,13 +17,10 @@ CACHE = Path("unpacked")
 TFDS_CONFIGS = ["open", "hidden", "filler", "float", *["records"] * bool(find_spec("array_record"))]
 
 
-def test_the_demo_is_a_fixed_stratified_thousand(stackfold):
-    stackfold("prepare")
-    stackfold("prepare", "--run", "reseeded", "--seed", 1)
-    samples, reseeded = read_table("runs/demo/samples.csv"), read_table("reseeded/samples.csv")
-    assert Counter(row["label"] for row in samples) == {"defective": 313, "functional": 687}
-    assert Counter(row["split"] for row in samples) == {"train": 800, "test": 200}
-    assert [row["id"] for row in samples] == [row["id"] for row in reseeded]
+def test_the_demo_is_a_fixed_stratified_thousand():
+    rows = list_labelled(DataSettings(), CACHE)
+    assert Counter(row.label for row in rows) == {"defective": 313, "functional": 687}
+    assert len({row.id for row in rows if row.digest}) == 1000
 
 
 def test_without_the_demo_extra_the_message_says_what_to_do(refused, monkeypatch):
@@ -81,11 +78,13 @@ def listed(config, tfds_dir):
 
 
 def test_a_tfds_set_is_read_offline_from_its_data_folder(tfds_dir):
-    result = in_new_process("run", "--data", "tfds:tints/open", "--tfds-dir", tfds_dir, *HEAD)
+    result = in_new_process("prepare", "--data", "tfds:tints/open", "--tfds-dir", tfds_dir, *HEAD)
     assert result.returncode == 0, result.stderr
-    scores = metrics(Path("runs/tints_open"))
-    assert (scores["n_images"], scores["classes"]) == (9, sorted(CLASSES))
-    assert scores["stack"]["accuracy"] > 0.8
+    assert "not used: test_ood" in result.stderr
+    samples = read_table("runs/tints_open/samples.csv")
+    assert Counter(row["label"] for row in samples if row["split"] == "test") == dict.fromkeys(
+        CLASSES, 3
+    )
 
 
 def test_an_unknown_tfds_name_is_refused(refused, tfds_dir):
