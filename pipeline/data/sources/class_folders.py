@@ -74,8 +74,7 @@ def propose(images: Mapping[str, Path], wanted: str | None) -> list[Reading]:
             labels = {
                 name: place.levels[level.depth]
                 for name in images
-                if not (place := places[folder_of(name)]).left_out
-                and len(place.levels) > level.depth
+                if len((place := places[folder_of(name)]).levels) > level.depth
             }
             key = f"{FOLDERS}:{a_class if is_wanted else unique[0]}"
             problem = None if is_wanted else _repeated_variants(key, labels, places, level, levels)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from ...errors import StackfoldError, some, unknown_name
 from ...settings.data import DataSettings
@@ -25,6 +26,14 @@ NO_GROUP_COLUMN = (
     "--group-pattern."
 )
 _MOST_OVERLAP = 0.1
+
+
+class _SplitOption(NamedTuple):
+    #: The value of --split-from that picks it.
+    key: str
+    source: str
+    #: The split of each labelled image.
+    splits: dict[str, str]
 
 
 def read_folder(listing: Listing, settings: DataSettings) -> Reading:
@@ -101,7 +110,12 @@ def _reading(family: Family, images: dict[str, Path], settings: DataSettings) ->
     listed = {row.id for row in rows}
     unlisted = [Row(n, p, skipped=f"not in {names}") for n, p in images.items() if n not in listed]
     return Reading(
-        first.name, source, first.fit, rows + unlisted, None, split_source, is_from_table=True
+        first.name,
+        source,
+        first.fit,
+        rows + unlisted,
+        split_source=split_source,
+        is_from_table=True,
     )
 
 
@@ -144,44 +158,38 @@ def _with_tables(reading: Reading, tables: list[FoundTable], settings: DataSetti
 
 
 def _report_if_unread(table: FoundTable, settings: DataSettings) -> None:
-    if table.problem and not table.rows:
-        is_meant = table.columns or table.fit > Fit.TRIVIAL
-        if (
-            is_meant
-            and (table.split_source or _is_split_list(table))
-            and not settings.ignores_split
-        ):
-            raise table.problem
-        if table.fit > Fit.TRIVIAL:
-            logger.warning(f"{table.name} is not used. {table.problem}")
+    if table.rows or not table.problem:
+        return
+    is_about_images = table.columns or table.fit > Fit.TRIVIAL
+    has_split = table.split_source or _is_split_list(table)
+    if is_about_images and has_split and not settings.ignores_split:
+        raise table.problem
+    if table.fit > Fit.TRIVIAL:
+        logger.warning(f"{table.name} is not used. {table.problem}")
 
 
 def _with_split(reading: Reading, tables: list[FoundTable], settings: DataSettings) -> Reading:
     """With the split that the tables give, unless it has one already and no other is asked for."""
-    wanted = settings.split_from
-    has_own = _divides({row.split for row in reading.rows if row.id in reading.labels})
-    if settings.ignores_split or (has_own and not wanted):
+    if settings.ignores_split:
         return reading
-    is_table_wanted = any(table.name == wanted for table in tables)
-    options: dict[str, tuple[str, dict[str, str]]] = {}
-    with_split = [table for table in tables if any(row.split for row in table.rows)]
-    for family in _families(with_split, lambda a, b: a.split_source == b.split_source):
-        first, names = family[0], [table.name for table in family]
-        given = {row.id: row.split for table in family for row in table.rows}
-        splits = {name: given.get(name, "") for name in reading.labels}
-        # test_results.csv alone is no test set.
-        is_meant = first.split_source or TRAIN in given.values() or _is_split_list(first)
-        is_wanted = not wanted or wanted in names or (first.split_source and not is_table_wanted)
-        is_new = all(splits != other for _, other in options.values())
-        if is_meant and is_wanted and is_new and _divides(set(splits.values())):
-            source = f"{first.split_source} of " * bool(first.split_source) + some(names, 3)
-            options[first.name] = source, splits
+    wanted = settings.split_from
+    options = _splits_of_tables(reading, tables, wanted)
+    own = {row.id: row.split for row in reading.rows if row.id in reading.labels}
+    if _divides(set(own.values())) and not wanted:
+        for option in options:
+            if _held_out(option.splits) - _held_out(own):
+                logger.warning(
+                    f"The split from {option.source} is not used, since the data has another. "
+                    f'To use it, pass --split-from "{option.key}".'
+                )
+        return reading
     if len(options) > 1:
-        lines = [f'\n  --split-from "{name}": {source}' for name, (source, _) in options.items()]
-        raise StackfoldError(f"{settings.data} has several splits. Choose one:{''.join(lines[:8])}")
-    for source, splits in options.values():
+        lines = [f'\n  --split-from "{option.key}": {option.source}' for option in options[:8]]
+        raise StackfoldError(f"{settings.data} has several splits. Choose one:{''.join(lines)}")
+    if options:
+        splits = options[0].splits
         rows = [replace(row, split=splits.get(row.id, row.split)) for row in reading.rows]
-        return replace(reading, rows=rows, split_source=source)
+        return replace(reading, rows=rows, split_source=options[0].source)
     if wanted:
         raise StackfoldError(
             f"--split-from {wanted} names no column or table that splits {settings.data}."
@@ -190,6 +198,30 @@ def _with_split(reading: Reading, tables: list[FoundTable], settings: DataSettin
         if table.columns:
             table.columns.mention_possible_split()
     return reading
+
+
+def _splits_of_tables(
+    reading: Reading, tables: list[FoundTable], wanted: str | None
+) -> list[_SplitOption]:
+    is_table_wanted = any(table.name == wanted for table in tables)
+    with_split = [table for table in tables if any(row.split for row in table.rows)]
+    options: list[_SplitOption] = []
+    for family in _families(with_split, lambda a, b: a.split_source == b.split_source):
+        first, names = family[0], [table.name for table in family]
+        given = {row.id: row.split for table in family for row in table.rows}
+        splits = {name: given.get(name, "") for name in reading.labels}
+        # test_results.csv alone is no test set.
+        is_meant = first.split_source or TRAIN in given.values() or _is_split_list(first)
+        is_wanted = not wanted or wanted in names or (first.split_source and not is_table_wanted)
+        is_new = all(splits != option.splits for option in options)
+        if is_meant and is_wanted and is_new and _divides(set(splits.values())):
+            source = " of ".join(filter(None, (first.split_source, some(names, 3))))
+            options.append(_SplitOption(first.name, source, splits))
+    return options
+
+
+def _held_out(splits: dict[str, str]) -> set[str]:
+    return {name for name, split in splits.items() if split in (TEST, VALIDATION)}
 
 
 def _is_split_list(table: FoundTable) -> bool:

@@ -26,7 +26,7 @@ class Place(NamedTuple):
 
     split: str = ""
     levels: tuple[str, ...] = ()
-    #: Why its images have no class.
+    #: Why the folders below these levels are not read.
     left_out: str = ""
 
 

@@ -125,8 +125,9 @@ def read_table(path: Path, settings: DataSettings) -> Reading:
         if not any(row.split for row in rows):
             described.mention_possible_split()
             _mention_other_splits(path)
-    source, split_source = f"{described.labels} of {path.name}", described.split_source
-    return Reading(path.name, source, Fit.GOOD, rows, None, split_source or "the folders", True)
+    source = f"{described.labels} of {path.name}"
+    split_source = described.split_source or "the folders"
+    return Reading(path.name, source, Fit.GOOD, rows, split_source=split_source, is_from_table=True)
 
 
 def read_images(path: Path, settings: DataSettings, trained_on: str | None) -> list[Row]:

@@ -94,6 +94,7 @@ def choices(message):
         ("pets/pets/{label}/{i}.jpg", UNSPLIT),
         ("test/{label}/{i}.jpg", UNSPLIT),
         ("{label}/images/{i}.jpg", UNSPLIT),
+        ("{label}/unsorted/{i}.jpg", UNSPLIT),
         ("{label}/clip{own_group}/{i}.jpg", UNSPLIT),
         ("{label}/clip{group}/{i}.jpg", UNSPLIT),
         ("{label}/{group}/{i}.jpg", UNSPLIT),
@@ -363,6 +364,15 @@ def test_several_splits_are_a_choice():
     assert '--split-from "train2.txt"' in refusal()
     check(read(split_from="train2.txt"), TWO_WAY[::-1])
     check(read(split_from="none"))
+
+
+def test_a_table_with_another_split_than_the_folders_is_pointed_out(caplog):
+    put("{two}/{label}/{i}.jpg")
+    for i in IMAGES:
+        table("l.csv", "image,split", "{i}.jpg," + TWO_WAY[-1 - i], [i])
+    check(read(), TWO_WAY)
+    assert '--split-from "l.csv"' in caplog.text
+    check(read(split_from="l.csv"), TWO_WAY[::-1])
 
 
 def test_a_training_set_of_one_class_can_be_pooled(caplog):
