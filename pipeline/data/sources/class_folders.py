@@ -85,7 +85,7 @@ def propose(images: Mapping[str, Path], wanted: str | None) -> list[Reading]:
 
 def _levels(places: Mapping[Folder, Place], sizes: Mapping[Folder, int]) -> list[_Level]:
     """The levels that have several names. If none has, the top one."""
-    in_use = [(p, sizes[folder]) for folder, p in places.items() if p.levels and not p.left_out]
+    in_use = [(p, sizes[folder]) for folder, p in places.items() if p.levels]
     levels: list[_Level] = []
     for depth in range(max((len(place.levels) for place, _ in in_use), default=0)):
         images: Counter[str] = Counter()
@@ -102,7 +102,7 @@ def _levels(places: Mapping[Folder, Place], sizes: Mapping[Folder, int]) -> list
         # Classes below another level come again under each of its folders.
         recurs = 2 * sum(size for n, size in images.items() if len(parents[n]) > 1) > images.total()
         is_candidate = not levels or (
-            is_complete(images.total(), sum(size for _, size in in_use))
+            is_complete(images.total(), sum(size for p, size in in_use if not p.left_out))
             and (recurs or all(level.kind == _Kind.PARTS for level in levels))
         )
         kind = _Kind.GROUPS if is_unseen else _kind(list(images))

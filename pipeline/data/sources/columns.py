@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -59,6 +60,7 @@ class Mark(Enum):
 
 @lru_cache(maxsize=1024)
 def mark(cell: str) -> Mark:
+    cell = unicodedata.normalize("NFKC", cell)
     if re.fullmatch(r"0\d+", cell):  # An id such as 001.
         return Mark.OTHER_NUMBER
     try:

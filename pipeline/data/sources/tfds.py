@@ -66,7 +66,7 @@ def _prepared_builder(name: str, data_dir: str | None) -> Any:
         import tensorflow_datasets as tfds
 
     try:
-        # From 4.9.10 on, TFDS no longer asks Google's bucket about a set by itself.
+        # For a set that is on disk, this reads only its files and asks no server.
         builder = tfds.builder(name, data_dir=data_dir)
         if not builder.is_prepared():
             with redirect_stdout(sys.stderr):
