@@ -83,7 +83,7 @@ def diagnose(
     return Diagnostics(
         _contributions(scorer),
         _shared_errors(oof),
-        [_coverage(stack, evaluation.data, target) for target in _COVERAGES if has_test],
+        _coverages(stack, evaluation.data) if has_test else [],
         _latencies(stack, scorer, timed) if timed else None,
     )
 
@@ -104,8 +104,12 @@ def _shared_errors(oof: OutOfFold) -> np.ndarray:
     return wrong @ wrong.T / np.maximum(wrong.sum(axis=1, keepdims=True), 1)
 
 
-def _coverage(stack: Stack, data: LabelledFeatures, target: float) -> Coverage:
-    sets = stack.prediction_sets(data.features, target)
+def _coverages(stack: Stack, data: LabelledFeatures) -> list[Coverage]:
+    by_target = zip(_COVERAGES, stack.prediction_sets_for(data.features, _COVERAGES), strict=True)
+    return [_coverage(data, target, sets) for target, sets in by_target]
+
+
+def _coverage(data: LabelledFeatures, target: float, sets: np.ndarray) -> Coverage:
     covered, sizes = sets[np.arange(len(sets)), data.truth], sets.sum(axis=1)
     accuracy = float(covered[sizes == 1].mean()) if (sizes == 1).any() else None
     reached = interval(covered, data.units)

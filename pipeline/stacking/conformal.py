@@ -5,7 +5,7 @@ those same models say of a new image. The mean of all folds is spread differentl
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -30,40 +30,42 @@ class Conformal:
         order = np.lexsort((on_truth, labels, folds))
         return cls(folds[order], labels[order], on_truth[order])
 
-    def sets(self, by_fold: Iterable[tuple[int, np.ndarray]], coverage: float) -> np.ndarray:
+    def sets(self, by_fold: Mapping[int, np.ndarray], coverage: float) -> np.ndarray:
         """Whether each class is in each image's set, which is empty if none is likely enough.
 
-        `by_fold` gives each fold's number and its models' (images, classes) probabilities.
+        `by_fold` holds the (images, classes) probabilities of each fold's models.
         """
-        ranks = sum(self._ranks(fold, probabilities, coverage) for fold, probabilities in by_fold)
-        return np.any(np.asarray(ranks) >= 1 - 1e-9, axis=0)
-
-    def _ranks(self, fold: int, probabilities: np.ndarray, coverage: float) -> np.ndarray:
-        """How many of one fold's scores each probability reaches, as a share of those needed.
-
-        The result is (tests, images, classes), and passing any test puts a class in the set.
-        """
-        sizes = np.bincount(self.labels, minlength=probabilities.shape[1])
-        labels, scores = self.labels[self.folds == fold], self.on_truth[self.folds == fold]
+        sets = np.empty(next(iter(by_fold.values())).shape, bool)
+        sizes = np.bincount(self.labels, minlength=sets.shape[1])
         # With fewer images, a class's own threshold would be little more than its worst case.
         is_small = sizes * (1 - coverage) < 2 - 1e-9
-        pooled = allowed_misses(sizes[is_small].sum(), coverage)
-        ranks = np.zeros((1 if pooled >= 1 else 2, *probabilities.shape))
-
-        starts = labels.searchsorted(np.arange(len(sizes) + 1))
+        rows_of = np.split(np.argsort(self.labels, kind="stable"), np.cumsum(sizes)[:-1])
         for label in np.flatnonzero(~is_small):
-            own = scores[starts[label] : starts[label + 1]]
+            own = {fold: probabilities[:, label] for fold, probabilities in by_fold.items()}
             needed = math.floor(allowed_misses(sizes[label], coverage))
-            ranks[0, :, label] = own.searchsorted(probabilities[:, label], "right") / needed
+            sets[:, label] = self._ranks(rows_of[label], own) >= needed
 
-        small, shared = probabilities[:, is_small], np.sort(scores[is_small[labels]])
-        if pooled >= 1:
-            ranks[0][:, is_small] = shared.searchsorted(small, "right") / math.floor(pooled)
-            return ranks
-        # Even the worst of so few scores is missed too often, so go below it in proportion,
-        # and also accept whatever would pass among the images of all classes.
-        ranks[0][:, is_small] = shared.searchsorted(small / pooled, "right")
+        small = {fold: probabilities[:, is_small] for fold, probabilities in by_fold.items()}
+        sets[:, is_small] = self._pooled_sets(
+            np.flatnonzero(is_small[self.labels]), small, coverage
+        )
+        return sets
+
+    def _pooled_sets(
+        self, rows: np.ndarray, by_fold: Mapping[int, np.ndarray], coverage: float
+    ) -> np.ndarray:
+        """For the small classes, which share their `rows`."""
+        misses = allowed_misses(len(rows), coverage)
+        if misses >= 1:
+            return self._ranks(rows, by_fold) >= math.floor(misses)
+        # Even the worst of so few scores is missed too often, so go below it in proportion, and
+        # also accept whatever would pass among the images of all classes.
+        near_worst = self._ranks(rows, {fold: p / misses for fold, p in by_fold.items()}) >= 1
         needed = math.floor(allowed_misses(len(self.labels), coverage))
-        reached = np.sort(scores).searchsorted(small, "right")
-        ranks[1][:, is_small] = reached / needed if needed else 1
-        return ranks
+        return near_worst | (self._ranks(np.arange(len(self.labels)), by_fold) >= needed)
+
+    def _ranks(self, rows: np.ndarray, by_fold: Mapping[int, np.ndarray]) -> np.ndarray:
+        """How many of these rows' scores each probability reaches, each in the row's own fold."""
+        folds, scores = self.folds[rows], self.on_truth[rows]
+        counts = (np.sort(scores[folds == k]).searchsorted(p, "right") for k, p in by_fold.items())
+        return np.asarray(sum(counts))

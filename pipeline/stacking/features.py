@@ -32,6 +32,9 @@ class MetaFeatures:
     #: need. Imported members and out-of-fold rows have none.
     by_fold: Mapping[str, np.ndarray] = field(default_factory=dict)
 
+    def __len__(self) -> int:
+        return len(next(iter(self.members.values())))
+
     def matrix(self, names: Sequence[str], with_image_features: bool) -> np.ndarray:
         parts = [self.members[name] for name in names]
         if with_image_features and self.image_features is not None:

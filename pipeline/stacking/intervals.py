@@ -26,7 +26,7 @@ class Interval(NamedTuple):
 def interval(hits: np.ndarray, units: np.ndarray, classes: np.ndarray | None = None) -> Interval:
     """The share of `hits`, and its interval. With each row's class, all classes count equally."""
     strata = np.zeros(len(hits), np.int64) if classes is None else classes
-    weights = balancing_weights(strata)
+    weights = np.ones(len(hits)) if classes is None else balancing_weights(classes)
     _, units = np.unique(units, return_inverse=True)
     sizes, scores = np.bincount(units, weights), np.bincount(units, weights * hits)
     # The unseen group weighs as much as an average image's, in the class where that is most.

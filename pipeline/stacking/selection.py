@@ -20,7 +20,9 @@ from .features import MetaFeatures, OutOfFold
 from .trials import Candidate, Trial, cross_validate, enough_rows, tune_and_try
 
 # Simplest first, each with the most classes for which it is worth its time.
-_SHORT_LIST = {"mean": np.inf, "weighted": np.inf, "tied": np.inf, "logreg": 100, "xgboost": 20}
+_SHORT_LIST = {"mean": np.inf, "weighted": np.inf, "tied": np.inf, "logreg": 100, "xgboost": 5}
+# Image features give trees something that no blend can see, so they are then worth more time.
+_SHORT_LIST_WITH_IMAGE_FEATURES = _SHORT_LIST | {"xgboost": 20}
 _JACKKNIFE_BLOCKS = 20
 
 
@@ -78,7 +80,8 @@ def _fit_on_all_rows(trial: Trial, oof: OutOfFold, goal: Goal) -> tuple[Trial, M
 
 def _compare(oof: OutOfFold, members: Sequence[str], settings: MetaSettings) -> list[Trial]:
     """A trial of each learner, simplest first. One that cannot run costs only its own place."""
-    names = [name for name, limit in _SHORT_LIST.items() if len(oof.classes) <= limit]
+    limits = _SHORT_LIST_WITH_IMAGE_FEATURES if settings.image_features else _SHORT_LIST
+    names = [name for name, limit in limits.items() if len(oof.classes) <= limit]
     if settings.learner == learners.ALL:
         names = list(dict.fromkeys([*_SHORT_LIST, *learners.registry()]))
     trials, goal = [], Goal.of(settings)

@@ -3,7 +3,7 @@
 Prediction imports this module, so it must not import SciPy or scikit-learn.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -18,6 +18,9 @@ from .features import MetaFeatures
 from .records import MetaRecord
 
 Arrays = Mapping[str, np.ndarray]
+
+# Images x classes for which every fold's probabilities are held at once.
+_BLOCK_CELLS = 500_000
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,24 @@ class Stack:
 
     def prediction_sets(self, features: MetaFeatures, coverage: float) -> np.ndarray:
         """Whether each class is in each image's set, which holds the truth that often."""
-        by_fold = (
-            (fold, self._probabilities(model, features.of_fold(fold)))
-            for fold, model in self._fold_models.items()
-        )
-        sets = self.conformal.sets(by_fold, coverage)
-        # Otherwise a set of one class, which looks certain, could contradict the label.
-        sets[np.arange(len(sets)), self.predict(features).labels] = sets.any(axis=1)
+        return self.prediction_sets_for(features, [coverage])[0]
+
+    def prediction_sets_for(self, features: MetaFeatures, coverages: Sequence[float]) -> np.ndarray:
+        """The (coverages, images, classes) sets, for little more than the cost of one coverage."""
+        sets = np.empty((len(coverages), len(features), len(self.classes)), bool)
+        step = max(1, _BLOCK_CELLS // len(self.classes))
+        for start in range(0, len(features), step):
+            block = features.take(slice(start, start + step))
+            by_fold = {
+                fold: self._probabilities(model, block.of_fold(fold))
+                for fold, model in self._fold_models.items()
+            }
+            labelled = np.arange(len(block)), self.predict(block).labels
+            for index, coverage in enumerate(coverages):
+                found = self.conformal.sets(by_fold, coverage)
+                # Otherwise a set of one class, which looks certain, could contradict the label.
+                found[labelled] = found.any(axis=1)
+                sets[index, start : start + step] = found
         return sets
 
     def arrays(self) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
-"""The report, the verdict, label issues, prediction sets and Grad-CAM."""
+"""The page, drawn from simulated members and from a real run."""
 
 import base64
+import io
 import os
 import re
 import shutil
@@ -8,43 +9,23 @@ import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
-from helpers import (
-    HEAD,
-    TINY,
-    make_folders,
-    make_rows,
-    metrics,
-    picture,
-    read_table,
-    save,
-    write_table,
-)
+from helpers import HEAD, TINY, picture, read_table, save, write_table
 from PIL import Image
-from scipy import stats
-from scipy.special import softmax
+from simulation import INDEPENDENT, as_test_set, simulate
 
-from stackfold import stages
-from stackfold.data.dataset import Row
-from stackfold.evaluation.diagnosis import label_issues
-from stackfold.evaluation.uncertainty import interval, paired_p_value
-from stackfold.inference.explain import BLEND, explain
-from stackfold.inference.predictor import FirstLevel
-from stackfold.report import drawing, figures, verdict
-from stackfold.settings import presets
-from stackfold.stacking.conformal import Conformal
-from stackfold.store.run import Run
+from stackfold.data.dataset import Dataset, Sample
+from stackfold.data.images.decode import Decoding
+from stackfold.evaluation.diagnosis import diagnose
+from stackfold.evaluation.label_issues import find_label_issues
+from stackfold.evaluation.scoring import score_test_set
+from stackfold.report.page import ReportInputs, render_report
+from stackfold.settings.meta import MetaSettings
+from stackfold.stacking.fitting import fit_stack
+from stackfold.utils.hashing import file_digest
 
 ODD_NAMES = ("<script>document.title='run'</script>", "=1+1", "$x$", "猫", "007")
 RUN = Path("runs/set")
-
-
-def simulated(rng, sizes, skill):
-    """Labels, and calibrated probabilities that know each class as well as `skill` says."""
-    labels, skill = np.repeat(np.arange(len(sizes)), sizes), np.asarray(skill)
-    signal = rng.normal(size=(len(labels), len(sizes))) + np.diag(skill)[labels]
-    return labels, softmax(skill * signal - skill**2 / 2 + np.log(sizes), axis=1)
 
 
 @pytest.fixture
@@ -64,7 +45,7 @@ def test_the_page_is_whole_and_names_stay_text(odd_run):
     assert "<script" not in page
     assert not re.search(r'(src|href)="(?!data:)', page)
     drawn = {file.read_bytes() for file in RUN.glob("figures/*.svg")}
-    assert len(drawn) == 9
+    assert len(drawn) >= 9
     assert drawn == set(map(base64.b64decode, re.findall(r'svg\+xml;base64,([^"]+)', page)))
     assert page.count("data:image/jpeg") >= 2
     labels = set(ElementTree.parse(RUN / "figures/report-confusion.svg").getroot().itertext())
@@ -98,74 +79,6 @@ def test_a_run_without_its_images_or_a_test_set_still_has_a_report(stackfold, ph
     assert "by cross-validation on 30 images" in Path("runs/photos/report.html").read_text("utf-8")
 
 
-def test_figures_stay_small_with_very_many_classes():
-    classes = [f"class {n}" for n in range(1000)]
-    labels, found = simulated(np.random.default_rng(0), [3] * 1000, [3.0] * 1000)
-    matrix = np.zeros((1000, 1000), int)
-    np.add.at(matrix, (labels, found.argmax(axis=1)), 1)
-    with drawing.style():
-        drawn = [figures.confusion(matrix, classes), *figures.curves(labels, found, classes, None)]
-        assert sum(len(drawing.as_file(figure, "svg")) for figure in drawn) < 500_000
-
-
-class TestUncertainty:
-    def test_independent_images_give_wilsons_interval(self):
-        expected = stats.binomtest(170, 200).proportion_ci(method="wilson")
-        found = interval(np.arange(200) < 170, np.arange(200))
-        assert found == pytest.approx((0.85, *expected), abs=1e-3)
-
-    def test_repeating_a_groups_images_proves_nothing_more(self):
-        hits, gains = np.arange(40) < 30, np.r_[np.ones(6), -np.ones(2), np.zeros(32)]
-        units, repeated = np.arange(40), np.repeat(np.arange(40), 25)
-        assert interval(hits[repeated], repeated) == pytest.approx(interval(hits, units))
-        assert paired_p_value(gains[repeated], repeated) == paired_p_value(gains, units)
-        assert paired_p_value(gains, units) == pytest.approx(stats.binomtest(6, 8).pvalue, abs=0.03)
-        assert paired_p_value(gains[repeated], np.arange(1000)) < 0.001
-
-    def test_the_verdict_in_words(self, stackfold):
-        for file in sorted(make_folders(Path("set"), 30, ["red", "green"]).glob("red/*"))[:10]:
-            file.unlink()
-        printed = stackfold("run", "--data", "set", *HEAD).out
-        assert "Taking 'red' as positive, sensitivity is" in printed
-        assert "taken as independent" in printed
-        assert "far below" not in printed
-
-        scores = metrics(RUN)
-        scores["members"]["other"] = scores["mean"]
-        scores["verdict"]["members_used"].append("other")
-        scores["verdict"] |= {"interval": (0.7, 0.65, 0.75), "out_of_fold": (0.95, 0.93, 0.97)}
-        scores["verdict"]["against_mean"] |= {"gain": 0.05, "p_value": 0.01}
-        said = " ".join(verdict.sentences(scores, has_groups=True))
-        assert "far below the out-of-fold score of 95.0%" in said
-        assert "really beats the plain mean" in said
-        assert "tiny alone is cheaper" in said
-        assert "independent" not in said
-
-
-def test_flipped_labels_rank_high_and_a_rare_hard_class_does_not():
-    rng = np.random.default_rng(0)
-    labels, found = simulated(rng, [480, 480, 40], [3.0, 3.0, 0.7])
-    flipped = rng.choice(960, 50, replace=False)
-    labels[flipped] = 1 - labels[flipped]
-    suspicion, suggested = label_issues(labels, found)
-    top = np.argsort(-suspicion)
-    assert np.isin(flipped, top[:100]).mean() > 0.85
-    assert (suggested[flipped] == 1 - labels[flipped]).mean() > 0.9
-    assert (labels[top[:40]] == 2).sum() <= 4
-
-
-@pytest.mark.parametrize("n_rare", [12, 60])
-def test_prediction_sets_cover_a_rare_class_too(n_rare):
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(40):
-        calibration, (labels, found) = (
-            simulated(rng, [600, 400, n_rare], [2.0, 2.0, 1.0]) for _ in "ab"
-        )
-        hits = Conformal.calibrate(*calibration).sets(found, 0.9)[np.arange(len(labels)), labels]
-        covered.append(np.bincount(labels, hits) / np.bincount(labels))
-    assert np.mean(covered, axis=0) == pytest.approx(0.91, abs=0.04)
-
-
 def test_predict_adds_larger_sets_for_more_coverage(stackfold, refused, photos):
     stackfold("run", "--data", photos, *HEAD)
     sizes = []
@@ -176,54 +89,62 @@ def test_predict_adds_larger_sets_for_more_coverage(stackfold, refused, photos):
     assert "between 0 and 1" in refused("predict", photos, "--coverage", 90)
 
 
-@pytest.mark.parametrize(
-    ("backbone", "depth"),
-    [("tiny", "head"), ("tiny", "tail"), ("tiny", "full"), ("dinov2_small", "tail")],
-)
-def test_grad_cam_finds_the_patch_that_decides_the_class(stackfold, backbone, depth):
-    def make(seed, corner=None):
-        pixels = np.array(picture(seed, size=(84, 84))) // 2 + 40
-        if corner is not None:
-            pixels[corner[0] : corner[0] + 20, corner[1] : corner[1] + 20] = (255, 255, 0)
-        return Image.fromarray(pixels)
-
-    for seed, corner in enumerate(np.random.default_rng(0).integers(0, 64, (12, 2))):
-        save(make(seed, corner), Path(f"set/patch/{seed}.png"))
-        save(make(100 + seed), Path(f"set/plain/{seed}.png"))
-    weights = "none" if backbone == "tiny" else "pretrained"
-    options = ["--backbone", backbone, "--weights", weights, "--depth", depth, "--image-size", 84]
-    stackfold(
-        "train-oof", "--data", "set", *options, "--folds", 2, "--epochs", 1, "--device", "cpu"
+def report(shares, n_rows, latencies=None, **settings):
+    """Of two simulated members. Every image is the same file."""
+    oof, new = (simulate(seed, {"x": 2.0, "y": 1.5}, shares, n_rows) for seed in (0, 1))
+    file = save(picture(0, size=(80, 60)), Path("photo.png"))
+    samples = (
+        Sample(f"{split}{row}", oof.classes[label], "", split, row % 5, file_digest(file), row)
+        for split, rows in (("train", oof), ("test", new))
+        for row, label in enumerate(rows.labels)
     )
-    stackfold("train-meta")
-
-    new = save(make(999, (4, 58)), Path("new.png"))
-    members = FirstLevel(
-        stages.load_stack(Run(RUN)), [backbone], presets.resolve([{"device": "cpu"}])
+    fitted = fit_stack(oof, MetaSettings(learner="mean", **settings), latencies=latencies)
+    evaluation = score_test_set(fitted.stack, as_test_set(new), INDEPENDENT)
+    inputs = ReportInputs(
+        title="simulated",
+        dataset=Dataset(oof.classes, tuple(samples)),
+        excluded=[],
+        copies=[],
+        image_files={file_digest(file): file},
+        decoding=Decoding(),
+        input_size=(24, 40),
+        stack=fitted.stack,
+        oof=oof,
+        held_out=fitted.held_out,
+        evaluation=evaluation,
+        label_issues=find_label_issues(oof.labels, fitted.held_out),
+        diagnostics=diagnose(fitted.stack, oof, evaluation, latencies),
+        member_seconds={"x": 3.0, "y": None},
+        member_latencies=latencies or {},
+        learner_seconds=fitted.seconds,
+        histories={},
     )
-    (found,) = explain(members, [Row("new", new)], pytest.fail)
-    heat = np.asarray(Image.fromarray(found.heat[BLEND]).resize((84, 84)))
-    assert found.label == "patch"
-    assert heat[4:24, 58:78].mean() > 3 * heat.mean()
-    if depth == "head":
-        assert "new.png: patch" in stackfold("explain", new).out
-        assert Image.open("explanations/new.gradcam.png").width > 600
+    return render_report(inputs), fitted.stack.record
 
 
-@pytest.mark.parametrize(
-    "goal", [["--metric", "balanced_accuracy"], ["--positive", "red", "--recall", 0.3]]
-)
-def test_the_stack_is_not_credited_with_its_decision_rule(stackfold, goal):
-    rows = [
-        row for i, row in enumerate(make_rows(Path(), 160, 2, tint=6)) if i % 8 in (0, 1, 3, 5, 7)
-    ]
-    Path("twins.yaml").write_text("members: [tiny, {backbone: tiny, name: twin}]")
-    options = [*HEAD[2:], "--config", "twins.yaml", "--learner", "mean", *goal]
-    stackfold("run", "--data", write_table(Path("set.csv"), rows), *options)
-    scores = metrics(RUN)
-    assert scores["stack"]["accuracy"] != scores["mean"]["accuracy"]
-    assert (
-        scores["verdict"]["against_best_member"]["gain"]
-        == scores["verdict"]["against_mean"]["gain"]
-        == 0
-    )
+def words(svg):
+    return set(ElementTree.fromstring(svg).itertext())
+
+
+def examples(page):
+    section = page.partition('<div class="examples">')[2].partition("</div>")[0]
+    found = re.findall(r'jpeg;base64,([^"]+)', section)
+    return [Image.open(io.BytesIO(base64.b64decode(content))) for content in found]
+
+
+def test_the_page_marks_a_recall_target_and_plots_the_members_that_were_timed():
+    drawn, record = report((0.8, 0.2), 300, {"x": 12.0}, positive="b", recall=0.995)
+    for name in ("roc", "precision-recall"):
+        marks = {"target recall 99.5%", f"threshold {record.rule.threshold:.3g}"}
+        assert marks <= words(drawn.figures[name])
+    assert re.search(r'class="score">[\d.]+% <small>recall', drawn.page)
+    assert drawn.page.count("<th>false alarms</th>") == 2
+    assert words(drawn.figures["latency"]) & {"x", "y", "this stack"} == {"x"}
+    assert [image.size for image in examples(drawn.page)] == [(40, 24)] * 12
+
+
+def test_the_page_stays_small_with_very_many_classes():
+    drawn, _ = report([1 / 400] * 400, 1200)
+    assert "latency" not in drawn.figures
+    assert 24 <= len(examples(drawn.page)) <= 72
+    assert len(drawn.page) < 1_000_000

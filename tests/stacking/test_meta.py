@@ -1,81 +1,62 @@
-"""Choosing, calibrating and thresholding the second level, and what can feed it."""
+"""Choosing, calibrating and thresholding the second level."""
 
-import json
+import subprocess
 import sys
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import (
-    CLASSES,
-    HEAD,
-    features,
-    metrics,
-    picture,
-    probabilities,
-    read_table,
-    save,
-    write_table,
-)
-from scipy.special import softmax
+from simulation import fitted, simulate
 
 from stackfold import learners
-from stackfold.evaluation.scoring import Predictions
+from stackfold.errors import StackfoldError
 from stackfold.learners.base import Problem
 from stackfold.learners.metrics import log_loss, score
-from stackfold.settings.meta import MetaSettings
-from stackfold.stacking.features import MetaFeatures, OutOfFold
-from stackfold.stacking.model import fit_meta
-
-RUN = Path("runs/photos")
-
-
-def simulate(seed, skills, shares=(0.25,) * 4, n_rows=800, sharpness=1.0):
-    """Members with independent errors, each calibrated if `sharpness` is 1."""
-    rng, n_classes = np.random.default_rng(seed), len(shares)
-    labels = rng.choice(n_classes, n_rows, p=shares)
-    members = {}
-    for name, skill in skills.items():
-        signal = skill * np.eye(n_classes)[labels] + rng.normal(size=(n_rows, n_classes))
-        members[name] = softmax(sharpness * (skill * signal + np.log(shares)), axis=1)
-    rows = np.arange(n_rows)
-    return OutOfFold(MetaFeatures(members), labels, rows, rows % 5, tuple("abcd"[:n_classes]), 0)
-
-
-def fitted(oof, **settings):
-    return fit_meta(oof, MetaSettings(**settings)).meta
+from stackfold.stacking.features import MetaFeatures
+from stackfold.stacking.records import MetaRecord
+from stackfold.stacking.stack import Stack
 
 
 def test_auto_leaves_the_mean_only_when_it_is_clearly_beaten():
-    assert fitted(simulate(0, {"a": 1.5})).choice.learner == "mean"
-    choice = fitted(simulate(0, {"a": 1.5, "b": 1.5, "c": 1.0})).choice
-    assert choice.learner == "tied"
-    losses = [entry["log_loss"] for entry in choice.leaderboard]
+    assert fitted(simulate(0, {"a": 1.5})).record.learner == "mean"
+    record = fitted(simulate(0, {"a": 1.5, "b": 1.5, "c": 1.0})).record
+    assert record.learner == "tied"
+    losses = [entry["log_loss"] for entry in record.leaderboard]
     assert (len(losses), losses) == (5, sorted(losses))
 
 
 def test_auto_calibrates_an_overconfident_member():
-    meta = fitted(simulate(0, {"a": 1.5}, sharpness=3), metric="accuracy")
+    stack = fitted(simulate(0, {"a": 1.5}, sharpness=3), metric="accuracy")
     new, ideal = (simulate(1, {"a": 1.5}, sharpness=sharpness) for sharpness in (3, 1))
-    best = log_loss(ideal.labels, ideal.evidence.members["a"])
-    assert meta.choice.temperature > 2
-    assert log_loss(new.labels, meta.predict_proba(new.evidence)) < 1.03 * best
+    best = log_loss(ideal.labels, ideal.features.members["a"])
+    assert stack.record.temperature > 2
+    assert log_loss(new.labels, stack.predict(new.features).probabilities) < 1.03 * best
 
 
 def test_useless_and_repeated_members_change_nothing():
     oof = simulate(0, {"a": 1.5, "b": 1.0})
-    alone = fitted(oof)
+    alone = fitted(oof).record
     noise = np.random.default_rng(1).dirichlet(np.ones(4), 800)
-    oof.evidence.members.update(twin=oof.evidence.members["a"], noise=noise, flat=noise * 0 + 0.25)
-    assert fitted(oof).choice == alone.choice
+    oof.features.members.update(twin=oof.features.members["a"], noise=noise, flat=noise * 0 + 0.25)
+    among_them = fitted(oof).record
+    assert (among_them.inputs, among_them.leaderboard) == (alone.inputs, alone.leaderboard)
+
+
+def test_a_member_without_weight_is_needed_for_neither_labels_nor_sets():
+    oof = simulate(0, {"good": 2.0})
+    oof.features.members["wrong"] = np.roll(oof.features.members["good"], 1, axis=1)
+    stack, new = fitted(oof, learner="weighted"), simulate(1, {"good": 2.0})
+    assert stack.record.inputs == ("good",)
+    assert stack.prediction_sets(new.features, 0.9)[new.units, new.labels].mean() > 0.87
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "macro_f1"])
 def test_a_tuned_rule_finds_rare_classes(metric):
     oof, new = (simulate(seed, {"a": 1.0}, (0.9, 0.05, 0.05), 3000) for seed in (0, 1))
     plain, tuned = (
-        Predictions.of(fitted(oof, learner="tied", metric=m), new.evidence)
-        for m in ("log_loss", metric)
+        fitted(oof, learner="tied", metric=m).predict(new.features) for m in ("log_loss", metric)
     )
     before, after = (score(new.labels, a.probabilities, a.labels)[metric] for a in (plain, tuned))
     assert after > before + 0.04
@@ -84,114 +65,88 @@ def test_a_tuned_rule_finds_rare_classes(metric):
 @pytest.mark.parametrize("shares", [(0.9, 0.1), (0.6, 0.1, 0.3)])
 def test_a_recall_target_holds_on_new_images(shares):
     oof, new = (simulate(seed, {"a": 1.5}, shares, 6000) for seed in (0, 1))
-    labels = Predictions.of(
-        fitted(oof, learner="tied", positive="b", recall=0.95), new.evidence
-    ).labels
+    labels = fitted(oof, learner="tied", positive="b", recall=0.95).predict(new.features).labels
     assert (labels[new.labels == 1] == 1).mean() == pytest.approx(0.95, abs=0.025)
 
 
-def test_a_missed_rare_class_is_pointed_out_and_the_remedy_reaches_predict(stackfold, refused):
-    for index in range(150):
-        name = "rare" if index % 8 == 0 else "usual"
-        save(
-            picture(index, 0 if name == "rare" else None, tint=8),
-            Path(f"photos/{name}/{index}.png"),
-        )
-    assert "--positive CLASS" in stackfold("run", "--data", "photos", *HEAD, "--test-size", 0.4).out
-    assert "Did you mean 'rare'" in refused("train-meta", "--positive", "rear", "--recall", 0.9)
-    stackfold("train-meta", "--positive", "rare", "--recall", 0.9)
-    assert "--positive CLASS" not in stackfold("evaluate").out
-    assert metrics(RUN)["per_class"]["rare"]["recall"] > 0.7
-
-    scored = read_table(RUN / "test_predictions.csv")
-    stackfold("predict", RUN / "test_predictions.csv", "--images", "photos", "--out", "again.csv")
-    again = read_table("again.csv")
-    assert [row["label"] for row in again] == [row["label"] for row in scored]
-    assert min(float(row["confidence"]) for row in again) < 0.5
+@pytest.mark.parametrize("n_units", [300, 1])
+def test_a_single_fold_is_split_anew(n_units):
+    oof = simulate(0, {"a": 2.0}, (0.5, 0.5), 300, sharpness=3, n_folds=1)
+    record = fitted(replace(oof, units=oof.units % n_units), positive="b", recall=0.9).record
+    assert record.leaderboard[0]["log_loss"] < 0.3
+    assert record.leaderboard[0]["recall"] == pytest.approx(0.9, abs=0.01)
+    assert record.leaderboard[0]["false_alarms"] < 0.15
 
 
-def test_every_learner_can_be_compared_and_a_broken_library_costs_only_its_own(
-    stackfold, refused, photos, monkeypatch
-):
-    monkeypatch.setitem(sys.modules, "lightgbm", None)
-    said = stackfold("run", "--data", photos, *HEAD, "--folds", 2, "--learner", "all").err
-    assert "lightgbm is not available" in said
-    board = json.loads((RUN / "model/meta.json").read_text())["choice"]["leaderboard"]
-    assert {entry["learner"] for entry in board} == set(learners.registry()) - {"lightgbm"}
-    assert "libomp" in refused("train-meta", "--learner", "lightgbm")
+@pytest.mark.parametrize("learner", ["tied", "logreg", "xgboost", "knn"])
+def test_a_restored_stack_answers_the_same(learner):
+    oof, new = (simulate(seed, {"a": 1.5, "b": 1.0}, n_rows=120) for seed in (0, 1))
+    stack = fitted(oof, learner=learner, metric="macro_f1")
+    record = MetaRecord.model_validate_json(stack.record.model_dump_json())
+    again = Stack.restore(record, stack.arrays())
+    assert record == stack.record
+    np.testing.assert_equal(vars(again.predict(new.features)), vars(stack.predict(new.features)))
+    np.testing.assert_equal(*(s.prediction_sets(new.features, 0.9) for s in (stack, again)))
 
 
-def test_the_config_replaces_a_grid(stackfold, photos):
-    Path("c.yaml").write_text("{learner: svm, search: {svm: {C: 7, kernel: [linear]}}}")
-    said = stackfold("run", "--data", photos, *HEAD, "--config", "c.yaml").err
-    assert "Fitted svm (C 7, kernel linear" in said
+def test_predicting_imports_neither_scipy_nor_scikit_learn():
+    stack = fitted(simulate(0, {"a": 1.5}, n_rows=100), learner="logreg")
+    Path("record.json").write_text(stack.record.model_dump_json())
+    np.savez("arrays.npz", **stack.arrays())
+    program = """
+import sys
+import numpy as np
+from stackfold.stacking.stack import MetaFeatures, MetaRecord, Stack
+record = MetaRecord.model_validate_json(open("record.json").read())
+stack = Stack.restore(record, np.load("arrays.npz"))
+stack.prediction_sets(MetaFeatures({"a": np.eye(4)}), 0.9)
+print(*{"scipy", "sklearn"} & sys.modules.keys())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
 
 
-def test_several_heads_share_one_trunk_pass(stackfold, refused, photos):
-    Path("c.yaml").write_text(
-        "{weights: none, image_size: 16, depth: head, learner: knn, members: "
-        "[{backbone: tiny, name: a, head: svm}, {backbone: tiny, name: b, head: knn}]}"
-    )
-    assert stackfold("run", "--data", photos, "--config", "c.yaml").err.count("caching") == 1
-    assert np.abs(features(RUN, "a") - features(RUN, "b")).max() > 0.01
-    assert "needs --depth head" in refused("run", "--run", RUN, "--depth", "tail")
-    assert "cannot be a head" in refused("run", "--run", RUN, "--head", "vote")
+def test_blocks_of_features_join_with_their_folds():
+    by_fold = np.random.default_rng(0).random((3, 10, 2))
+    whole = MetaFeatures({"a": by_fold.mean(axis=0)}, np.ones((10, 5)), {"a": by_fold})
+    again = MetaFeatures.joined([whole.take(np.arange(4)), whole.take(np.arange(4, 10))])
+    np.testing.assert_equal(vars(again), vars(whole))
 
 
-def test_image_features_reveal_what_resizing_hides(stackfold):
-    for index in range(60):
-        name, size = (("tall", (30, 60)), ("wide", (60, 30)))[index % 2]
-        save(picture(index, size=size), Path(f"photos/{name}/{index}.png"))
-    stackfold("run", "--data", "photos", *HEAD, "--test-size", 0.4)
-    assert metrics(RUN)["stack"]["accuracy"] < 0.8
-    stackfold("run", "--run", RUN, "--image-features")
-    assert metrics(RUN)["stack"]["accuracy"] == 1
-    stackfold("predict", RUN / "test_predictions.csv", "--images", "photos", "--out", "again.csv")
-    np.testing.assert_allclose(
-        probabilities("again.csv"), probabilities(RUN / "test_predictions.csv"), atol=1e-5
-    )
+SKILLS = {"slow": 1.9, "middling": 1.5, "quick": 1.4, "poor": 0.5, "imported": 3.0}
+LATENCIES = {"slow": 50.0, "middling": 25.0, "quick": 20.0, "poor": 8.0}
 
 
-class TestImportedMembers:
-    @pytest.fixture
-    def rows(self, stackfold, photos):
-        """Another tool's predictions, with rows and columns in an order of its own."""
-        stackfold("run", "--data", photos, *HEAD)
-        return [
-            {"id": row["id"]} | {name: 0.8 if name == row["label"] else 0.1 for name in CLASSES}
-            for row in reversed(read_table(RUN / "samples.csv"))
+class TestLatencyLimit:
+    @pytest.mark.parametrize("learner", ["tied", "mean"])
+    @pytest.mark.parametrize("limit", [10, 30, 52, 72])
+    def test_no_subset_that_answers_in_time_is_better(self, learner, limit):
+        oof = simulate(0, SKILLS, n_rows=400)
+        allowed = [
+            subset
+            for size in (1, 2, 3)
+            for subset in combinations(LATENCIES, size)
+            if sum(map(LATENCIES.get, subset)) <= limit
         ]
-
-    def test_they_are_matched_by_id_and_class(self, stackfold, refused, rows):
-        tables = write_table(Path("a.csv"), rows[:9]), write_table(Path("b.csv"), rows[9:])
-        assert "accuracy 100.0%" in stackfold("import-member", "other", *tables).err
-        stackfold("run", "--run", RUN, "--learner", "mean")
-        assert metrics(RUN)["members"]["other"]["log_loss"] == pytest.approx(-np.log(0.8))
-        assert "imported" in stackfold("status").out
-        assert "no model for it" in refused("predict", "photos")
-        stackfold("train-meta", "--combine", "tiny")
-        stackfold("predict", "photos")
-
-    def test_a_member_without_weight_is_not_needed_to_predict(self, stackfold, rows):
-        wrong = [
-            {**row, "red": row["blue"], "blue": row["green"], "green": row["red"]} for row in rows
-        ]
-        stackfold("import-member", "wrong", write_table(Path("a.csv"), wrong))
-        assert "not run to predict: wrong" in stackfold("train-meta", "--learner", "weighted").out
-        stackfold("predict", "photos")
-
-    def test_mistakes_are_named(self, refused, rows):
-        def message(table, columns=None, name="other"):
-            return refused("import-member", name, write_table(Path("a.csv"), table, columns))
-
-        assert "no prediction for 1 image" in message(rows[1:])
-        assert "more than one row" in message([*rows, rows[0]])
-        assert "no column for green" in message(rows, ["id", "red", "blue"])
-        assert "line 2: the values are not probabilities" in message(
-            [{**rows[0], "red": 3}, *rows[1:]]
+        best = min(
+            fitted(oof, learner=learner, combine=subset).record.leaderboard[0]["log_loss"]
+            for subset in allowed
         )
-        assert "--overwrite" in message(rows, name="tiny")
-        assert "lower-case" in message(rows, name="../up")
+        record = fitted(oof, LATENCIES, learner=learner, max_latency=limit).record
+        assert record.inputs in allowed
+        assert record.leaderboard[0]["log_loss"] == pytest.approx(best)
+
+    def test_an_impossible_limit_names_the_quickest(self):
+        oof = simulate(0, SKILLS, n_rows=100)
+        with pytest.raises(StackfoldError, match=r"quickest is poor, at 8\.0 ms"):
+            fitted(oof, LATENCIES, max_latency=5)
+        with pytest.raises(StackfoldError, match="quickest is slow"):
+            fitted(oof, LATENCIES, max_latency=30, combine=["slow"])
+        with pytest.raises(StackfoldError, match="imported ones have no model"):
+            fitted(oof, LATENCIES, max_latency=30, combine=["imported"])
+
+    def test_zero_turns_it_off(self):
+        record = fitted(simulate(0, SKILLS), LATENCIES, learner="mean", max_latency=0).record
+        assert (record.inputs, record.latency) == (tuple(SKILLS), None)
 
 
 def test_the_ensembles_survive_a_very_rare_class():

@@ -1,0 +1,54 @@
+"""Prediction sets, against simulated folds that disagree."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from simulation import fitted
+
+from stackfold.stacking.features import MetaFeatures, OutOfFold
+
+
+def folds_that_disagree(rng, sizes, skills, disagreement):
+    """Labels, and five overconfident models' (folds, images, classes) probabilities."""
+    labels = rng.permutation(np.arange(len(sizes)).repeat(sizes))
+    shared = rng.normal(size=(len(labels), len(sizes)))
+    own = rng.normal(size=(5, *shared.shape))
+    logits = np.sqrt(1 - disagreement) * shared + np.sqrt(disagreement) * own
+    logits[:, np.arange(len(labels)), labels] += np.take(skills, labels)
+    return labels, softmax(4 * logits + np.log(sizes), axis=2)
+
+
+def covered(seed, sizes, skills, disagreement, learner="mean"):
+    """For new images: their labels, whether the 90% set holds it, and the set's size."""
+    rng = np.random.default_rng(seed)
+    labels, by_fold = folds_that_disagree(rng, sizes, skills, disagreement)
+    rows, classes = np.arange(len(labels)), tuple(map(str, range(len(sizes))))
+    held_out = MetaFeatures({"a": by_fold[rows % 5, rows]})
+    stack = fitted(OutOfFold(held_out, labels, rows, rows % 5, classes, 0), learner=learner)
+    truth, by_fold = folds_that_disagree(rng, sizes, skills, disagreement)
+    new = MetaFeatures({"a": by_fold.mean(axis=0)}, by_fold={"a": by_fold})
+    sets = stack.prediction_sets(new, 0.9)
+    return truth, sets[rows, truth], sets.sum(axis=1)
+
+
+@pytest.mark.parametrize("learner", ["mean", "tied"])
+@pytest.mark.parametrize("disagreement", [0.0, 0.2, 0.6])
+def test_sets_reach_their_target_however_much_the_folds_disagree(learner, disagreement):
+    _, hits, sizes = covered(0, [1500] * 3, [3.0] * 3, disagreement, learner)
+    assert 0.88 < hits.mean() < 0.99
+    assert sizes.mean() < 1.1
+
+
+@pytest.mark.parametrize("n_rare", [5, 12, 60])
+def test_they_cover_a_rare_hard_class_too(n_rare):
+    trials = [covered(seed, [300, 200, n_rare], [2.5, 2.5, 1.5], 0.2) for seed in range(40)]
+    labels, hits, _ = np.hstack(trials)
+    by_class = np.bincount(labels, hits) / np.bincount(labels)
+    assert by_class.min() > 0.9 - 2 * np.sqrt(0.9 * 0.1 / (40 * n_rare))
+    assert by_class.max() < 0.98
+
+
+def test_very_many_small_classes_share_their_scores():
+    _, hits, sizes = covered(0, [4] * 300, [4.5] * 300, 0.2)
+    assert 0.88 < hits.mean() < 0.97
+    assert sizes.mean() < 2
