@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from ..evaluation.results import Scores
-from .drawing import canvas, figure_of, short
+from .drawing import LIMIT_LINE, canvas, figure_of, short
 from .verdict import target
 
 _MOST_CURVES = 6
@@ -33,9 +33,9 @@ def roc_and_precision_recall(
     names = [short(name) for name in problems]
 
     if scores.goal.recall and positive is not None:
-        stack, look = scores.stack, {"color": "C3", "linestyle": "--", "linewidth": 1}
-        roc.axhline(scores.goal.recall, **look)
-        precision_recall.axvline(scores.goal.recall, **look)
+        stack = scores.stack
+        roc.axhline(scores.goal.recall, **LIMIT_LINE)
+        precision_recall.axvline(scores.goal.recall, **LIMIT_LINE)
         roc.plot(stack.false_alarms or 0, stack.recall or 0, "oC3")
         precision_recall.plot(stack.recall or 0, scores.per_class[positive].precision or 0, "oC3")
         threshold = scores.verdict.threshold

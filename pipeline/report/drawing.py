@@ -17,6 +17,9 @@ from .layout import printable
 _WIDER_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei")
 _LONGEST_NAME = 24
 
+#: For a target or a limit that the user set.
+LIMIT_LINE: dict[str, Any] = {"color": "C3", "linestyle": "--", "linewidth": 1}
+
 
 @contextmanager
 def style() -> Iterator[None]:

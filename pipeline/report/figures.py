@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ..evaluation.diagnosis import Latencies
 from ..learners.metrics import confusion_matrix
 from ..stacking.records import MetaRecord
-from .drawing import canvas, figure_of, short
+from .drawing import LIMIT_LINE, canvas, figure_of, short
 
 _MOST_NAMED = 25
 
@@ -140,7 +140,7 @@ def latency(latencies: Latencies, record: MetaRecord) -> Figure:
         look: dict[str, Any] = {"markersize": 13, "markerfacecolor": "none", "label": "this stack"}
         axes.plot(chosen.latency, chosen.accuracy, "*k", **look)
     if record.latency:
-        axes.axvline(record.latency.limit, color="C3", linestyle="--", linewidth=1, label="limit")
+        axes.axvline(record.latency.limit, label="limit", **LIMIT_LINE)
     score = "balanced accuracy" if record.goal.is_balanced else "accuracy"
     axes.set(xlabel="latency: ms for one image", ylabel=f"out-of-fold {score}", xlim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

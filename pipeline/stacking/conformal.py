@@ -35,7 +35,7 @@ class Conformal:
 
         `by_fold` holds the (images, classes) probabilities of each fold's models.
         """
-        sets = np.empty(next(iter(by_fold.values())).shape, bool)
+        sets = np.empty_like(next(iter(by_fold.values())), bool)
         sizes = np.bincount(self.labels, minlength=sets.shape[1])
         # With fewer images, a class's own threshold would be little more than its worst case.
         is_small = sizes * (1 - coverage) < 2 - 1e-9

@@ -8,11 +8,13 @@ from pydantic import BaseModel, ConfigDict
 
 from ..learners import metrics
 from ..settings.meta import MetaSettings, Metric
+from .features import OutOfFold
 from .intervals import Interval, interval
 
 # For calibrated probabilities these exponents are about right, so they win any tie.
 _EXPECTED_EXPONENT = {"balanced_accuracy": 1.0, "macro_f1": 0.5}
 _EXPONENTS = np.linspace(0, 1.5, 13)
+_DRAWS = 10_000
 
 
 class Goal(BaseModel):
@@ -67,15 +69,13 @@ class DecisionRule(BaseModel):
         return scores.argmax(axis=1)
 
     @classmethod
-    def fit(
-        cls, goal: Goal, classes: tuple[str, ...], labels: np.ndarray, held_out: np.ndarray
-    ) -> Self:
-        """The rule that serves the goal, for a model with these held-out probabilities."""
-        weights = _class_weights(goal.metric, labels, held_out) if goal.is_balanced else None
+    def fit(cls, goal: Goal, oof: OutOfFold, held_out: np.ndarray) -> Self:
+        """The rule that serves the goal, for a model that gave those rows these probabilities."""
+        weights = _class_weights(goal.metric, oof.labels, held_out) if goal.is_balanced else None
         if goal.recall is None or goal.positive is None:
             return cls(weights=weights)
-        positive = classes.index(goal.positive)
-        threshold = _threshold(held_out[labels == positive, positive], goal.recall)
+        positive, n_folds = oof.classes.index(goal.positive), len(np.unique(oof.folds))
+        threshold = _threshold(held_out[oof.labels == positive, positive], goal.recall, n_folds)
         return cls(weights=weights, positive=positive, threshold=threshold)
 
 
@@ -87,12 +87,19 @@ def allowed_misses(n_scores: int, share: float) -> float:
     return (1 - share) * (n_scores + 1) + 1e-9
 
 
-def _threshold(scores: np.ndarray, recall: float) -> float:
-    """The highest threshold that a new positive image passes as often as asked."""
+def _threshold(scores: np.ndarray, recall: float, n_folds: int) -> float:
+    """The highest threshold that a new positive image passes as often as asked.
+
+    Each score is from one fold's models, but a new image gets the mean of all folds, which one
+    dissenting fold pulls under a high threshold. So the threshold has to hold both if the folds
+    always agree, and if they are independent.
+    """
     if not len(scores):
         return 0.5
     rank = math.floor(allowed_misses(len(scores), recall))
-    return float(np.sort(scores)[np.clip(rank, 1, len(scores)) - 1])
+    if_agreeing = np.sort(scores)[np.clip(rank, 1, len(scores)) - 1]
+    means = np.random.default_rng(0).choice(scores, (_DRAWS, n_folds)).mean(axis=1)
+    return float(min(if_agreeing, np.quantile(means, 1 - recall)))
 
 
 def _class_weights(metric: str, labels: np.ndarray, held_out: np.ndarray) -> tuple[float, ...]:

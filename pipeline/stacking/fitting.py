@@ -118,7 +118,7 @@ def fit_rivals(oof: OutOfFold, goal: Goal, inputs: Sequence[str]) -> Rivals:
     def rule_for(names: Collection[str]) -> DecisionRule:
         if not (goal.is_balanced or goal.recall):
             return DecisionRule()
-        return DecisionRule.fit(goal, oof.classes, oof.labels, oof.features.mean(names))
+        return DecisionRule.fit(goal, oof, oof.features.mean(names))
 
     return Rivals(
         members={name: rule_for([name]) for name in members},

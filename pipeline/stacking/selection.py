@@ -41,8 +41,10 @@ class Selection:
 
     def leaderboard(self, oof: OutOfFold, goal: Goal) -> list[dict[str, object]]:
         return [
-            {"learner": trial.candidate.learner.name}
-            | scores_under(trial.rule, oof.labels, trial.held_out, trial.predicted)
+            {
+                "learner": trial.candidate.learner.name,
+                **scores_under(trial.rule, oof.labels, trial.held_out, trial.predicted),
+            }
             for trial in sorted(self.trials, key=lambda trial: -trial.merit(goal, oof.labels))
         ]
 

@@ -68,7 +68,7 @@ class Trial:
         logits = metrics.log_probabilities(self.held_out[rows])
         temperature = fit_temperature(logits, oof.labels[rows])
         held_out = tempered(NUMPY, self.held_out, temperature)
-        rule = DecisionRule.fit(goal, oof.classes, oof.labels, held_out)
+        rule = DecisionRule.fit(goal, oof, held_out)
         predicted = rule.decide(held_out)
         return replace(
             self, temperature=temperature, held_out=held_out, rule=rule, predicted=predicted
@@ -93,7 +93,7 @@ def cross_validate(
         features = oof.features.take(held).matrix(candidate.inputs, candidate.image_features)
         held_out[held] = model.predict_proba(features)
         models[int(oof.folds[held[0]])] = model
-    assert models
-    rule = DecisionRule.fit(goal, oof.classes, oof.labels, held_out)
+    assert models, "there is no fold to hold out"
+    rule = DecisionRule.fit(goal, oof, held_out)
     seconds = time.monotonic() - started
     return Trial(candidate, parameters, models, held_out, rule.decide(held_out), rule, seconds)

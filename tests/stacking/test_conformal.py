@@ -1,4 +1,4 @@
-"""Prediction sets, against simulated folds that disagree."""
+"""Prediction sets and recall thresholds, against simulated folds that disagree."""
 
 import numpy as np
 import pytest
@@ -18,23 +18,27 @@ def folds_that_disagree(rng, sizes, skills, disagreement):
     return labels, softmax(4 * logits + np.log(sizes), axis=2)
 
 
-def covered(seed, sizes, skills, disagreement, learner="mean"):
-    """For new images: their labels, whether the 90% set holds it, and the set's size."""
+def stack_and_new_images(seed, sizes, skills, disagreement, **settings):
     rng = np.random.default_rng(seed)
     labels, by_fold = folds_that_disagree(rng, sizes, skills, disagreement)
     rows, classes = np.arange(len(labels)), tuple(map(str, range(len(sizes))))
     held_out = MetaFeatures({"a": by_fold[rows % 5, rows]})
-    stack = fitted(OutOfFold(held_out, labels, rows, rows % 5, classes, 0), learner=learner)
+    stack = fitted(OutOfFold(held_out, labels, rows, rows % 5, classes, 0), **settings)
     truth, by_fold = folds_that_disagree(rng, sizes, skills, disagreement)
-    new = MetaFeatures({"a": by_fold.mean(axis=0)}, by_fold={"a": by_fold})
+    return stack, MetaFeatures({"a": by_fold.mean(axis=0)}, by_fold={"a": by_fold}), truth
+
+
+def covered(*problem, learner="mean"):
+    """For new images: their labels, whether the 90% set holds it, and the set's size."""
+    stack, new, truth = stack_and_new_images(*problem, learner=learner)
     sets = stack.prediction_sets(new, 0.9)
-    return truth, sets[rows, truth], sets.sum(axis=1)
+    return truth, sets[np.arange(len(truth)), truth], sets.sum(axis=1)
 
 
 @pytest.mark.parametrize("learner", ["mean", "tied"])
 @pytest.mark.parametrize("disagreement", [0.0, 0.2, 0.6])
 def test_sets_reach_their_target_however_much_the_folds_disagree(learner, disagreement):
-    _, hits, sizes = covered(0, [1500] * 3, [3.0] * 3, disagreement, learner)
+    _, hits, sizes = covered(0, [1500] * 3, [3.0] * 3, disagreement, learner=learner)
     assert 0.88 < hits.mean() < 0.99
     assert sizes.mean() < 1.1
 
@@ -52,3 +56,13 @@ def test_very_many_small_classes_share_their_scores():
     _, hits, sizes = covered(0, [4] * 300, [4.5] * 300, 0.2)
     assert 0.88 < hits.mean() < 0.97
     assert sizes.mean() < 2
+
+
+@pytest.mark.parametrize("recall", [0.8, 0.9, 0.98])
+@pytest.mark.parametrize("disagreement", [0.0, 0.2, 0.6])
+def test_a_recall_target_holds_however_much_the_folds_disagree(recall, disagreement):
+    goal = {"learner": "mean", "positive": "1", "recall": recall}
+    stack, new, truth = stack_and_new_images(0, [3000] * 2, [3.0] * 2, disagreement, **goal)
+    flagged = stack.predict(new).labels == 1
+    assert flagged[truth == 1].mean() > recall - 0.015
+    assert flagged[truth == 0].mean() < 0.03

@@ -74,7 +74,7 @@ def test_a_single_fold_is_split_anew(n_units):
     oof = simulate(0, {"a": 2.0}, (0.5, 0.5), 300, sharpness=3, n_folds=1)
     record = fitted(replace(oof, units=oof.units % n_units), positive="b", recall=0.9).record
     assert record.leaderboard[0]["log_loss"] < 0.3
-    assert record.leaderboard[0]["recall"] == pytest.approx(0.9, abs=0.01)
+    assert record.leaderboard[0]["recall"] >= 0.9
     assert record.leaderboard[0]["false_alarms"] < 0.15
 
 
