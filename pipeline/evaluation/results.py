@@ -61,7 +61,8 @@ class WithoutRelatives(_Result):
 class Verdict(_Result):
     """The figures behind the verdict's sentences."""
 
-    #: What `interval` and `out_of_fold` measure, and the comparisons' gains.
+    #: What `interval` and `out_of_fold` measure. So do the comparisons' gains, except under a
+    #: recall target, where they are in the mean of recall and specificity.
     score: Literal["accuracy", "balanced_accuracy"]
     interval: Interval
     #: The independent groups that it rests on. An image that is tied to no other counts as one.

@@ -206,8 +206,7 @@ def _compare(
     record: MetaRecord, data: LabelledFeatures, stack: Predictions, name: str, rival: Predictions
 ) -> Comparison:
     truth, rows = data.truth, np.arange(len(data.truth))
-    hits = (stack.labels == truth).astype(float) - (rival.labels == truth)
-    gains = record.goal.row_weights(truth) * hits
+    gains = _credit(record, truth, stack.labels) - _credit(record, truth, rival.labels)
     ours, theirs = (metrics.log_probabilities(p.probabilities[rows, truth]) for p in (stack, rival))
     return Comparison(
         name=name,
@@ -217,3 +216,14 @@ def _compare(
         # Rounded, so that the last digits of two equal models do not count as a difference.
         log_loss_p_value=paired_p_value(np.round(ours - theirs, 5), data.units),
     )
+
+
+def _credit(record: MetaRecord, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """What each image adds to the score by which models are compared."""
+    positive = record.rule.positive
+    if positive is None:
+        return record.goal.row_weights(truth) * (predicted == truth)
+    # Recall and specificity count equally, or a rival would win by missing the recall target.
+    is_positive = truth == positive
+    weights = metrics.balancing_weights(is_positive.astype(np.int64))
+    return weights * ((predicted == positive) == is_positive)

@@ -135,7 +135,8 @@ def latency(latencies: Latencies, record: MetaRecord) -> Figure:
         axes.plot(times, accuracies, ".", color="#999999", label="several members")
     for members, time, accuracy in latencies.subsets:
         if len(members) == 1:
-            axes.plot(time, accuracy, "o", label=short(members[0]))
+            colour = f"C{record.members.index(members[0])}"  # As in the other figures.
+            axes.plot(time, accuracy, "o", color=colour, label=short(members[0]))
     if chosen := latencies.chosen:
         look: dict[str, Any] = {"markersize": 13, "markerfacecolor": "none", "label": "this stack"}
         axes.plot(chosen.latency, chosen.accuracy, "*k", **look)

@@ -43,7 +43,9 @@ def _with_interval(interval: Interval) -> str:
 def _images(n_images: int, n_groups: int | None) -> str:
     images = count(n_images, "image")
     return (
-        images if n_groups in (None, n_images) else f"{images} in {count(n_groups or 0, 'group')}"
+        images
+        if n_groups is None or n_groups == n_images
+        else f"{images} in {count(n_groups, 'group')}"
     )
 
 
@@ -182,19 +184,19 @@ def _against_rivals(scores: Scores) -> list[str]:
     cheaper = f"{member} alone is cheaper, and would do: train-meta --combine {member}"
     simpler = "The mean is simpler, and would do: train-meta --learner mean"
     is_simple = scores.learner == "mean" or len(used) == 1
-    return [
-        f"It uses only {rival}."
-        if used == (member,)
-        else _comparison(verdict.against_best_member, rival, cheaper if member in used else ""),
-        _comparison(
-            verdict.against_mean, "the plain mean of the members", "" if is_simple else simpler
-        ),
-    ]
+    unit = "points in the mean of recall and specificity" if scores.goal.recall else "points"
+    of_member = _comparison(
+        verdict.against_best_member, unit, rival, cheaper if member in used else ""
+    )
+    of_mean = _comparison(
+        verdict.against_mean, unit, "the plain mean of the members", "" if is_simple else simpler
+    )
+    return [f"It uses only {rival}." if used == (member,) else of_member, of_mean]
 
 
-def _comparison(test: Comparison, rival: str, alternative: str) -> str:
+def _comparison(test: Comparison, unit: str, rival: str, alternative: str) -> str:
     chance = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.2g}"
-    figures = f"({100 * test.gain:+z.1f} points, {chance})"
+    figures = f"({100 * test.gain:+z.1f} {unit}, {chance})"
     is_clear = test.p_value < _SIGNIFICANCE
     if is_clear and test.gain > 0:
         return f"It really beats {rival} {figures}."

@@ -128,3 +128,13 @@ def test_flipped_labels_rank_high_and_a_rare_hard_class_does_not():
     header, first, *rest = issues.table(range(1000), "xyz")
     assert header == ("id", "label", "suggested_label", "suspicion")
     assert (first[0] in flipped, len(rest)) == (True, 999)
+
+
+def test_a_rival_does_not_win_by_missing_the_recall_target():
+    oof, new = (simulate(seed, {"x": 1.5, "y": 2.5}, (0.95, 0.05), 3000) for seed in (0, 1))
+    new.features.members["y"][:] = (1, 0)
+    stack = fitted(oof, learner="mean", combine=["x"], positive="b", recall=0.9)
+    scores = score_test_set(stack, as_test_set(new), INDEPENDENT).scores
+    assert scores.members["y"].accuracy > scores.stack.accuracy
+    assert scores.verdict.against_best_member.name == "y"
+    assert scores.verdict.against_best_member.gain > 0.2

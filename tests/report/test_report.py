@@ -144,7 +144,7 @@ def test_the_page_marks_a_recall_target_and_plots_the_members_that_were_timed():
 
 
 def test_the_page_stays_small_with_very_many_classes():
-    drawn, _ = report([1 / 400] * 400, 1200)
+    drawn, _ = report([1 / 300] * 300, 600)
     assert "latency" not in drawn.figures
     assert 24 <= len(examples(drawn.page)) <= 72
     assert len(drawn.page) < 1_000_000

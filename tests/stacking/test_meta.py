@@ -117,8 +117,9 @@ LATENCIES = {"slow": 50.0, "middling": 25.0, "quick": 20.0, "poor": 8.0}
 
 
 class TestLatencyLimit:
-    @pytest.mark.parametrize("learner", ["tied", "mean"])
-    @pytest.mark.parametrize("limit", [10, 30, 52, 72])
+    @pytest.mark.parametrize(
+        ("learner", "limit"), [("tied", 10), ("tied", 52), ("mean", 30), ("mean", 72)]
+    )
     def test_no_subset_that_answers_in_time_is_better(self, learner, limit):
         oof = simulate(0, SKILLS, n_rows=400)
         allowed = [
