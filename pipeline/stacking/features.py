@@ -97,7 +97,9 @@ class OutOfFold:
         """The same rows in several folds. One fold of a two-fold run has to be split anew."""
         if np.ptp(self.folds):
             return self
-        # A lone unit can only be split image by image.
+        # A lone unit can only be split image by image, and a lone image only from its copy.
+        if len(self.units) == 1:
+            return self.take(np.zeros(2, np.int64)).splittable()
         units = self.units if np.ptp(self.units) else np.arange(len(self.units))
         folds = assign_folds(self.labels, units, _INNER_FOLDS, self.seed)
         return replace(self, units=units, folds=folds)

@@ -16,7 +16,7 @@ from stackfold.evaluation.results import Scores
 from stackfold.evaluation.scoring import score_by_cross_validation, score_test_set
 from stackfold.evaluation.significance import paired_p_value
 from stackfold.settings.meta import MetaSettings
-from stackfold.stacking.features import MetaFeatures
+from stackfold.stacking.features import MetaFeatures, OutOfFold
 
 OLD_METRICS = Path(__file__).parents[1] / "fixtures/format1/run/metrics.json"
 
@@ -138,3 +138,14 @@ def test_a_rival_does_not_win_by_missing_the_recall_target():
     assert scores.members["y"].accuracy > scores.stack.accuracy
     assert scores.verdict.against_best_member.name == "y"
     assert scores.verdict.against_best_member.gain > 0.2
+
+
+@pytest.mark.parametrize("goal", [{}, {"metric": "macro_f1", "positive": "b", "recall": 0.9}])
+@pytest.mark.parametrize("folds", [(0, 1, 1, 1), (0, 0, 1, 1), (0, 1, 0, 1)])
+def test_the_smallest_runs_are_scored(folds, goal):
+    labels = np.array([0, 0, 1, 1])
+    members = MetaFeatures({"x": 0.1 + 0.8 * np.eye(2)[labels], "y": 0.3 + 0.4 * np.eye(2)[labels]})
+    oof = OutOfFold(members, labels, np.array(folds), np.array(folds), ("a", "b"), 0)
+    scores = cross_validated(oof, **goal)
+    assert scores.verdict.n_groups == 2
+    assert np.isfinite(scores.stack.log_loss)
