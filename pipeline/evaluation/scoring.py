@@ -50,28 +50,23 @@ def score_test_set(stack: Stack, data: LabelledFeatures, grouping: Grouping) -> 
 
 
 def score_by_cross_validation(
-    stack: Stack,
-    oof: OutOfFold,
-    settings: MetaSettings,
-    grouping: Grouping,
-    has_relative: np.ndarray | None = None,
+    stack: Stack, oof: OutOfFold, settings: MetaSettings, grouping: Grouping
 ) -> Evaluation:
-    """Answer each fold with a second level that was chosen, tuned and fitted without it.
-
-    `has_relative` marks the rows that seem related to a row of another fold.
-    """
+    """Answer each fold with a second level that was chosen, tuned and fitted without it."""
     record, n_rows = stack.record, len(oof.labels)
     own_learner = None if record.learner in learners.registry() else stack.learner
     predictions = Predictions(np.empty((n_rows, len(oof.classes))), np.empty(n_rows, np.int64))
     by_rival = np.empty((len(oof.features.members) + 1, n_rows), np.int64)
+    has_relative = np.empty(n_rows, bool)
     for fit, held in fold_rows(oof.splittable().folds):
+        # Only the user's own folds can part a unit.
+        has_relative[held] = np.isin(oof.units[held], oof.units[fit])
         inner, features = oof.take(fit).splittable(), oof.features.take(held)
         selection = choose(inner, settings, own_learner, record.latency)
         predictions.probabilities[held] = selection.predict_proba(features)
         predictions.labels[held] = selection.chosen.rule.decide(predictions.probabilities[held])
         by_rival[:, held] = _rival_labels(fit_rivals(inner, record.goal, record.inputs), features)
 
-    has_relative = np.zeros(n_rows, bool) if has_relative is None else has_relative
     data = LabelledFeatures(oof.labels, oof.units, oof.features, has_relative)
     scores = _scores(record, data, predictions, by_rival, grouping, "cross-validation")
     return Evaluation(scores, data, predictions)

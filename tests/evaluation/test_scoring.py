@@ -149,3 +149,10 @@ def test_the_smallest_runs_are_scored(folds, goal):
     scores = cross_validated(oof, **goal)
     assert scores.verdict.n_groups == 2
     assert np.isfinite(scores.stack.log_loss)
+
+
+def test_cross_validation_counts_the_images_with_a_relative_in_another_fold():
+    oof = simulate(0, {"x": 1.5}, n_rows=100)
+    assert cross_validated(oof, learner="mean").verdict.without_relatives is None
+    crossing = replace(oof, units=np.maximum(oof.units, 9))
+    assert cross_validated(crossing, learner="mean").verdict.without_relatives.n_images == 90
