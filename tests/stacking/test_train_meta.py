@@ -64,7 +64,7 @@ def test_several_heads_share_one_trunk_pass(stackfold, refused, photos):
         "{weights: none, image_size: 16, depth: head, learner: knn, members: "
         "[{backbone: tiny, name: a, head: svm}, {backbone: tiny, name: b, head: knn}]}"
     )
-    assert stackfold("run", "--data", photos, "--config", "c.yaml").err.count("caching") == 1
+    assert stackfold("run", "--data", photos, "--config", "c.yaml").err.count("Caching") == 1
     assert np.abs(features(RUN, "a") - features(RUN, "b")).max() > 0.01
     assert "needs --depth head" in refused("run", "--run", RUN, "--depth", "tail")
     assert "cannot be a head" in refused("run", "--run", RUN, "--head", "vote")
