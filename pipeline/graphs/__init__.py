@@ -1,1 +1,1 @@
-"""ONNX graphs: writing them from Keras layers, and running them without Keras."""
+"""ONNX graphs: compiled from Keras models, quantised to int8, and run without Keras."""

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
 from onnx import helper
 
-from ..backbones.spec import IMAGENET_MEAN, IMAGENET_STD
 from ..errors import StackfoldError, first_line, some
 from .builder import MAX_WEIGHT_BYTES, OPSETS, Graph, all_nodes, tensor
 from .runtime import open_session
 
+_IMAGENET_MEAN_AND_STD = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _LUMINANCE = (0.299, 0.587, 0.114)
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
@@ -80,7 +79,7 @@ def as_trunk(path: Path, size: tuple[int, int]) -> bytes:
 def _load(path: Path) -> onnx.ModelProto:
     try:
         return onnx.load_model_from_string(path.read_bytes())
-    except (OSError, DecodeError) as error:
+    except Exception as error:  # From the file system, or from the parser that onnx uses.
         raise StackfoldError(
             f"{path} cannot be read as an ONNX model. Check the path, or download or export it "
             f"again.\n({first_line(error)})"
@@ -118,7 +117,7 @@ def _input_of(model: onnx.ModelProto, path: Path) -> _Input:
 def _scaling(model: onnx.ModelProto, image: _Input, path: Path) -> tuple[np.ndarray, np.ndarray]:
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     if metadata.keys().isdisjoint({"mean", "std"}):
-        mean, std = np.reshape((IMAGENET_MEAN, IMAGENET_STD), (2, image.channels, -1)).mean(axis=2)
+        mean, std = np.reshape(_IMAGENET_MEAN_AND_STD, (2, image.channels, -1)).mean(axis=2)
         return mean, std
     advice = StackfoldError(
         f"The metadata of {path} must give both mean and std, for pixels from 0 to 1: one number "

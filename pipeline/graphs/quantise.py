@@ -7,6 +7,7 @@ it is the same for every data set, and no label or test image has a say in it.
 import math
 from collections.abc import Callable, Sequence
 from importlib.metadata import distribution
+from itertools import accumulate
 
 import numpy as np
 import onnx
@@ -18,8 +19,9 @@ from .runtime import Session
 
 #: The least that `similarity` may be, for each output.
 MIN_SIMILARITY = 0.95
-# Other images reach higher values than the few photographs do, and would be clipped.
-_HEADROOM = 1.25
+# The first convolutions, up to this many weights, stay in float32. Fixed scales there would erase
+# the faint detail of smooth images, which a check on photographs does not show.
+_EARLY_WEIGHTS = 100_000
 # Smaller networks take so little time that there is nothing to gain.
 _MIN_WEIGHTS = 1_000_000
 # How often a set of layers that spoils the features is halved, to find the part to blame.
@@ -48,7 +50,7 @@ def quantise(graph: bytes) -> bytes:
         expected, ranges = _calibrate(source, sites, pixels)
     else:
         expected, ranges = Session(graph)(pixels), {}
-    if not all(np.isfinite(values).all() for values in (*expected, *ranges.values())):
+    if not all(np.isfinite(values).all() for values in (*expected, np.array([*ranges.values()]))):
         return graph
 
     best = graph
@@ -100,7 +102,10 @@ def _sites_that_pay(graph: onnx.GraphProto) -> list[int8.Site]:
     sites = int8.find_sites(graph, "MatMul")
     # Networks of depthwise convolutions are fast as they are, and too delicate for fixed scales.
     if not any(a.name == "group" and a.i > 1 for node in graph.node for a in node.attribute):
-        sites = max(sites, int8.find_sites(graph, "Conv"), key=_n_weights)
+        convolutions = int8.find_sites(graph, "Conv")
+        totals = accumulate(site.n_weights for site in convolutions)
+        n_early = sum(total <= _EARLY_WEIGHTS for total in totals)
+        sites = max(sites, convolutions[n_early:], key=_n_weights)
     total = sum(math.prod(constant.dims) for constant in graph.initializer)
     return sites if _n_weights(sites) >= max(total / 2, _MIN_WEIGHTS) else []
 
@@ -120,7 +125,7 @@ def _calibrate(
     ]
     outputs = [*source.output, tensor(graph.op("Concat", *ends, axis=1), np.float32)]
     *features, found = Session(graph.model(source.input, outputs).SerializeToString())(pixels)
-    lowest, highest = _HEADROOM * found[:, ::2].min(axis=0), _HEADROOM * found[:, 1::2].max(axis=0)
+    lowest, highest = found[:, ::2].min(axis=0), found[:, 1::2].max(axis=0)
     return features, {
         name: (float(low), float(high))
         for name, low, high in zip(names, lowest, highest, strict=True)

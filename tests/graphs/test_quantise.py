@@ -53,6 +53,7 @@ def convolutional(x):
 @pytest.fixture(autouse=True)
 def small_networks_pay(monkeypatch):
     monkeypatch.setattr(quantisation, "_MIN_WEIGHTS", 10_000)
+    monkeypatch.setattr(quantisation, "_EARLY_WEIGHTS", 0)
 
 
 def int8_nodes(graph):
@@ -86,6 +87,11 @@ def test_an_export_gives_a_whole_batch_what_each_image_got_alone(network):
     together = onnxruntime.InferenceSession(export.SerializeToString()).run(None, {"x": PIXELS})
     for found, alone in zip(together, Session(quantised)(PIXELS), strict=True):
         np.testing.assert_allclose(found, alone, atol=1e-5)
+
+
+def test_the_earliest_convolutions_stay_in_float32(monkeypatch):
+    monkeypatch.setattr(quantisation, "_EARLY_WEIGHTS", 1000)
+    assert len(int8_nodes(quantise(trunk(convolutional)))) == 2
 
 
 def test_a_huge_token_does_not_spoil_the_others():
