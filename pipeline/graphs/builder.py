@@ -73,8 +73,10 @@ class Graph:
             node.input[:] = map(renamed, list(node.input))
             node.output[:] = map(renamed, list(node.output))
             for body in _bodies(node):
-                for value in (*body.input, *body.output, *body.initializer, *body.value_info):
+                for value in (*body.input, *body.output, *body.value_info):
                     value.name = renamed(value.name)
+                for stored in body.initializer:
+                    stored.name = renamed(stored.name)
         for node in source.node:
             # A copy, since a view would keep the source's weights in memory.
             self.nodes.append(onnx.NodeProto())
