@@ -8,10 +8,10 @@ import itertools
 import os
 import signal
 import sys
+from pathlib import Path
 
 import tiny
 
-from stackfold import backbones
 from stackfold.cli import main as cli
 
 
@@ -34,8 +34,8 @@ def pause():
 
 if __name__ == "__main__":
     fault, nth = globals()[sys.argv[1]], int(sys.argv[2])
-    writes, fsync = itertools.count(1), os.fsync
-    os.fsync = lambda descriptor: fault() if next(writes) == nth else fsync(descriptor)
+    writes, replace = itertools.count(1), Path.replace
+    Path.replace = lambda *paths: (next(writes) == nth and fault()) or replace(*paths)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    backbones.registry()["tiny"] = tiny.SPEC
+    tiny.register()
     sys.exit(cli.main(sys.argv[3:]))

@@ -2,31 +2,44 @@
 
 import importlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from ..data.partition import assign_folds, fold_rows
 from ..errors import StackfoldError, first_line, unknown_name
 from .metrics import balancing_weights, log_loss
+from .ops import NUMPY, Ops, Tensor
+from .threads import one_blas_thread
 
+T = TypeVar("T")
 Parameters = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
 
-# A search stops taking folds once it has this many held-out rows: more would not change it.
-_ENOUGH_HELD_OUT = 2000
+#: The formats to which a model can be exported if it uses no trees.
+EVERY_FORMAT = ("onnx", "keras")
+
+#: A search stops holding out rows once it has this many: more would not change its choice.
+ENOUGH_HELD_OUT = 2000
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Labelled rows."""
+    """Labelled rows to learn from.
 
+    Example:
+        >>> Problem(features, labels, units=np.arange(len(labels)), n_classes=3, seed=0)
+    """
+
+    #: (rows, features).
     features: np.ndarray
+    #: Each row's class, from 0 to `n_classes` - 1. Some classes may have no row.
     labels: np.ndarray
+    #: Rows of one unit, such as a patient, stay on one side of every split.
     units: np.ndarray
     n_classes: int
     seed: int
@@ -34,6 +47,7 @@ class Problem:
     n_members: int = 0
     #: Whether each class counts equally, however few rows it has.
     balanced: bool = False
+    _shared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def weights(self) -> np.ndarray | None:
@@ -47,14 +61,25 @@ class Problem:
             self, features=self.features[rows], labels=self.labels[rows], units=self.units[rows]
         )
 
-    def validation_splits(self, n_folds: int = 3) -> Iterator[tuple[Self, Self]]:
+    def shared(self, compute: Callable[..., T], *arguments: Hashable) -> T:
+        """`compute(self, *arguments)`, computed once for all searches and fits on these rows."""
+        key = compute, arguments
+        if key not in self._shared:
+            self._shared[key] = compute(self, *arguments)
+        return self._shared[key]
+
+    def validation_rows(self, n_folds: int = 3) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Pairs of rows to fit on and rows to score, drawn from this problem alone."""
         held_out = 0
         for fit, held in fold_rows(assign_folds(self.labels, self.units, n_folds, self.seed)):
-            yield self.take(fit), self.take(held)
+            yield fit, held
             held_out += len(held)
-            if held_out >= _ENOUGH_HELD_OUT:
+            if held_out >= ENOUGH_HELD_OUT:
                 return
+
+    def validation_splits(self, n_folds: int = 3) -> Iterator[tuple[Self, Self]]:
+        """The problems that `validation_rows` make."""
+        return ((self.take(fit), self.take(held)) for fit, held in self.validation_rows(n_folds))
 
 
 def by_member(features: np.ndarray, n_members: int, n_classes: int) -> np.ndarray:
@@ -70,8 +95,41 @@ class Model(Protocol):
         """All that is needed to restore the model."""
 
 
+class ExportableModel(ABC):
+    """A model whose maths is written over `Ops`, and so serves prediction and export alike."""
+
+    @abstractmethod
+    def forward(self, ops: Ops, features: Tensor) -> Tensor:
+        """From (rows, features) to (rows, classes) probabilities."""
+
+    def predict_proba(self, features: np.ndarray) -> np.ndarray:
+        return self.forward(NUMPY, features)
+
+
+class LogitModel(ExportableModel):
+    """The softmax of logits that are smooth in the features, as Grad-CAM needs them."""
+
+    @abstractmethod
+    def forward_logits(self, ops: Ops, features: Tensor) -> Tensor:
+        """From (rows, features) to (rows, classes) logits."""
+
+    def forward(self, ops: Ops, features: Tensor) -> Tensor:
+        return ops.apply("softmax", self.forward_logits(ops, features))
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return self.forward_logits(NUMPY, features)
+
+
 def combinations(grid: Grid) -> list[Parameters]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def positive_values(grid: Grid, name: str) -> list[float]:
+    """A parameter's values, which must be numbers above zero."""
+    values = [float(value) for value in grid[name]]
+    if not values or not all(0 < value < np.inf for value in values):
+        raise ValueError(f"{name} must be a finite number above zero.")
+    return values
 
 
 def grid_search(learner: "Learner", problem: Problem, grid: Grid) -> Parameters:
@@ -86,6 +144,19 @@ def grid_search(learner: "Learner", problem: Problem, grid: Grid) -> Parameters:
 
 @dataclass(frozen=True)
 class Learner:
+    """One way to turn features into class probabilities.
+
+    Several threads may search and fit at once, inside `threads.one_blas_thread()`.
+
+    `train` fits a model with given parameters, `restore` rebuilds one from its `arrays()`, and
+    `searcher` chooses parameters from a grid. Callers use `search`, `fit` and `restore`.
+
+    Example:
+        >>> learner = stackfold.learners.get("logreg")
+        >>> model = learner.fit(problem, learner.search(problem))
+        >>> model.predict_proba(problem.features)  # (rows, classes)
+    """
+
     name: str
     train: Callable[[Problem, Parameters], Model]
     restore: Callable[[Mapping[str, np.ndarray]], Model]
@@ -98,6 +169,10 @@ class Learner:
     only_combines: bool = False
     #: A library that may fail to load, and is imported only when this learner is used.
     library: str | None = None
+    #: To which of "onnx" and "keras" it exports. With any, its model is an `ExportableModel`.
+    formats: tuple[str, ...] = ()
+    #: Whether the least change in a feature can make its output jump, as with trees and votes.
+    is_stepwise: bool = False
 
     def check(self, grid: Grid | None = None) -> None:
         """Refuse early what would fail later."""
@@ -127,8 +202,7 @@ class Learner:
     @contextmanager
     def _running(self, failure: str = "") -> Iterator[None]:
         try:
-            # On problems this small, the libraries' thread pools only fight over the cores.
-            with threadpool_limits(1):
+            with one_blas_thread():
                 yield
         except (ValueError, TypeError) as error:
             failure = failure or f"The learner {self.name} cannot be fitted to this data"
