@@ -1,22 +1,23 @@
-"""Reads every image once, and turns a source's rows into a `Dataset` and a list of leftovers."""
+"""Turns a source's rows into a split `Dataset` and a list of the images left out."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from ..errors import StackfoldError, count, some
 from ..settings.splits import SplitSettings
-from ..utils.log import logger, progress_bar
-from ..utils.threads import in_threads
-from .dataset import TEST, TRAIN, VALIDATION, Checked, Exclusion, Grouping, Row
-from .images.decode import Decoding, RefusedImage, UnreadableImage
-from .placements import Placements
-from .related.duplicates import Thumbnail, find_copies
-from .related.index import TrainingIndex
-from .splits import Pictures, leaks_into_test, settle_given_splits, split_rows
-
-_MOST_UNUSABLE = 0.1
+from ..utils.log import logger
+from .dataset import TEST, TRAIN, VALIDATION, Checked, Dataset, Exclusion, Row
+from .grouping import Ties, find_clues, tie
+from .held_out import build_index
+from .images.decode import Decoding
+from .keeping import find_placed, record
+from .placements import Placement, Placements
+from .related.clues import Bounds, rows_by_key
+from .splits import can_split, kept_settings, leaks_into_test, settle_given_splits, split_rows
+from .survey import Survey, read_thumbnails
 
 
 def check_and_split(
@@ -26,37 +27,79 @@ def check_and_split(
     guess_groups: bool,
     earlier: Placements | None = None,
 ) -> Checked:
+    """Read the images, tie the related ones, and give each a split and a fold.
+
+    Args:
+        listed: the source's rows, with their digests.
+        settings: how to split. With `earlier`, they must not ask for another split.
+        decoding: how an image becomes pixels.
+        guess_groups: whether to look for related images beyond copies and given groups.
+        earlier: the places that the run's images already have. None makes a new split.
+    """
     excluded = [Exclusion(row.id, row.skipped) for row in listed if row.skipped]
     rows = _without_unlabelled_splits([row for row in listed if not row.skipped], excluded)
-    rows, looks = usable(rows, decoding, excluded)
+    if earlier:
+        settings = kept_settings(rows, settings, earlier)
+    rows, looks = read_thumbnails(rows, decoding, excluded)
     rows = _listed_once(settle_given_splits(rows, settings), excluded)
-    height, width = np.median([looks[row.id].size for row in rows], axis=0)
+    survey = Survey.of(rows, looks, settings)
+    copies = _report_copies(survey)
 
-    numbers = find_copies([looks[row.id] for row in rows], settings.duplicates == "exact")
-    pictures = {row.id: int(number) for row, number in zip(rows, numbers, strict=True)}
-    copies = _report_copies(rows, pictures)
-    if leaks := leaks_into_test(rows, pictures):
+    found = find_placed(survey, earlier) if earlier else np.full(len(rows), -1)
+    # The run's own images come first and in their old order, so a rename changes nothing.
+    order = np.argsort(np.where(found < 0, np.inf, found), kind="stable")
+    order = order[~_leaks(survey, excluded)[order]]
+    survey, found = survey.take(order), found[order]
+    places = [earlier.images[position] if earlier and position >= 0 else None for position in found]
+
+    ties = _tie(survey, places, settings, guess_groups)
+    dataset = split_rows(survey.rows, ties, settings, places)
+    _warn_of_rare_classes(dataset)
+    if not earlier:
+        earlier, found = Placements.of(dataset.samples, settings), np.arange(len(found))
+    height, width = np.median([look.size for look in survey.looks], axis=0)
+    return Checked(
+        dataset=dataset,
+        excluded=excluded,
+        copies=copies,
+        grouping=ties.grouping,
+        placements=record(earlier, dataset.samples, survey.sketches, found),
+        index=build_index(survey, ties, dataset),
+        typical_size=(round(height), round(width)),
+    )
+
+
+def _tie(
+    survey: Survey, places: Sequence[Placement | None], settings: SplitSettings, guess: bool
+) -> Ties:
+    """Labels only bound the groups, and only those that the split was stratified by.
+
+    So neither a correction, nor a label in the user's own test set or folds, changes a unit.
+    """
+    rows = survey.rows
+    labels = [place.label if place else row.label for row, place in zip(rows, places, strict=True)]
+    is_fixed = [row.split == TEST or bool(row.fold) for row in rows]
+    bounds = Bounds(np.where(is_fixed, "", labels).tolist())
+    clues = find_clues(survey, bounds) if guess else None
+    return tie(survey, clues, bounds, partial(can_split, rows, np.array(labels), settings))
+
+
+def _leaks(survey: Survey, excluded: list[Exclusion]) -> np.ndarray:
+    if leaks := leaks_into_test(survey.rows, survey.pictures):
         logger.warning(
             f"Left out {count(len(leaks), 'training image')} that would give the test set away, "
             "as copies or through their group."
         )
         excluded += [Exclusion(*leak) for leak in leaks.items()]
+    return np.array([row.id in leaks for row in survey.rows])
 
-    dataset = split_rows([row for row in rows if row.id not in leaks], pictures, settings)
+
+def _warn_of_rare_classes(dataset: Dataset) -> None:
     sizes = Counter(sample.label for sample in dataset.samples if sample.split == TRAIN)
     if rare := [f"{name} ({size})" for name, size in sizes.items() if size < dataset.n_folds]:
         logger.warning(
             f"Classes with fewer training images than folds will be learnt poorly: {some(rare)}."
         )
-    return Checked(
-        dataset,
-        excluded,
-        copies,
-        Grouping.of(dataset),
-        Placements.of(dataset.samples, settings),
-        TrainingIndex.of(dataset),
-        (round(height), round(width)),
-    )
 
 
 def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
@@ -76,44 +119,6 @@ def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> li
     return [row for row in rows if row.split not in hidden]
 
 
-def usable(
-    rows: list[Row], decoding: Decoding, excluded: list[Exclusion]
-) -> tuple[list[Row], dict[str, Thumbnail]]:
-    def look_at(row: Row) -> Thumbnail | Exclusion:
-        if not row.label:
-            return Exclusion(row.id, "no label")
-        try:
-            return Thumbnail.at(row.path, row.digest, decoding)
-        except RefusedImage:
-            raise
-        except UnreadableImage as error:
-            return Exclusion(row.id, error.reason)
-
-    kept, looks, unusable = [], {}, []
-    with progress_bar("Checking", len(rows), "images") as bar:
-        for row, result in zip(rows, in_threads(look_at, rows), strict=True):
-            if isinstance(result, Exclusion):
-                unusable.append(result)
-            else:
-                kept.append(row)
-                looks[row.id] = result
-            bar.update()
-
-    examples = "".join(f"\n  - {item.id}: {item.reason}" for item in unusable[:5])
-    if len(unusable) > _MOST_UNUSABLE * len(rows) or not kept:
-        raise StackfoldError(
-            f"{len(unusable):,} of {count(len(rows), 'image')} are missing, unreadable or "
-            f"unlabelled, which is over a tenth:{examples}\nFix them, check --images, or leave "
-            "them out with --exclude."
-        )
-    if unusable:
-        logger.warning(
-            f"Left out {count(len(unusable), 'unusable image')}; see excluded.csv:{examples}"
-        )
-    excluded += unusable
-    return kept, looks
-
-
 def _listed_once(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
     """An id that is listed twice keeps its first row, or its test row if it has one."""
     kept: dict[str, Row] = {}
@@ -128,11 +133,9 @@ def _listed_once(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
     return [row for row in rows if kept[row.id] is row]
 
 
-def _report_copies(rows: Sequence[Row], pictures: Pictures) -> list[list[str]]:
-    by_picture = defaultdict(list)
-    for row in rows:
-        by_picture[pictures[row.id]].append(row)
-    copied = [copies for copies in by_picture.values() if len(copies) > 1]
+def _report_copies(survey: Survey) -> list[list[str]]:
+    by_picture = rows_by_key(survey.pictures.tolist()).values()
+    copied = [[survey.rows[row] for row in rows] for rows in by_picture if len(rows) > 1]
     if copied:
         logger.info(
             f"Found copies of {count(len(copied), 'picture')}. Copies are never split apart."

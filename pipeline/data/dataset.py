@@ -166,7 +166,8 @@ class Grouping(BaseModel):
         )
 
 
-class Checked(NamedTuple):
+@dataclass(frozen=True)
+class Checked:
     """A source's images, once they have been read and split."""
 
     dataset: Dataset

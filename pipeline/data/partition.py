@@ -7,6 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+#: The part of a row that has none yet.
+UNPLACED = -1
+
 
 def stratified_partition(
     labels: np.ndarray, units: np.ndarray, shares: Sequence[float], seed: int
@@ -15,6 +18,14 @@ def stratified_partition(
 
     No part stays empty if there are as many units as parts.
     """
+    return complete_partition(np.full(len(labels), UNPLACED), labels, units, shares, seed)
+
+
+def complete_partition(
+    parts: np.ndarray, labels: np.ndarray, units: np.ndarray, shares: Sequence[float], seed: int
+) -> np.ndarray:
+    """Like `stratified_partition`, but rows that have a part keep it, and their units follow."""
+    parts = follow_units(parts, units)
     rng = np.random.default_rng(seed)
     share = np.asarray(shares) / np.sum(shares)
     _, labels, class_sizes = np.unique(labels, return_inverse=True, return_counts=True)
@@ -28,13 +39,16 @@ def stratified_partition(
 
     target = np.outer(share, class_sizes)
     held = np.zeros_like(target)
-    sizes = np.zeros(len(share))
-    parts = np.empty(len(labels), dtype=np.int64)
+    is_placed = parts != UNPLACED
+    np.add.at(held, (parts[is_placed], labels[is_placed]), 1)
+    sizes = held.sum(axis=1)
+    order = order[~np.isin(order, units[is_placed])]
     for dealt, unit in enumerate(order):
         rows = rows_of[unit]
         classes, counts = np.unique(labels[rows], return_counts=True)
         if len(rows) == 1:
-            # Whole places first, then the rounding. Ties go to the part that lags overall.
+            # Fill each part's whole quota of the class before its fractional remainder.
+            # Between equals, choose the part that is furthest behind over all classes.
             room = target[:, classes[0]] - held[:, classes[0]]
             lag = share * (sizes.sum() + 1) - sizes
             cost = -np.digitize(room, (1e-9, 1 - 1e-9)) - lag / (2 * len(labels) + 1)
@@ -50,16 +64,35 @@ def stratified_partition(
     return parts
 
 
+def follow_units(parts: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Give each unplaced row the part that most of its unit has, if any of it has one."""
+    _, units = np.unique(units, return_inverse=True)
+    is_placed = parts != UNPLACED
+    votes = np.zeros((len(units), parts.max(initial=0) + 1), dtype=np.int32)
+    np.add.at(votes, (units[is_placed], parts[is_placed]), 1)
+    chosen = np.where(votes.any(axis=1), votes.argmax(axis=1), UNPLACED)
+    return np.where(is_placed, parts, chosen[units])
+
+
 def _added_misfit(held: np.ndarray, target: np.ndarray, added: np.ndarray | int) -> np.ndarray:
     return ((held + added - target) ** 2 - (held - target) ** 2) / target
 
 
 def hold_out(labels: np.ndarray, units: np.ndarray, share: float, seed: int) -> np.ndarray:
     """Mark about `share` of the rows, but never the last of a class."""
-    held = stratified_partition(labels, units, (1 - share, share), seed) == 1
+    return complete_hold_out(np.full(len(labels), UNPLACED), labels, units, share, seed)
+
+
+def complete_hold_out(
+    sides: np.ndarray, labels: np.ndarray, units: np.ndarray, share: float, seed: int
+) -> np.ndarray:
+    """Like `hold_out`, but rows whose side is 1 stay marked, and those with 0 stay unmarked."""
+    is_free = follow_units(sides, units) == UNPLACED
+    held = complete_partition(sides, labels, units, (1 - share, share), seed) == 1
     for label in np.setdiff1d(labels, labels[~held]):
-        if held[labels == label].all():
-            held[units == units[labels == label][0]] = False
+        movable = units[is_free & (labels == label)]
+        if held[labels == label].all() and len(movable):
+            held[units == movable[0]] = False
     return held
 
 

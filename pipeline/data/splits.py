@@ -1,24 +1,47 @@
-"""Fixes the test set and the folds, so that no group and no picture lies on two sides."""
+"""Fixes the test set and the folds. Related images stay together, and placed images stay put."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from ..errors import StackfoldError, count, some
-from ..settings.splits import SplitSettings
+from ..settings.splits import DEFAULT_FOLDS, DEFAULT_TEST_SIZE, SplitSettings
 from ..utils.log import logger
 from .dataset import TEST, TRAIN, VALIDATION, Dataset, Row, Sample
-from .partition import assign_folds, hold_out
+from .grouping import Ties
+from .partition import UNPLACED, complete_hold_out, complete_partition, follow_units, hold_out
+from .placements import Placement, Placements
+from .related.clues import rows_by_key
 
-DEFAULT_TEST_SIZE = 0.2
-DEFAULT_FOLDS = 5
+_RESPLIT = "pass --resplit to split all images anew. Scores from before are then not comparable."
 
-#: A number for each row's id, which copies of one picture share.
-Pictures = Mapping[str, int]
+
+def kept_settings(
+    rows: Sequence[Row], settings: SplitSettings, earlier: Placements
+) -> SplitSettings:
+    """The settings under which a run's split goes on. Any that would change it are refused."""
+    has_own_test_set = settings.test_size != 0 and any(
+        row.split in (TEST, VALIDATION) for row in rows
+    )
+    has_own_folds = any(row.fold for row in rows)
+    for flag, asked, kept, is_unused in (
+        ("--test-size", settings.test_size, earlier.test_size, has_own_test_set),
+        ("--folds", settings.folds, earlier.n_folds, has_own_folds),
+    ):
+        if asked not in (None, kept) and not is_unused:
+            raise StackfoldError(
+                f"This run was split with {flag} {kept:g}, not {asked:g}, and its images keep "
+                f"their places. Go back to {kept:g}, or {_RESPLIT}"
+            )
+    update: dict[str, float] = {"seed": earlier.seed}
+    if not has_own_folds:
+        update["folds"] = earlier.n_folds
+    if not has_own_test_set or (settings.test_size is None and earlier.test_size == 0):
+        update["test_size"] = earlier.test_size
+    return settings.model_copy(update=update)
 
 
 def settle_given_splits(rows: list[Row], settings: SplitSettings) -> list[Row]:
@@ -43,46 +66,62 @@ def settle_given_splits(rows: list[Row], settings: SplitSettings) -> list[Row]:
     return [replace(row, split=TEST if row.split == tested else TRAIN) for row in rows]
 
 
-def leaks_into_test(rows: Sequence[Row], pictures: Pictures) -> dict[str, str]:
+def leaks_into_test(rows: Sequence[Row], pictures: np.ndarray) -> dict[str, str]:
     """Training rows that would give away the user's own test set, with the reason."""
-    test = [row for row in rows if row.split == TEST]
-    test_pictures = {pictures[row.id]: row.id for row in test}
-    test_groups = {row.group.casefold() for row in test if row.group}
+    numbered = list(zip(rows, pictures.tolist(), strict=True))
+    test_pictures = {picture: row.id for row, picture in numbered if row.split == TEST}
+    test_groups = {row.group.casefold() for row in rows if row.split == TEST and row.group}
     reasons = {}
-    for row in rows:
-        if row.split == TRAIN and pictures[row.id] in test_pictures:
-            reasons[row.id] = f"copy of a test image: {test_pictures[pictures[row.id]]}"
+    for row, picture in numbered:
+        if row.split == TRAIN and picture in test_pictures:
+            reasons[row.id] = f"copy of a test image: {test_pictures[picture]}"
         elif row.split == TRAIN and row.group.casefold() in test_groups:
             reasons[row.id] = f"its group is also in the test set: {row.group}"
     return reasons
 
 
-def split_rows(rows: Sequence[Row], pictures: Pictures, settings: SplitSettings) -> Dataset:
-    labels = np.array([row.label for row in rows])
+def can_split(
+    rows: Sequence[Row], labels: np.ndarray, settings: SplitSettings, units: np.ndarray
+) -> bool:
+    """Whether a new split of these units would have a test set and fill every fold."""
     in_test = np.array([row.split == TEST for row in rows])
-    classes = _classes(labels, in_test)
-    units = units_of(rows, pictures)
+    units = _in_order(units, in_test)
     if not in_test.any() and settings.test_size != 0:
         in_test = hold_out(labels, units, settings.test_size or DEFAULT_TEST_SIZE, settings.seed)
         if not in_test.any():
-            raise StackfoldError(
-                f"There are too few {_noun(units)} to hold out a test set and keep every class in "
-                "training. Add more, or pass --test-size 0."
-            )
+            return False
+    given_folds = {_fold_name(row) for row in rows if row.fold and row.split == TRAIN}
+    if given_folds:
+        return given_folds <= set(map(_fold_name, compress(rows, ~in_test)))
+    return len(np.unique(units[~in_test])) >= (settings.folds or DEFAULT_FOLDS)
 
+
+def split_rows(
+    rows: Sequence[Row], ties: Ties, settings: SplitSettings, places: Sequence[Placement | None]
+) -> Dataset:
+    """`places` has each row's place from before, or None if the row is new."""
+    labels = np.array([row.label for row in rows])
+    in_own_test_set = np.array([row.split == TEST for row in rows])
+    classes = _classes(labels, in_own_test_set)
+    units = _in_order(ties.units, in_own_test_set)
+    _check_places_of_groups(rows, ties, places)
+
+    in_test = _test_set(rows, ties.certain, units, settings, places)
+    training = np.flatnonzero(~in_test).tolist()
     folds = np.zeros(len(rows), dtype=int)
-    training = [row for row, tested in zip(rows, in_test, strict=True) if not tested]
-    if any(row.fold for row in training):
-        folds[~in_test] = _given_folds(training, units[~in_test], settings)
-    else:
-        folds[~in_test] = _new_folds(labels[~in_test], units[~in_test], settings)
-
+    folds[training] = _folds(
+        [rows[row] for row in training],
+        ties.certain[training],
+        units[training],
+        settings,
+        [places[row] for row in training],
+    )
     samples = (
-        Sample(row.id, row.label, row.group, TEST, None, row.digest, unit)
+        Sample(row.id, row.label, name, TEST, None, row.digest, unit)
         if tested
-        else Sample(row.id, row.label, row.group, TRAIN, fold, row.digest, unit)
-        for row, tested, fold, unit in zip(
-            rows, in_test, folds.tolist(), units.tolist(), strict=True
+        else Sample(row.id, row.label, name, TRAIN, fold, row.digest, unit)
+        for row, name, tested, fold, unit in zip(
+            rows, ties.names, in_test, folds.tolist(), units.tolist(), strict=True
         )
     )
     return Dataset(classes, tuple(samples))
@@ -101,30 +140,112 @@ def _classes(labels: np.ndarray, in_test: np.ndarray) -> tuple[str, ...]:
     return tuple(classes)
 
 
-def units_of(rows: Sequence[Row], pictures: Pictures) -> np.ndarray:
-    """Rows tied by a group or by a picture, directly or through other rows, form one unit."""
-    tied = DisjointSet(range(len(rows)))
-    first: dict[int | str, int] = {}
-    for index, row in enumerate(rows):
-        tied.merge(first.setdefault(pictures[row.id], index), index)
-        if row.group:
-            tied.merge(first.setdefault(row.group.casefold(), index), index)
-    numbers: dict[int, int] = {}
-    return np.array([numbers.setdefault(tied[i], len(numbers)) for i in range(len(rows))])
+def _in_order(units: np.ndarray, in_test: np.ndarray) -> np.ndarray:
+    """Number the units by their first training row, so the test rows' order has no say."""
+    training_first = np.argsort(in_test, kind="stable")
+    _, first, inverse = np.unique(units[training_first], return_index=True, return_inverse=True)
+    numbers = np.empty_like(units, dtype=np.int64)
+    numbers[training_first] = np.argsort(np.argsort(training_first[first]))[inverse]
+    return numbers
+
+
+def _check_places_of_groups(
+    rows: Sequence[Row], ties: Ties, places: Sequence[Placement | None]
+) -> None:
+    """The run's split may be older than what is now known of its images."""
+    known = [row for row, place in enumerate(places) if place]
+    held = [rows[row] for row in known]
+    where = ["test" if p.fold is None else f"fold {p.fold}" for p in places if p]
+    if parted := _parted(held, ties.certain[known], where):
+        raise StackfoldError(
+            "This run's split parts a group, or copies of one picture, in "
+            f"{count(len(parted), 'place')}:{''.join(parted[:5])}\nIts images keep their places. "
+            f"Undo what ties these together, or {_RESPLIT}"
+        )
+    is_users_own = any(row.split == TEST or row.fold for row in rows)
+    if not is_users_own and (parted := _parted(held, ties.units[known], where)):
+        logger.warning(
+            f"This run's split parts {count(len(parted), 'set')} of images that now seem related, "
+            f"so its score may be too high:{''.join(parted[:3])}\nTo keep them together, {_RESPLIT}"
+        )
+
+
+def _test_set(
+    rows: Sequence[Row],
+    certain: np.ndarray,
+    units: np.ndarray,
+    settings: SplitSettings,
+    places: Sequence[Placement | None],
+) -> np.ndarray:
+    sides = np.array([int(place.fold is None) if place else UNPLACED for place in places])
+    in_test = np.array([row.split == TEST for row in rows])
+    if in_test.any() or settings.test_size == 0:
+        _refuse_moved(rows, sides, in_test, "between training and the test set")
+        return in_test
+
+    labels = np.array([row.label for row in rows])
+    share = settings.test_size or DEFAULT_TEST_SIZE
+    in_test = complete_hold_out(follow_units(sides, certain), labels, units, share, settings.seed)
+    if untrained := np.setdiff1d(labels, labels[~in_test]).tolist():
+        raise StackfoldError(
+            f"Found only in this run's test set, with no training image to learn from: "
+            f"{some(map(repr, untrained))}. Check the spelling, add training images, or {_RESPLIT}"
+        )
+    if not in_test.any():
+        raise StackfoldError(
+            f"No image of this run's test set is left. Put them back, or {_RESPLIT}"
+            if any(places)
+            else f"There are too few {_noun(units)} to hold out a test set and keep every class in "
+            "training. Add more, or pass --test-size 0."
+        )
+    return in_test
+
+
+def _folds(
+    rows: Sequence[Row],
+    certain: np.ndarray,
+    units: np.ndarray,
+    settings: SplitSettings,
+    places: Sequence[Placement | None],
+) -> np.ndarray:
+    kept = np.array([place.fold if place else UNPLACED for place in places])
+    if any(row.fold for row in rows):
+        folds = np.array(_given_folds(rows, certain, settings))
+        _refuse_moved(rows, kept, folds, "to another fold")
+        return folds
+
+    labels = np.array([row.label for row in rows])
+    n_folds, n_units = settings.folds or DEFAULT_FOLDS, len(np.unique(units))
+    if n_units < n_folds and not any(places):
+        raise StackfoldError(
+            f"There are too few {_noun(units)} for {n_folds} folds: training has {n_units}. "
+            "Add more, or lower --folds."
+        )
+    kept = follow_units(kept, certain)
+    folds = complete_partition(kept, labels, units, [1.0] * n_folds, settings.seed)
+    if empty := sorted(set(range(n_folds)) - set(folds.tolist())):
+        raise StackfoldError(
+            f"No image of this run's fold {empty[0]} is left. Put them back, or {_RESPLIT}"
+        )
+    return folds
+
+
+def _refuse_moved(rows: Sequence[Row], before: np.ndarray, now: np.ndarray, where: str) -> None:
+    has_moved = (before != UNPLACED) & (before != now)
+    if moved := [row.id for row in compress(rows, has_moved)]:
+        raise StackfoldError(
+            f"The data's own split now moves {count(len(moved), 'image')} {where}: {some(moved)}. "
+            f"An image keeps its place for the life of a run. Move them back, or {_RESPLIT}"
+        )
 
 
 def _noun(units: np.ndarray) -> str:
     return "images" if len(np.unique(units)) == len(units) else "groups or distinct pictures"
 
 
-def _new_folds(labels: np.ndarray, units: np.ndarray, settings: SplitSettings) -> np.ndarray:
-    n_folds, n_units = settings.folds or DEFAULT_FOLDS, len(np.unique(units))
-    if n_units < n_folds:
-        raise StackfoldError(
-            f"There are too few {_noun(units)} for {n_folds} folds: training has {n_units}. "
-            "Add more, or lower --folds."
-        )
-    return assign_folds(labels, units, n_folds, settings.seed)
+def _fold_name(row: Row) -> str:
+    """'2', '02' and '2.0' are one fold."""
+    return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", row.fold.casefold())
 
 
 def _given_folds(rows: Sequence[Row], units: np.ndarray, settings: SplitSettings) -> list[int]:
@@ -134,32 +255,29 @@ def _given_folds(rows: Sequence[Row], units: np.ndarray, settings: SplitSettings
             f"The table has a fold column, but no fold for {count(len(unassigned), 'training row')}"
             f": {some(unassigned)}. Fill them in, or remove the column."
         )
-    names = [re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", row.fold.casefold()) for row in rows]
+    names = [_fold_name(row) for row in rows]
     order = sorted(set(names), key=lambda name: (len(name), name))
     if len(order) < 2:
         raise StackfoldError("The table's fold column has one value. At least two are needed.")
     if settings.folds not in (None, len(order)):
         logger.warning(f"The table has its own {len(order)} folds, so --folds is not used.")
 
-    folds_per_unit = Counter(unit for unit, _ in set(zip(units, names, strict=True)))
-    parted = defaultdict(list)
-    for row, unit in zip(rows, units, strict=True):
-        if folds_per_unit[unit] > 1:
-            parted[unit].append(row)
-    if parted:
-        examples = "".join(
-            "\n  - " + some(f"{row.id} (fold {row.fold})" for row in _folds_first(tied))
-            for tied in list(parted.values())[:5]
-        )
+    if parted := _parted(rows, units, [f"fold {name}" for name in names]):
         raise StackfoldError(
             "The table's folds part a group, or copies of one picture, in "
-            f"{count(len(parted), 'place')}:{examples}\nPut each set of rows in one fold, or "
-            "remove the fold column."
+            f"{count(len(parted), 'place')}:{''.join(parted[:5])}\nPut each set of rows in one "
+            "fold, or remove the fold column."
         )
     return [order.index(name) for name in names]
 
 
-def _folds_first(rows: list[Row]) -> list[Row]:
-    """One row of each fold, then the rest."""
-    firsts = {row.fold: row for row in reversed(rows)}
-    return sorted(rows, key=lambda row: firsts[row.fold] is not row)
+def _parted(rows: Sequence[Row], units: np.ndarray, places: Sequence[str]) -> list[str]:
+    """A line of a list for each unit that lies in several places, with a row from each."""
+    lines = []
+    for members in rows_by_key(units.tolist()).values():
+        examples: dict[str, str] = {}
+        for row in members:
+            examples.setdefault(places[row], f"{rows[row].id} ({places[row]})")
+        if len(examples) > 1:
+            lines.append(f"\n  - {some(examples.values())}")
+    return lines

@@ -4,6 +4,9 @@ from typing import Literal
 
 from .fields import Real, Settings, Whole, setting
 
+DEFAULT_TEST_SIZE = 0.2
+DEFAULT_FOLDS = 5
+
 
 class SplitSettings(Settings):
     """Splitting the data."""

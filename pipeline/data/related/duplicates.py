@@ -1,6 +1,6 @@
 """Finds copies of one picture: exact, re-encoded or resized.
 
-Look-alikes are the hard part. Each step is dearer and stricter than the one before, and each
+Look-alikes are the hard part. Each step is slower and stricter than the one before, and each
 image takes part in a bounded number of comparisons, so the cost stays close to linear.
 """
 
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import cv2
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.fft import dctn
 from scipy.spatial import KDTree
@@ -26,6 +26,9 @@ _SKETCH_RADIUS = 3.0
 _THUMBNAIL_TOLERANCE = 24
 _COLOUR_TOLERANCE = 12
 _DETAIL_SIDE = 2048
+#: Below this size, JPEG decodes at a fraction of its own. Above it, OpenCV shrinks it faster.
+_LARGE_SIDE = 1024
+_MOST_SAMPLES = 200_000
 _FAILURES_PER_IMAGE = 3
 # More look-alikes than any picture has versions.
 _CROWD = 14
@@ -118,25 +121,32 @@ def _same_in_detail(a: Thumbnail, b: Thumbnail, must_be_equal: bool) -> bool:
     """Compare at the smaller picture's own resolution, where a thin scratch still shows."""
     size = np.minimum(a.size, b.size)
     height, width = np.ceil(size / max(1, size.max() / _DETAIL_SIDE)).astype(int).tolist()
-    first, second = (
-        np.asarray(
-            Image.fromarray(load_pixels(look.path, (height, width), look.decoding)).convert("L")
-        )
-        for look in (a, b)
-    )
+    first, second = (_grey(look, height, width) for look in (a, b))
     if must_be_equal:
         return np.array_equal(first, second)
     return bool(_excess(first, second) <= 1)
 
 
+def _grey(look: Thumbnail, height: int, width: int) -> np.ndarray:
+    size = look.size if max(height, width) > _LARGE_SIDE else (height, width)
+    grey = cv2.cvtColor(load_pixels(look.path, size, look.decoding), cv2.COLOR_RGB2GRAY)
+    return cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
+
+
 def _excess(first: np.ndarray, second: np.ndarray) -> float:
     """The largest local difference, as a multiple of what compression and resizing can cause."""
-    residual = np.abs(ndimage.uniform_filter(first.astype(np.float32) - second, 3))
+    residual = np.abs(
+        cv2.blur(first.astype(np.float32) - second, (3, 3), borderType=cv2.BORDER_REFLECT)
+    )
     # They err most near edges that both pictures have. A scratch is an edge in only one.
-    contrast = np.minimum(*(ndimage.morphological_gradient(p, 9) for p in (first, second)))
-    error = residual / (6 + 0.13 * contrast)
+    window = np.ones((9, 9), np.uint8)
+    contrast = np.minimum(
+        *(cv2.morphologyEx(p, cv2.MORPH_GRADIENT, window) for p in (first, second))
+    )
+    error = residual / (6 + np.float32(0.13) * contrast)
     # They also err all over. Between pictures that otherwise agree, a faint mark stands out.
-    usual = np.quantile(error[contrast >= contrast.mean()], 0.98)
+    sample = np.s_[:: 1 + error.size // _MOST_SAMPLES]
+    usual = np.quantile(error[sample][contrast[sample] >= contrast[sample].mean()], 0.98)
     return float(error.max() / min(1, 0.3 + 4 * usual))
 
 
