@@ -4,28 +4,34 @@ The kernel is better with few images a class, and the logistic head with many. T
 default head, since it was the only one to keep up with the better of the two on every set tried.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.kernel_approximation import Nystroem
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import Ridge
-from sklearn.metrics.pairwise import rbf_kernel
 
 from . import logistic
-from .base import Grid, Learner, Parameters, Problem
+from .base import (
+    ENOUGH_HELD_OUT,
+    EVERY_FORMAT,
+    Grid,
+    Learner,
+    LogitModel,
+    Parameters,
+    Problem,
+    combinations,
+    positive_values,
+)
 from .calibration import best_calibrated
+from .gram import Standardised
+from .kernel_solver import KernelSolver
 from .logistic import LinearModel
-
-# The exact kernel is quadratic in the rows. Past this many, a sample of them stands in.
-_LANDMARKS = 1500
+from .ops import Ops, Tensor, weighted_sum
 
 
 @dataclass(frozen=True)
-class KernelModel:
+class KernelModel(LogitModel):
     """softmax(exp(-|(features - mean) / scale - landmarks|^2) @ dual + offset)."""
 
     mean: np.ndarray
@@ -34,15 +40,21 @@ class KernelModel:
     dual: np.ndarray
     offset: np.ndarray
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        scaled = (features.astype(np.float64) - self.mean) / self.scale
-        return rbf_kernel(scaled, self.landmarks, gamma=1.0) @ self.dual + self.offset
+    def forward_logits(self, ops: Ops, features: Tensor) -> Tensor:
+        scale = self.scale.astype(np.float64)
+        z = ops.affine(features, 1 / scale, -self.mean / scale)
+        # -|z - landmark|^2 = 2 z . landmark - |landmark|^2 - |z|^2
+        products = ops.dense(ops.apply("multiply", z, 2.0), self.landmarks.T, -self._squared_norms)
+        squared_norm = ops.dense(ops.apply("multiply", z, z), np.ones((len(scale), 1)), np.zeros(1))
+        similarities = ops.apply("exp", ops.apply("subtract", products, squared_norm))
+        return ops.dense(similarities, self.dual, self.offset)
 
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return softmax(self.logits(features), axis=1)
+    @cached_property
+    def _squared_norms(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.landmarks, self.landmarks, dtype=np.float64)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return dict(vars(self))
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @classmethod
     def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -50,15 +62,15 @@ class KernelModel:
 
 
 @dataclass(frozen=True)
-class PairedModel:
+class PairedModel(LogitModel):
+    """The softmax of the mean logits of a linear model and a kernel model."""
+
     linear: LinearModel
     kernel: KernelModel
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
-        return (self.linear.logits(features) + self.kernel.logits(features)) / 2
-
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return softmax(self.logits(features), axis=1)
+    def forward_logits(self, ops: Ops, features: Tensor) -> Tensor:
+        halves = [half.forward_logits(ops, features) for half in (self.linear, self.kernel)]
+        return weighted_sum(ops, halves, (0.5, 0.5))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.linear.arrays() | self.kernel.arrays()
@@ -68,59 +80,63 @@ class PairedModel:
         return cls(LinearModel.restore(arrays), KernelModel.restore(arrays))
 
 
-def _path(problem: Problem, gamma: float, alphas: Sequence[float]) -> Iterator[KernelModel]:
-    """An uncalibrated model for each alpha. `gamma` is relative to the mean squared distance."""
-    features, mean, scale = logistic.standardised(problem.features)
-    width = np.sqrt(2 * float(features.var(axis=0).sum()) / gamma) or 1.0
-    features /= width
-    targets = np.eye(problem.n_classes, dtype=np.float32)[problem.labels]
-    prior = np.average(targets, axis=0, weights=problem.weights)
-    targets -= prior
-
-    if len(features) <= _LANDMARKS:
-        landmarks, kernel = features, rbf_kernel(features, gamma=1.0)
-        solvers = (KernelRidge(alpha, kernel="precomputed") for alpha in alphas)
-        duals = (s.fit(kernel, targets, problem.weights).dual_coef_ for s in solvers)
-    else:
-        sample = Nystroem(gamma=1.0, n_components=_LANDMARKS, random_state=problem.seed)
-        mapped, landmarks = sample.fit_transform(features), sample.components_
-        solvers = (Ridge(alpha, fit_intercept=False) for alpha in alphas)
-        duals = (
-            (s.fit(mapped, targets, problem.weights).coef_ @ sample.normalization_).T
-            for s in solvers
-        )
-    for dual in duals:
-        yield KernelModel(mean, scale * width, landmarks, dual, prior)
-
-
 def _train(problem: Problem, parameters: Parameters) -> KernelModel:
-    model = next(_path(problem, parameters["gamma"], [parameters["alpha"]]))
+    rows, solver = problem.shared(Standardised), problem.shared(KernelSolver, parameters["gamma"])
     temperature = parameters.get("temperature", 1.0)
-    return replace(model, dual=model.dual / temperature, offset=model.offset / temperature)
+    return KernelModel(
+        mean=rows.mean,
+        scale=rows.scale * solver.width,
+        landmarks=rows.features[solver.landmarks] / solver.width,
+        dual=solver.dual(parameters["alpha"]) / temperature,
+        offset=solver.prior / temperature,
+    )
+
+
+def _units_to_hold_out(problem: Problem) -> list[np.ndarray]:
+    """The rows of enough units to judge by, as a (units, rows) array for each size of unit."""
+    _, units, sizes = np.unique(problem.units, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return []
+    shuffled = np.random.default_rng(problem.seed).permutation(len(sizes))
+    chosen = shuffled[: np.cumsum(sizes[shuffled]).searchsorted(ENOUGH_HELD_OUT) + 1]
+    rows_by_unit, starts = np.argsort(units, kind="stable"), np.cumsum(sizes) - sizes
+    return [
+        rows_by_unit[starts[chosen[sizes[chosen] == size], None] + np.arange(size)]
+        for size in np.unique(sizes[chosen])
+    ]
 
 
 def _search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
-    candidates = [{"gamma": g, "alpha": a} for g in grid["gamma"] for a in grid["alpha"]]
+    """Choose by leaving out one unit at a time."""
+    candidates = combinations({name: positive_values(grid, name) for name in ("gamma", "alpha")})
+    if not (blocks := _units_to_hold_out(problem)):
+        return candidates[0]
+    labels = np.concatenate([problem.labels[rows.ravel()] for rows in blocks])
+    scores = (
+        problem.shared(KernelSolver, each["gamma"]).held_out(each["alpha"], blocks)
+        for each in candidates
+    )
+    return best_calibrated(candidates, scores, labels, problem.balanced)
 
-    def scores(fit: Problem, features: np.ndarray) -> Iterator[np.ndarray]:
-        for gamma in grid["gamma"]:
-            yield from (model.logits(features) for model in _path(fit, gamma, grid["alpha"]))
 
-    return best_calibrated(problem, candidates, scores)
+def _train_pair(problem: Problem, parameters: Parameters) -> PairedModel:
+    return PairedModel(logistic.train(problem, parameters), _train(problem, parameters))
+
+
+def _search_pair(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
+    return logistic.search(learner, problem, grid) | _search(learner, problem, grid)
 
 
 _GRID = {"alpha": (3.0, 0.3, 0.03), "gamma": (0.5,)}
-(_LOGREG,) = logistic.LEARNERS
 
 LEARNERS = (
-    Learner("kernel_ridge", _train, KernelModel.restore, _GRID, _search),
+    Learner("kernel_ridge", _train, KernelModel.restore, _GRID, _search, formats=EVERY_FORMAT),
     Learner(
         "logreg_kernel",
-        lambda problem, chosen: PairedModel(
-            logistic.train(problem, chosen), _train(problem, chosen)
-        ),
+        _train_pair,
         PairedModel.restore,
-        {**_LOGREG.grid, **_GRID},
-        lambda *arguments: _LOGREG.searcher(*arguments) | _search(*arguments),
+        logistic.GRID | _GRID,
+        _search_pair,
+        formats=EVERY_FORMAT,
     ),
 )
