@@ -33,7 +33,7 @@ def check_and_split(
         listed: the source's rows, with their digests.
         settings: how to split. With `earlier`, they must not ask for another split.
         decoding: how an image becomes pixels.
-        guess_groups: whether to look for related images beyond copies and given groups.
+        guess_groups: whether to look for related images, if the rows have no groups.
         earlier: the places that the run's images already have. None makes a new split.
     """
     excluded = [Exclusion(row.id, row.skipped) for row in listed if row.skipped]
@@ -80,7 +80,7 @@ def _tie(
     labels = [place.label if place else row.label for row, place in zip(rows, places, strict=True)]
     is_fixed = [row.split == TEST or bool(row.fold) for row in rows]
     bounds = Bounds(np.where(is_fixed, "", labels).tolist())
-    clues = find_clues(survey, bounds) if guess else None
+    clues = find_clues(survey, bounds) if guess and not any(row.group for row in rows) else None
     return tie(survey, clues, bounds, partial(can_split, rows, np.array(labels), settings))
 
 

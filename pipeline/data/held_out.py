@@ -85,7 +85,7 @@ def select_held_out(
         index: what the model remembers of its training images.
         settings: says which copies to look for.
         decoding: the model's way from an image to pixels.
-        guess_groups: whether to look for related images beyond copies and given groups.
+        guess_groups: whether to look for related images, if the rows have no groups.
     """
     rows = _own_test_set([row for row in listed if not row.skipped])
     n_listed = len(rows)
@@ -103,15 +103,17 @@ def select_held_out(
     if n_trained := n_trained + int(is_copy.sum()):
         logger.info(f"Left out {count(n_trained, 'image')} that the model was trained on.")
     survey = survey.take(np.flatnonzero(~is_copy))
-    if guess_groups or any(row.group for row in survey.rows):
+    has_groups = any(row.group for row in survey.rows)
+    if guess_groups or has_groups:
         survey = _without_trained_groups(survey, index)
 
     # Nothing is split here, so labels need not bound the groups.
     bounds = Bounds([""] * len(survey.rows), is_to_be_split=False)
-    ties = tie(survey, find_clues(survey, bounds) if guess_groups else None, bounds)
+    clues = find_clues(survey, bounds) if guess_groups and not has_groups else None
+    ties = tie(survey, clues, bounds)
     _, units = np.unique(ties.units, return_inverse=True)
     has_relative = np.zeros(len(units), dtype=bool)
-    if guess_groups:
+    if clues is not None:
         has_relative = _named_alike(survey.rows, index) | _looks_alike(survey, index)
         has_relative = np.isin(units, units[has_relative])
     rows = [replace(row, group=name) for row, name in zip(survey.rows, ties.names, strict=True)]

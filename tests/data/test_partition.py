@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from stackfold.data.partition import assign_folds, hold_out
+from stackfold.data.partition import UNPLACED, assign_folds, complete_partition, hold_out
 
 class_sizes = st.lists(st.integers(1, 40), min_size=2, max_size=12)
 seeds = st.integers(0, 1000)
@@ -54,3 +54,26 @@ def test_uneven_groups_give_even_folds():
     folds = assign_folds(labels, units, 5, seed=42)
     counts = np.array([np.bincount(labels[folds == fold]) for fold in range(5)])
     np.testing.assert_allclose(counts / counts.sum(axis=0), 0.2, atol=0.02)
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.sampled_from([(4, 1), (1,) * 5]))
+def test_rows_that_come_one_at_a_time_are_stratified_too(labels, shares):
+    parts = np.zeros(0, dtype=int)
+    for size in range(1, len(labels) + 1):
+        before = np.append(parts, UNPLACED)
+        parts = complete_partition(before, np.array(labels[:size]), np.arange(size), shares, 0)
+        assert (parts[:-1] == before[:-1]).all()
+    held = np.zeros((len(shares), 4))
+    np.add.at(held, (parts, labels), 1)
+    assert np.abs(held - np.outer(shares, held.sum(axis=0)) / 5).max() < 1.5
+
+
+@given(grouped_rows, seeds)
+def test_new_rows_follow_their_units(rows, seed):
+    labels, units = np.array(rows).T
+    old = assign_folds(labels[::2], units[::2], 3, seed)
+    parts = np.full(len(rows), UNPLACED)
+    parts[::2] = old
+    parts = complete_partition(parts, labels, units, [1, 1, 1], seed)
+    assert (parts[::2] == old).all()
+    assert len(set(zip(units, parts, strict=True))) == len(set(units))

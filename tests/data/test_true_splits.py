@@ -2,18 +2,15 @@
 
 import shutil
 from collections import defaultdict
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import HEAD, TINY, make_folders, make_rows, metrics, picture, save, write_table
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from stackfold.data import partition
-from stackfold.data.related.duplicates import Thumbnail, find_copies
 from stackfold.learners import base
-from stackfold.utils.hashing import file_digest
 
 TABLE = Path("set.csv")
 
@@ -25,16 +22,6 @@ def places(samples, key):
     return found.values()
 
 
-def copies_among(paths, exact_only=False):
-    return find_copies([Thumbnail.at(path, file_digest(path), None) for path in paths], exact_only)
-
-
-def resized_jpeg(source, target, scale=0.75, quality=85):
-    image = Image.open(source)
-    size = round(image.width * scale), round(image.height * scale)
-    return save(image.resize(size, Image.Resampling.LANCZOS), target, quality=quality)
-
-
 @pytest.fixture
 def rows():
     return [{**row, "patient": f"p{i // 4}"} for i, row in enumerate(make_rows(Path()))]
@@ -44,8 +31,8 @@ def test_5_copies_stay_together(prepared):
     for index in range(30):
         original = save(picture(index, size=(200, 150)), Path(f"set/{index % 2}/{index}_a.png"))
         shutil.copy(original, original.with_name(f"{index}_b.png"))
-        resized_jpeg(original, original.with_name(f"{index}_c.jpg"))
-    samples = prepared("set").samples
+        save(Image.open(original).resize((150, 112)), original.with_name(f"{index}_c.jpg"))
+    samples = prepared("set", "--group", "none").samples
     assert [len(found) for found in places(samples, lambda row: row["id"].split("_")[0])] == [
         1
     ] * 30
@@ -53,11 +40,9 @@ def test_5_copies_stay_together(prepared):
 
 def test_5_groups_stay_together_in_every_split(stackfold, prepared, rows, monkeypatch):
     dealt = []
-    deal = partition.stratified_partition
+    deal = partition.complete_partition
     monkeypatch.setattr(
-        partition,
-        "stratified_partition",
-        lambda *given: dealt.append(given[1]) or deal(*given),
+        partition, "complete_partition", lambda *given: dealt.append(given[2]) or deal(*given)
     )
     write_table(TABLE, rows, ["image", "label", "patient"])
     samples = prepared(TABLE, "--group", "Patient", "--folds", 3).samples
@@ -86,8 +71,14 @@ def test_groups_from_file_names(prepared, refused):
     assert "finds no group" in refused("prepare", "--data", "set", "--group-pattern", "^p1_")
 
 
-def test_an_unused_group_column_is_pointed_out(prepared, rows):
-    assert "'patient' looks like a group" in prepared(write_table(TABLE, rows)).said
+def test_9_a_patient_column_is_used_unless_that_is_turned_off(prepared, rows):
+    write_table(TABLE, rows, ["image", "label", "patient"])
+    result = prepared(TABLE)
+    assert "by the column 'patient'" in result.said
+    assert [len(found) for found in places(result.samples, lambda row: row["group"])] == [1] * 15
+    assert {row["group"] for row in prepared(TABLE, "--group", "none", "--run", "b").samples} == {
+        ""
+    }
 
 
 def test_training_rows_that_give_the_test_set_away_are_left_out(prepared, rows):
@@ -137,55 +128,3 @@ def test_a_class_of_one_image_keeps_its_column(stackfold, photos, depth):
     scores = metrics("runs/photos")
     assert scores["classes"] == ["azure", "blue", "green", "red"]
     assert scores["stack"]["accuracy"] > 0.8
-
-
-def test_copies_are_told_from_look_alike_solar_cells():
-    cells = sorted((files("elpv_dataset") / "data" / "images").iterdir())[:600]
-    planted = [
-        resized_jpeg(cell, Path(f"{index}.jpg"), (0.5, 0.75, 1.3)[index % 3], (70, 90)[index % 2])
-        for index, cell in enumerate(cells[:100])
-    ]
-    numbers = copies_among(cells + planted)
-    assert (numbers[600:] == numbers[:100]).sum() >= 95
-    assert len(set(numbers[:600])) >= 597
-    assert len(set(copies_among([cells[0], planted[0], cells[0]], exact_only=True))) == 2
-
-
-@pytest.mark.parametrize("suffix", [".png", ".jpg"])
-def test_one_scratch_is_not_a_copy(suffix):
-    part = picture(0, size=(1200, 900))
-    scratched = part.copy()
-    ImageDraw.Draw(scratched).line((500, 400, 530, 410), fill=(230, 230, 230))
-    paths = [save(image, Path(f"{i}{suffix}")) for i, image in enumerate((part, scratched))]
-    assert len(set(copies_among(paths))) == 2
-
-
-def test_a_fixed_cameras_shots_are_distinct_and_a_copy_among_them_is_found():
-    scene, rng = np.asarray(picture(0, size=(128, 128))), np.random.default_rng(0)
-    noisy = (
-        (scene + rng.normal(0, 2, scene.shape)).clip(0, 255).astype("uint8") for _ in range(30)
-    )
-    shots = [save(Image.fromarray(shot), Path(f"{i}.png")) for i, shot in enumerate(noisy)]
-    numbers = copies_among([*shots, save(Image.open(shots[3]), Path("copy.jpg"), quality=95)])
-    assert len(set(numbers)) == 30
-    assert numbers[-1] == numbers[3]
-
-
-def test_another_colour_is_not_a_copy():
-    shades = (Image.new("RGB", (64, 64), colour) for colour in ((200, 0, 0), (0, 102, 0)))
-    assert len(set(copies_among([save(s, Path(f"{i}.png")) for i, s in enumerate(shades)]))) == 2
-
-
-def test_many_versions_of_a_picture_are_all_copies():
-    cell = Image.open(files("elpv_dataset") / "data" / "images" / "cell0001.png")
-    paths = [save(cell, Path(f"{q}.webp"), quality=q) for q in (95, 90, 85)]
-    for kernel in (Image.Resampling.BICUBIC, Image.Resampling.LANCZOS, Image.Resampling.BILINEAR):
-        paths.append(save(cell.resize((224, 224), kernel), Path(f"{kernel}.jpg"), quality=90))
-    assert len(set(copies_among([save(cell, Path("cell.png")), *paths]))) == 1
-
-
-def test_a_faint_scratch_on_a_textured_part_is_not_a_copy():
-    cell = np.array(Image.open(files("elpv_dataset") / "data" / "images" / "cell0001.png"))
-    clean = save(Image.fromarray(cell), Path("clean.png"))
-    cell[150, 100:140] -= 20
-    assert len(set(copies_among([clean, save(Image.fromarray(cell), Path("faint.png"))]))) == 2

@@ -9,7 +9,7 @@ _LEAST_OVERLAP = 0.3
 _BORDER = 2
 #: In grey levels. A change that is fainter than this may be compression noise.
 _NOISE = 0.7
-_WORTH_REFINING = (0.4, 0.96)
+_WORTH_REFINING = (0.5, 0.96)
 _REFINEMENT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 5, 0.01)
 
 

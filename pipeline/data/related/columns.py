@@ -11,11 +11,11 @@ from .keys import cell_value
 _ID = "(ids?|uu?id|identifier|no|nr|num|number|code|key|name|idx|index|hash)"
 #: What a header may end in, the surest first.
 _SUBJECTS = (
-    "patient|^pat|^pid|^mrn|subject|^subj|person|participant|individual|donor|animal|mouse|"
+    "patient|^pat|^pid|^mrn|subject|^subj|person|participant|individual|donor|"
     "sender|user|author|owner|uploader|photographer|contributor|customer|writer|signer|driver",
     "lesion|case|study|series|exam|accession|scan|slide|wsi|specimen|sample|part|serial|video|"
     "clip|sequence|^seq|track|session|visit|scene|group|position|plant|tree|leaf|object|item|"
-    "product|wafer|module|^lot|batch|original|parent",
+    "animal|mouse|product|wafer|module|^lot|batch|original|parent",
 )
 #: Words that make a column a property of an image. Images that share one are not related by it.
 _PROPERTIES = re.compile(

@@ -26,8 +26,7 @@ _SKETCH_RADIUS = 3.0
 _THUMBNAIL_TOLERANCE = 24
 _COLOUR_TOLERANCE = 12
 _DETAIL_SIDE = 2048
-#: Below this size, JPEG decodes at a fraction of its own. Above it, OpenCV shrinks it faster.
-_LARGE_SIDE = 1024
+_CLEAR_MATCH = 0.65
 _MOST_SAMPLES = 200_000
 _FAILURES_PER_IMAGE = 3
 # More look-alikes than any picture has versions.
@@ -120,24 +119,26 @@ def _similar_pairs(looks: Sequence[Thumbnail]) -> list[tuple[int, int]]:
 def _same_in_detail(a: Thumbnail, b: Thumbnail, must_be_equal: bool) -> bool:
     """Compare at the smaller picture's own resolution, where a thin scratch still shows."""
     size = np.minimum(a.size, b.size)
-    height, width = np.ceil(size / max(1, size.max() / _DETAIL_SIDE)).astype(int).tolist()
-    first, second = (_grey(look, height, width) for look in (a, b))
-    if must_be_equal:
-        return np.array_equal(first, second)
-    return bool(_excess(first, second) <= 1)
+    if size.max() > _DETAIL_SIDE and not must_be_equal:
+        # A photo decodes much faster when small, and that settles the clear cases.
+        first, second = (_grey(look, size / size.max() * size.min() / 4) for look in (a, b))
+        if _excess(first, second, blur=1) <= _CLEAR_MATCH:
+            return True
+        if _excess(first, second) > 1:
+            return False
+    first, second = (_grey(look, size / max(1, size.max() / _DETAIL_SIDE)) for look in (a, b))
+    return np.array_equal(first, second) if must_be_equal else _excess(first, second) <= 1
 
 
-def _grey(look: Thumbnail, height: int, width: int) -> np.ndarray:
-    size = look.size if max(height, width) > _LARGE_SIDE else (height, width)
-    grey = cv2.cvtColor(load_pixels(look.path, size, look.decoding), cv2.COLOR_RGB2GRAY)
-    return cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
+def _grey(look: Thumbnail, size: np.ndarray) -> np.ndarray:
+    height, width = np.maximum(size.astype(int), 1).tolist()
+    return cv2.cvtColor(load_pixels(look.path, (height, width), look.decoding), cv2.COLOR_RGB2GRAY)
 
 
-def _excess(first: np.ndarray, second: np.ndarray) -> float:
+def _excess(first: np.ndarray, second: np.ndarray, blur: int = 3) -> float:
     """The largest local difference, as a multiple of what compression and resizing can cause."""
-    residual = np.abs(
-        cv2.blur(first.astype(np.float32) - second, (3, 3), borderType=cv2.BORDER_REFLECT)
-    )
+    difference = first.astype(np.float32) - second
+    residual = np.abs(cv2.blur(difference, (blur, blur), borderType=cv2.BORDER_REFLECT))
     # They err most near edges that both pictures have. A scratch is an edge in only one.
     window = np.ones((9, 9), np.uint8)
     contrast = np.minimum(

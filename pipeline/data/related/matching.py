@@ -14,7 +14,7 @@ from .keypoints import KeyPoints, descriptors
 _N_TREES = 4
 _LEAF_SIZE = 384
 _LEAST_SIMILARITY = 0.85
-_CANDIDATES_PER_IMAGE = 6
+_CANDIDATES_PER_IMAGE = 5
 _BATCH = 256
 #: In pixels of the thumbnail.
 _EXACT = 0.8
@@ -107,9 +107,11 @@ def _align(points: np.ndarray, pairs: np.ndarray) -> list[Match]:
     )
     transforms, errors = _fit_affine(first.positions, targets, agrees, factors[:, 0], is_mirrored)
     n_points = np.count_nonzero(agrees & (errors <= _EXACT), axis=1)
+    # One point in common says something only of a picture that has hardly any.
+    n_present = np.count_nonzero(first.cosines.any(axis=2), axis=1)
     return [
         Match(int(pairs[index, 0]), int(pairs[index, 1]), int(n_points[index]), transforms[index])
-        for index in np.flatnonzero(n_points)
+        for index in np.flatnonzero(n_points > n_present // 12)
     ]
 
 

@@ -1,0 +1,118 @@
+"""Promise 9: related images lie on one side of every split, and look-alikes do not chain."""
+
+from dataclasses import replace
+from importlib.resources import files
+
+import numpy as np
+import pytest
+from helpers import picture
+from PIL import Image
+from scenes import animal, distinct_rows, folds, listed, parted, scene, split, tied, version
+
+from stackfold.data.dataset import Row
+
+
+def test_9_versions_are_found_by_their_pixels_alone():
+    rows = [
+        listed(f"{3 * n + k}.jpg", version(scene(n), [n, k]), animal(n))
+        for n in range(30)
+        for k in range(3)
+    ]
+    checked = split(rows)
+    assert tied(checked) == {frozenset(row.id for row in rows[n : n + 3]) for n in range(0, 90, 3)}
+    assert parted(checked) == []
+    assert checked.grouping.summary == (
+        "Tied 90 of 90 images into 30 groups (the largest has 3), by pixels."
+    )
+    assert len({sample.group for sample in checked.dataset.samples}) == 30
+    assert tied(split(rows, guess=False)) == set()
+
+
+@pytest.mark.parametrize("shift_of", [lambda f: 4 * f, lambda f: f // 15 * 8])
+def test_9_a_long_clip_stays_whole(shift_of):
+    strip, rng = np.asarray(scene(999, (320, 72))), np.random.default_rng(0)
+    shots = (strip[:, shift_of(f) :][:, :72] + rng.integers(0, 30, (72, 72, 1)) for f in range(60))
+    frames = [
+        listed(f"{1000 + f}.png", Image.fromarray(shot.astype(np.uint8)), "cat")
+        for f, shot in enumerate(shots)
+    ]
+    assert tied(split(frames + distinct_rows(range(140)))) == {frozenset(r.id for r in frames)}
+
+
+def test_unrelated_smooth_pictures_stand_alone():
+    checked = split([listed(f"{n}.png", picture(n, n % 2), animal(n)) for n in range(150)])
+    assert (checked.grouping.n_tied, {s.group for s in checked.dataset.samples}) == (0, {""})
+
+
+def test_a_fixed_camera_makes_no_lump():
+    view, rng = np.asarray(scene(0)), np.random.default_rng(0)
+    shots = (Image.fromarray(view + rng.integers(0, 9, view.shape, np.uint8)) for _ in range(60))
+    checked = split([listed(f"{n}.png", shot, animal(n)) for n, shot in enumerate(shots)])
+    assert checked.grouping.largest <= 3
+
+
+def test_solar_cells_make_no_lump_and_their_versions_are_found():
+    cells = sorted((files("elpv_dataset") / "data" / "images").iterdir())[::10]
+    rows = [Row(str(n), cell, animal(n), digest=f"{n:032}") for n, cell in enumerate(cells)]
+    rows += [listed(f"v{n}.jpg", version(Image.open(cells[6 * n]), n), "cat") for n in range(40)]
+    checked = split(rows)
+    unit = {sample.id: sample.unit for sample in checked.dataset.samples}
+    assert sum(unit[f"v{n}.jpg"] == unit[str(6 * n)] for n in range(40)) >= 30
+    assert checked.grouping.largest <= 15
+    assert np.ptp(np.bincount(checked.dataset.train.folds)) <= 2
+
+
+def test_evidence_that_leaves_too_few_groups_is_given_up(caplog):
+    rows = distinct_rows(range(40))
+    rows = [replace(row, columns={"patient": f"p{n // 10}"}) for n, row in enumerate(rows)]
+    first = split(rows)
+    assert tied(first) == set()
+    assert "the column 'patient' are not kept together" in caplog.text
+    assert split(rows, first).dataset.fingerprint == first.dataset.fingerprint
+    assert len(tied(split(rows, folds=3))) == 4
+
+
+def test_a_stem_that_is_the_class_under_another_name_is_no_group():
+    rows = [listed(f"n0{n % 8}_{n}.png", scene(n), f"class {n % 8}") for n in range(48)]
+    assert tied(split(rows)) == set()
+
+
+@pytest.fixture
+def own_split():
+    """Patients of four images, who cross the user's folds, and one who crosses the test set."""
+    return [
+        replace(
+            row,
+            columns={"patient": f"p{(n + 2) // 4}"},
+            split="test" if n < 12 else "train",
+            fold="" if n < 12 else str(n % 3),
+        )
+        for n, row in enumerate(distinct_rows(range(48)))
+    ]
+
+
+def test_a_guess_that_crosses_the_users_split_drops_and_moves_nothing(own_split):
+    checked = split(own_split)
+    assert list(folds(checked).values()) == [None] * 12 + [n % 3 for n in range(12, 48)]
+    dataset = checked.dataset
+    assert np.flatnonzero(np.isin(dataset.test.units, dataset.train.units)).tolist() == [10, 11]
+
+
+def test_3_the_labels_and_order_of_test_rows_change_no_training_row(own_split):
+    rows = [replace(row, fold="") for row in own_split]
+    changed = [replace(row, label="cat") for row in rows[11::-1]] + rows[12:]
+    first, second = (split(these).dataset.train for these in (rows, changed))
+    assert (first.units.tolist(), first.folds.tolist()) == (
+        second.units.tolist(),
+        second.folds.tolist(),
+    )
+
+
+def test_1_the_labels_in_the_users_folds_change_no_unit():
+    """Under the second labels, one clip is a whole class."""
+    rows = [
+        listed(f"clip{n // 10}_{n}.png", scene(n), animal(n), fold=str(n % 3)) for n in range(60)
+    ]
+    changed = [replace(row, label=animal(n < 10)) for n, row in enumerate(rows)]
+    assert len(tied(split(rows, test_size=0))) == 6
+    assert tied(split(rows, test_size=0)) == tied(split(changed, test_size=0))
