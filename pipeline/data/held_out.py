@@ -1,6 +1,5 @@
 """Picks the images of a labelled set on which a trained model can fairly be scored."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,8 +21,9 @@ from .related.paths import possible_names
 from .related.sketches import recognise
 from .survey import Survey, read_thumbnails
 
-#: How many key points show a relative if no other unit comes close, and how many do in any case.
-_TELLING_POINTS, _CERTAIN_POINTS = 6, 12
+#: Fewer shared key points than this never show a relative.
+_TELLING_POINTS = 6
+_N_SAMPLED = 500
 _WAY_OUT = (
     "If the same names stand for other groups here, rename them or pass --group none "
     "(in Python, give other groups or none)."
@@ -85,7 +85,7 @@ def select_held_out(
         index: what the model remembers of its training images.
         settings: says which copies to look for.
         decoding: the model's way from an image to pixels.
-        guess_groups: whether to look for related images beyond copies and given groups.
+        guess_groups: whether to look for related images, if the rows have no groups.
     """
     rows = _own_test_set([row for row in listed if not row.skipped])
     n_listed = len(rows)
@@ -103,15 +103,17 @@ def select_held_out(
     if n_trained := n_trained + int(is_copy.sum()):
         logger.info(f"Left out {count(n_trained, 'image')} that the model was trained on.")
     survey = survey.take(np.flatnonzero(~is_copy))
-    if guess_groups or any(row.group for row in survey.rows):
+    has_groups = any(row.group for row in survey.rows)
+    if guess_groups or has_groups:
         survey = _without_trained_groups(survey, index)
 
     # Nothing is split here, so labels need not bound the groups.
-    bounds = Bounds([""] * len(survey.rows))
-    ties = tie(survey, find_clues(survey, bounds) if guess_groups else None, bounds)
+    bounds = Bounds([""] * len(survey.rows), is_to_be_split=False)
+    clues = find_clues(survey, bounds) if guess_groups and not has_groups else None
+    ties = tie(survey, clues, bounds)
     _, units = np.unique(ties.units, return_inverse=True)
     has_relative = np.zeros(len(units), dtype=bool)
-    if guess_groups:
+    if clues is not None:
         has_relative = _named_alike(survey.rows, index) | _looks_alike(survey, index)
         has_relative = np.isin(units, units[has_relative])
     rows = [replace(row, group=name) for row, name in zip(survey.rows, ties.names, strict=True)]
@@ -183,17 +185,22 @@ def _named_alike(rows: Sequence[Row], index: TrainingIndex) -> np.ndarray:
 def _looks_alike(survey: Survey, index: TrainingIndex) -> np.ndarray:
     """Whether the key points are laid out as a training image's. Its pixels are not at hand."""
     n_known = len(index.points)
-    is_alike = np.zeros(len(survey.rows), dtype=bool)
     if not n_known:
-        return is_alike
+        return np.zeros(len(survey.rows), dtype=bool)
     known = np.zeros((n_known, *survey.points.shape[1:]), np.int8)
     known[:, :N_KEPT_POINTS] = index.points
+    # How well unrelated training images match each other shows what look-alikes can reach.
+    is_sampled = np.arange(n_known) % (1 + n_known // _N_SAMPLED) == 0
+    by_chance = _most_points(known, index.units, is_sampled)
+    enough = max(_TELLING_POINTS, np.quantile(by_chance, 0.99) + 1)
     is_new = np.arange(n_known + len(survey.rows)) >= n_known
-    best: dict[int, dict[int, int]] = defaultdict(dict)
-    for match in match_images(np.concatenate([known, survey.points]), is_new, is_new):
-        by_unit, unit = best[match.second - n_known], index.units[match.first]
-        by_unit[unit] = max(by_unit.get(unit, 0), match.n_points)
-    for row, by_unit in best.items():
-        most, runner_up, *_ = [*sorted(by_unit.values(), reverse=True), 0]
-        is_alike[row] = most >= min(_CERTAIN_POINTS, max(_TELLING_POINTS, 2 * runner_up))
-    return is_alike
+    return _most_points(np.concatenate([known, survey.points]), is_new, is_new) >= enough
+
+
+def _most_points(points: np.ndarray, families: np.ndarray, asking: np.ndarray) -> np.ndarray:
+    """For each asking image, the most key points that it shares with one of another family."""
+    most = np.zeros(len(points), dtype=int)
+    for match in match_images(points, families, asking):
+        for image in (match.first, match.second):
+            most[image] = max(most[image], match.n_points)
+    return most[asking]

@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..dataset import Row
@@ -39,7 +40,7 @@ class _Entry(NamedTuple):
 def folder_clue(rows: Sequence[Row], classes: Collection[str], bounds: Bounds) -> Clue:
     names = {squeezed(name) for name in classes}
 
-    def recurs(members: list[int], n_names: int) -> bool:
+    def recurs(n_names: int, members: list[int]) -> bool:
         return n_names < _FEWEST_SHARED_FOLDERS
 
     groups = _descend(_folder_entries(rows, names), bounds, _is_generic, recurs)
@@ -58,7 +59,7 @@ def stem_clue(rows: Sequence[Row], classes: Collection[str], bounds: Bounds) -> 
     def says_nothing(token: str) -> bool:
         return token in class_words or _is_generic(token)
 
-    def recurs(members: list[int], n_names: int) -> bool:
+    def recurs(n_names: int, members: list[int]) -> bool:
         distinct = {entries[row] for row in members}
         return len({entry.tokens for entry in distinct}) < len(distinct)
 
@@ -121,14 +122,14 @@ def _descend(
     entries: Sequence[_Entry],
     bounds: Bounds,
     says_nothing: Callable[[str], bool],
-    recurs: Callable[[list[int], int], bool],
+    recurs: Callable[[int, list[int]], bool],
 ) -> list[Group]:
     """Lengthen each start by a token until it makes a group. Names join their tokens by "\\n".
 
-    `recurs` is told a start's rows and the number of names at its depth. It says whether the
+    `recurs` is told the number of names at a start's depth, and its rows. It says whether the
     start means something else in each home, as the 1 of cat/1.jpg and dog/1.jpg does.
     """
-    groups = []
+    groups: list[Group] = []
     pending = [Group("", list(range(len(entries))))]
     for depth in range(max(len(entry.tokens) for entry in entries)):
         n_names = len(
@@ -137,7 +138,7 @@ def _descend(
         starts = [
             start
             for parent in pending
-            for start in _children(parent, entries, depth, lambda rows, n=n_names: recurs(rows, n))
+            for start in _children(parent, entries, depth, partial(recurs, n_names))
         ]
         n_rows = sum(len(start.rows) for start in starts)
         n_loose = sum(len(parent.rows) for parent in pending) - n_rows
