@@ -7,9 +7,11 @@ from .catalog import from_declaration, registry
 from .config_json import from_config, read_normalisation
 from .families import families  # As an attribute, the function takes the place of its package.
 from .loading import load_checkpoint, randomise
-from .spec import BackboneError, BackboneSpec, Checkpoint, Family
+from .spec import IMAGENET_MEAN, IMAGENET_STD, BackboneError, BackboneSpec, Checkpoint, Family
 
 __all__ = [
+    "IMAGENET_MEAN",
+    "IMAGENET_STD",
     "BackboneError",
     "BackboneSpec",
     "Checkpoint",

@@ -209,7 +209,7 @@ class Test7NothingForeignIsReused:
             (["--depth", "tail"], {}),
             (["--flips"], {}),
             (["--shrink", 0.75], {}),
-            ([], {"pooled": ("block1.mean", "block2.mean")}),
+            ([], {"pooled": ("block1.mean",)}),
             ([], {"architecture": {"widths": [8, 12]}}),
             ([], {"checkpoint": replace(tiny.SPEC.checkpoint, mean=(0.1, 0.2, 0.3))}),
         ],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import StackfoldError, first_line
-from ..utils import environment
+from ..utils.environment import library_defaults
 from ..utils.threads import n_cores
 
 # One image gains little from more, and each open graph keeps its own threads.
@@ -17,8 +17,8 @@ _MAX_THREADS_PER_IMAGE = 4
 
 def open_session(model: bytes, threads: int = 0) -> Any:
     """An ONNX Runtime session that can read no file. With 0 threads, it uses every core."""
-    environment.set_defaults()
-    import onnxruntime
+    with library_defaults():
+        import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

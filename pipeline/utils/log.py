@@ -18,7 +18,9 @@ class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not (logger.propagate and logging.root.handlers):
             prefix = "" if record.levelno <= logging.INFO else f"{record.levelname.title()}: "
-            tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+            # On a terminal, tqdm moves any bar out of the way.
+            write = tqdm.write if sys.stderr.isatty() else print
+            write(prefix + record.getMessage(), file=sys.stderr)
 
 
 logger = logging.getLogger("stackfold")

@@ -134,7 +134,7 @@ class TestBundle:
         stackfold("evaluate", "--model", "bundle", "--data", "set.csv", "--out", "metrics.json")
         assert metrics(".")["stack"] == pytest.approx(scores["stack"], abs=1e-3)
 
-        assert len(list(Path("bundle").rglob("network.safetensors"))) == 1
+        assert len(list(Path("bundle").rglob("network.safetensors"))) == 2  # One for each size.
         files = [path for path in Path("bundle").rglob("*") if path.is_file()]
         assert {path.suffix for path in files} == {".json", ".safetensors"}
         for secret in (tmp_path.name, ".png"):
