@@ -106,7 +106,7 @@ def _pixel_clue(survey: Survey, bounds: Bounds) -> Clue:
 
 
 def _warn_of_oversized_groups(clue: Clue, bounds: Bounds) -> None:
-    too_large = [group.name for group in clue.groups if len(group.rows) > bounds.largest_group]
+    too_large = [group.name for group in clue.groups if len(group.rows) > bounds.largest_in_column]
     if clue.column and too_large:
         logger.warning(
             f"In {clue.evidence}, {some(too_large)} holds over a third of the images, so they are "

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -91,7 +92,7 @@ def can_split(
             return False
     given_folds = {_fold_name(row) for row in rows if row.fold and row.split == TRAIN}
     if given_folds:
-        return given_folds <= {_fold_name(rows[row]) for row in np.flatnonzero(~in_test)}
+        return given_folds <= set(map(_fold_name, compress(rows, ~in_test)))
     return len(np.unique(units[~in_test])) >= (settings.folds or DEFAULT_FOLDS)
 
 
@@ -106,7 +107,7 @@ def split_rows(
     _check_places_of_groups(rows, ties, places)
 
     in_test = _test_set(rows, ties.certain, units, settings, places)
-    training = np.flatnonzero(~in_test)
+    training = np.flatnonzero(~in_test).tolist()
     folds = np.zeros(len(rows), dtype=int)
     folds[training] = _folds(
         [rows[row] for row in training],
@@ -230,7 +231,8 @@ def _folds(
 
 
 def _refuse_moved(rows: Sequence[Row], before: np.ndarray, now: np.ndarray, where: str) -> None:
-    if moved := [rows[row].id for row in np.flatnonzero((before != UNPLACED) & (before != now))]:
+    has_moved = (before != UNPLACED) & (before != now)
+    if moved := [row.id for row in compress(rows, has_moved)]:
         raise StackfoldError(
             f"The data's own split now moves {count(len(moved), 'image')} {where}: {some(moved)}. "
             f"An image keeps its place for the life of a run. Move them back, or {_RESPLIT}"

@@ -50,28 +50,23 @@ def score_test_set(stack: Stack, data: LabelledFeatures, grouping: Grouping) -> 
 
 
 def score_by_cross_validation(
-    stack: Stack,
-    oof: OutOfFold,
-    settings: MetaSettings,
-    grouping: Grouping,
-    has_relative: np.ndarray | None = None,
+    stack: Stack, oof: OutOfFold, settings: MetaSettings, grouping: Grouping
 ) -> Evaluation:
-    """Answer each fold with a second level that was chosen, tuned and fitted without it.
-
-    `has_relative` marks the rows that seem related to a row of another fold.
-    """
+    """Answer each fold with a second level that was chosen, tuned and fitted without it."""
     record, n_rows = stack.record, len(oof.labels)
     own_learner = None if record.learner in learners.registry() else stack.learner
     predictions = Predictions(np.empty((n_rows, len(oof.classes))), np.empty(n_rows, np.int64))
     by_rival = np.empty((len(oof.features.members) + 1, n_rows), np.int64)
+    has_relative = np.empty(n_rows, bool)
     for fit, held in fold_rows(oof.splittable().folds):
+        # Only the user's own folds can part a unit.
+        has_relative[held] = np.isin(oof.units[held], oof.units[fit])
         inner, features = oof.take(fit).splittable(), oof.features.take(held)
         selection = choose(inner, settings, own_learner, record.latency)
         predictions.probabilities[held] = selection.predict_proba(features)
         predictions.labels[held] = selection.chosen.rule.decide(predictions.probabilities[held])
         by_rival[:, held] = _rival_labels(fit_rivals(inner, record.goal, record.inputs), features)
 
-    has_relative = np.zeros(n_rows, bool) if has_relative is None else has_relative
     data = LabelledFeatures(oof.labels, oof.units, oof.features, has_relative)
     scores = _scores(record, data, predictions, by_rival, grouping, "cross-validation")
     return Evaluation(scores, data, predictions)
@@ -206,8 +201,7 @@ def _compare(
     record: MetaRecord, data: LabelledFeatures, stack: Predictions, name: str, rival: Predictions
 ) -> Comparison:
     truth, rows = data.truth, np.arange(len(data.truth))
-    hits = (stack.labels == truth).astype(float) - (rival.labels == truth)
-    gains = record.goal.row_weights(truth) * hits
+    gains = _credit(record, truth, stack.labels) - _credit(record, truth, rival.labels)
     ours, theirs = (metrics.log_probabilities(p.probabilities[rows, truth]) for p in (stack, rival))
     return Comparison(
         name=name,
@@ -217,3 +211,14 @@ def _compare(
         # Rounded, so that the last digits of two equal models do not count as a difference.
         log_loss_p_value=paired_p_value(np.round(ours - theirs, 5), data.units),
     )
+
+
+def _credit(record: MetaRecord, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """What each image adds to the score by which models are compared."""
+    positive = record.rule.positive
+    if positive is None:
+        return record.goal.row_weights(truth) * (predicted == truth)
+    # Recall and specificity count equally, or a rival would win by missing the recall target.
+    is_positive = truth == positive
+    weights = metrics.balancing_weights(is_positive.astype(np.int64))
+    return weights * ((predicted == positive) == is_positive)

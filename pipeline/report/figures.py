@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ..evaluation.diagnosis import Latencies
 from ..learners.metrics import confusion_matrix
 from ..stacking.records import MetaRecord
-from .drawing import canvas, figure_of, short
+from .drawing import LIMIT_LINE, canvas, figure_of, short
 
 _MOST_NAMED = 25
 
@@ -135,12 +135,13 @@ def latency(latencies: Latencies, record: MetaRecord) -> Figure:
         axes.plot(times, accuracies, ".", color="#999999", label="several members")
     for members, time, accuracy in latencies.subsets:
         if len(members) == 1:
-            axes.plot(time, accuracy, "o", label=short(members[0]))
+            colour = f"C{record.members.index(members[0])}"  # As in the other figures.
+            axes.plot(time, accuracy, "o", color=colour, label=short(members[0]))
     if chosen := latencies.chosen:
         look: dict[str, Any] = {"markersize": 13, "markerfacecolor": "none", "label": "this stack"}
         axes.plot(chosen.latency, chosen.accuracy, "*k", **look)
     if record.latency:
-        axes.axvline(record.latency.limit, color="C3", linestyle="--", linewidth=1, label="limit")
+        axes.axvline(record.latency.limit, label="limit", **LIMIT_LINE)
     score = "balanced accuracy" if record.goal.is_balanced else "accuracy"
     axes.set(xlabel="latency: ms for one image", ylabel=f"out-of-fold {score}", xlim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

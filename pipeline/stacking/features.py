@@ -32,6 +32,9 @@ class MetaFeatures:
     #: need. Imported members and out-of-fold rows have none.
     by_fold: Mapping[str, np.ndarray] = field(default_factory=dict)
 
+    def __len__(self) -> int:
+        return len(next(iter(self.members.values())))
+
     def matrix(self, names: Sequence[str], with_image_features: bool) -> np.ndarray:
         parts = [self.members[name] for name in names]
         if with_image_features and self.image_features is not None:
@@ -94,7 +97,9 @@ class OutOfFold:
         """The same rows in several folds. One fold of a two-fold run has to be split anew."""
         if np.ptp(self.folds):
             return self
-        # A lone unit can only be split image by image.
+        # A lone unit can only be split image by image, and a lone image only from its copy.
+        if len(self.units) == 1:
+            return self.take(np.zeros(2, np.int64)).splittable()
         units = self.units if np.ptp(self.units) else np.arange(len(self.units))
         folds = assign_folds(self.labels, units, _INNER_FOLDS, self.seed)
         return replace(self, units=units, folds=folds)

@@ -13,7 +13,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 #: The share of all images that one group may hold, and that a chain of several groups may.
 _LARGEST_GROUP = 1 / 3
-_LARGEST_CHAIN = 1 / 6
+_LARGEST_CHAIN = 1 / 10
 #: A group with more than this share of a class is just the class under another name.
 _MOST_OF_A_CLASS = 0.75
 #: A class with fewer images than this may well come from one subject.
@@ -38,12 +38,14 @@ class Bounds:
     """How large a guessed group may grow before it spoils the split.
 
     `labels` has each row's class, or "" where the label must have no say in the groups.
+    Rows that are not to be split may have a column's groups at any size.
     """
 
-    def __init__(self, labels: Sequence[str]) -> None:
+    def __init__(self, labels: Sequence[str], is_to_be_split: bool = True) -> None:
         self.labels = labels
         self.class_sizes = Counter(filter(None, labels))
         self.largest_group = _LARGEST_GROUP * len(labels)
+        self.largest_in_column = self.largest_group if is_to_be_split else len(labels)
         self.largest_chain = _LARGEST_CHAIN * len(labels)
 
     def is_too_broad(self, rows: Sequence[int]) -> bool:
@@ -82,7 +84,8 @@ def join(units: np.ndarray, groups: Iterable[Sequence[int]]) -> np.ndarray:
 
 def follow(units: np.ndarray, clue: Clue, bounds: Bounds) -> np.ndarray:
     """Join the clue's groups to the units, except where they would chain into a lump."""
-    groups = [group.rows for group in clue.groups if 1 < len(group.rows) <= bounds.largest_group]
+    largest = bounds.largest_in_column if clue.column else bounds.largest_group
+    groups = [group.rows for group in clue.groups if 1 < len(group.rows) <= largest]
     joined = join(units, groups)
     largest_piece = np.zeros(joined.max() + 1, int)
     np.maximum.at(largest_piece, joined, np.bincount(units)[units])
@@ -94,7 +97,7 @@ def follow(units: np.ndarray, clue: Clue, bounds: Bounds) -> np.ndarray:
             return False
         return len(rows) > max(bounds.largest_chain, 1.5 * piece) or (
             # A patient may well hold a rare class, and a column is too sure a sign to give up.
-            len(rows) > bounds.largest_group if clue.column else bounds.is_too_broad(rows)
+            len(rows) > largest if clue.column else bounds.is_too_broad(rows)
         )
 
     chains = rows_by_key(joined.tolist())

@@ -11,11 +11,11 @@ from .keys import cell_value
 _ID = "(ids?|uu?id|identifier|no|nr|num|number|code|key|name|idx|index|hash)"
 #: What a header may end in, the surest first.
 _SUBJECTS = (
-    "patient|^pat|^pid|^mrn|subject|^subj|person|participant|individual|donor|animal|mouse|"
+    "patient|^pat|^pid|^mrn|subject|^subj|person|participant|individual|donor|"
     "sender|user|author|owner|uploader|photographer|contributor|customer|writer|signer|driver",
     "lesion|case|study|series|exam|accession|scan|slide|wsi|specimen|sample|part|serial|video|"
     "clip|sequence|^seq|track|session|visit|scene|group|position|plant|tree|leaf|object|item|"
-    "product|wafer|module|^lot|batch|original|parent",
+    "animal|mouse|product|wafer|module|^lot|batch|original|parent",
 )
 #: Words that make a column a property of an image. Images that share one are not related by it.
 _PROPERTIES = re.compile(
@@ -26,8 +26,8 @@ _PROPERTIES = re.compile(
     "device|scanner|camera|model|licen[cs]e|split|fold|is|has|n|of)s?"
 )
 _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d_])[\w./-]+")
-#: With fewer values than this, a column is a property such as a site. Ids get more benefit of
-#: the doubt than plain words, or than codes under a header that says nothing.
+#: Unless its header names a person, a column with fewer values than this is a property. Ids get
+#: more benefit of the doubt than plain words, or than codes under a header that says nothing.
 _FEWEST_IDS, _FEWEST_OTHERS = 5, 10
 
 
@@ -52,12 +52,13 @@ def names_a_subject(header: str) -> bool:
 
 def _rank(header: str, values: list[str]) -> int | None:
     """How sure a sign the column is, from 0 for the surest. None if it is no sign."""
-    if _names_a_property(header) or len(values) < _FEWEST_IDS:
+    if _names_a_property(header) or len(values) < 2:
         return None
     rank = _subject_rank(header)
     has_id_header = bool(_words(header)) and _words(header)[-1] in ("id", "uid", "uuid")
     are_numbered = all(re.search(r"\d", value) for value in values)
-    if rank is not None and (rank == 0 or has_id_header or are_numbered):
+    is_sure = rank is not None and (has_id_header or are_numbered) and len(values) >= _FEWEST_IDS
+    if rank == 0 or is_sure:
         return rank
     is_likely = rank is not None or has_id_header or all(map(_CODE.fullmatch, values))
     return len(_SUBJECTS) if is_likely and len(values) >= _FEWEST_OTHERS else None
