@@ -18,5 +18,5 @@ SPEC = BackboneSpec(
     ),
     pooled=("final", "block6.mean", "block11.mean", "block15.mean", "block16.mean"),
     tail_cut="block16",
-    priority=1.0,
+    priority=0.55,
 )

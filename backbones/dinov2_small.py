@@ -28,5 +28,5 @@ SPEC = BackboneSpec(
     tail_cut="block11",
     min_side=28,
     stride=14,
-    priority=0.6,
+    priority=0.3,
 )

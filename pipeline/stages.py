@@ -18,10 +18,10 @@ from .members import compiling, lifecycle
 from .members.executors import executor_for
 from .planning import changes
 from .planning.data import saved_inventory, take_inventory
-from .planning.members import MemberPlanner, check_backbones
+from .planning.members import MemberPlanner, check_backbones, warn_of_lost_detail
 from .planning.request import Request
 from .planning.roster import save_members
-from .planning.time_limit import OutOfTime, Schedule
+from .planning.schedule import OutOfTime, Schedule
 from .report import text
 from .settings.meta import MetaSettings
 from .stacking.fitting import check_settings, fit_stack
@@ -67,6 +67,7 @@ def prepare(run: Run, request: Request) -> Inventory:
             changed = changes.in_data(run, saved, inventory)
             if changed and not request.may_replace:
                 raise changes.data_conflict(run, changed)
+            warn_of_lost_detail(request.members, inventory.typical_size)
             with run.transaction() as draft, lifecycle.locked(run, run.stored_members()):
                 draft.write_data(config, inventory, index, keep_results=not changed)
     return inventory
@@ -95,14 +96,13 @@ def train_oof(run: Run, request: Request) -> Inventory:
             if job.is_done:
                 lifecycle.announce(job.features, job.record, job.dataset, "already trained")
         todo = [job for job in jobs if not job.is_done]
-        planner.warn_of_lost_detail(todo)
-        schedule.announce(todo)
 
         try:
             for batch in schedule.batches(todo):
                 schedule.check()
                 with lifecycle.locked(run, [job.name for job in batch]):
                     compiled = [compiling.compile_missing(job) for job in batch]
+                    schedule.announce(todo)
                     with run.lock():
                         save_members(run, request, members, schedule.plan)
                         for job in batch:

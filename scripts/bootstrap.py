@@ -7,6 +7,7 @@ Further arguments go to `stackfold run` or to pytest.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -24,11 +25,13 @@ TASKS = {
 def main() -> int | str | None:
     if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
         return __doc__
-    extra, command = TASKS[sys.argv[1]]
+    extras, command = TASKS[sys.argv[1]]
+    if sys.platform == "linux" and shutil.which("nvidia-smi"):
+        extras += ",gpu"  # There is a driver, so TensorFlow gets NVIDIA's libraries.
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
     print(f"Installing into {ENVIRONMENT}. The first time takes a few minutes.", file=sys.stderr)
-    for step in (["pip", "install", "--quiet", "-e", f".[{extra}]"], [*command, *sys.argv[2:]]):
+    for step in (["pip", "install", "--quiet", "-e", f".[{extras}]"], [*command, *sys.argv[2:]]):
         if status := subprocess.call([PYTHON, "-m", *step], cwd=ROOT):
             return status
     return 0

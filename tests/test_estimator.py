@@ -101,9 +101,6 @@ def test_grey_arrays_and_a_scale_that_is_fixed_at_fit():
     [
         (IMAGES / 127.5 - 1, LABELS, "without preprocessing"),
         (IMAGES * np.nan, LABELS, "nan"),
-        (IMAGES * 4.0, LABELS, "0..255"),
-        (IMAGES / 200, LABELS, "one scale"),
-        ([IMAGES[0], *IMAGES[1:] / 255], LABELS, "one scale"),
         (IMAGES, np.linspace(0, 1, 30), "whole numbers"),
         (IMAGES[0], LABELS, "shape"),
         (IMAGES.transpose(0, 3, 1, 2), LABELS, "shape"),

@@ -165,7 +165,7 @@ def test_12_no_damaged_file_is_used_and_run_makes_it_again(stackfold, photos, ha
 def test_12_a_damaged_cache_is_computed_again(stackfold, photos):
     stackfold("train-oof", "--data", photos, *HEAD)
     cached = list(Path("cache").rglob("*.safetensors"))
-    assert len(cached) == 3  # The weights, the graph and one chunk.
+    assert len(cached) == 4  # The weights, their counted work, the graph and one chunk.
     for path in cached:
         zero_half(path)
     stackfold("train-oof", "--data", photos, *HEAD, "--run", "second")

@@ -71,7 +71,9 @@ class Problem:
     def validation_rows(self, n_folds: int = 3) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Pairs of rows to fit on and rows to score, drawn from this problem alone."""
         held_out = 0
-        for fit, held in fold_rows(assign_folds(self.labels, self.units, n_folds, self.seed)):
+        # The rows of a single group can only be split image by image.
+        units = self.units if np.ptp(self.units) else np.arange(len(self.units))
+        for fit, held in fold_rows(assign_folds(self.labels, units, n_folds, self.seed)):
             yield fit, held
             held_out += len(held)
             if held_out >= ENOUGH_HELD_OUT:

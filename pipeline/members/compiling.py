@@ -1,5 +1,6 @@
 """Builds a member's starting weights and its trunk's graph once, and keeps both in the cache."""
 
+from contextlib import suppress
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -7,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..store.files import copy_file
-from ..store.model import MemberFiles
+from ..store.files import DamagedFile, copy_file
 from ..store.tensors import TensorFile, as_array
 from ..utils.hashing import content_digest
 from ..utils.log import logger
@@ -16,6 +16,7 @@ from . import checkpoints
 from .device import CPU, release_memory
 from .job import MemberJob
 from .trunks import build_network
+from .workload import count_and_cache
 
 if TYPE_CHECKING:
     from .network import Network
@@ -32,14 +33,27 @@ def compile_missing(job: MemberJob) -> dict[Path, Path]:
     if absent:
         job.cache.make_room(0)
         if job.spec is None:
-            from ..graphs.foreign import as_trunk
-
-            graph = as_trunk(Path(job.member.backbone), job.record.image_size)
-            cached[files.trunk].write({"graph": as_array(graph)}, sync=False)
+            cached[files.trunk].write({"graph": as_array(graph_of_onnx_file(job))}, sync=False)
         else:
             _compile_with_keras(job, {file: cached[file] for file in absent})
             release_memory()
     return {copy.path: file.path for file, copy in cached.items()}
+
+
+def trunk_identity(job: MemberJob) -> str | None:
+    """That of the member's compiled trunk, if the run or the cache has one."""
+    for file in (job.files.trunk, _cached(job, job.files.trunk)):
+        with suppress(DamagedFile):
+            return file.stated_checksum()
+    return None
+
+
+def graph_of_onnx_file(job: MemberJob) -> bytes:
+    from ..graphs.foreign import as_trunk
+    from ..graphs.quantise import quantise
+
+    graph = as_trunk(Path(job.member.backbone), job.record.image_size)
+    return quantise(graph) if job.record.precision == "int8" else graph
 
 
 def install(places: dict[Path, Path]) -> None:
@@ -69,11 +83,11 @@ def example_pixels(size: tuple[int, int]) -> np.ndarray:
 
 
 def _compile_with_keras(job: MemberJob, targets: dict[TensorFile, TensorFile]) -> None:
-    files: MemberFiles = job.files
-    record, spec = job.record, job.spec
+    files, record, spec = job.files, job.record, job.spec
     assert spec is not None
     logger.info(f"{job.name}: building the network, which later runs will find in the cache")
     network = build_network(record, spec, CPU)
+    count_and_cache(job, network)
     if files.network in targets:
         weights = job.member.weights
         checkpoints.initialise(spec, network.body, record.network_size, weights, record.seed)

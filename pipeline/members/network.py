@@ -52,16 +52,18 @@ class Network:
 
     def split_at_cut(self) -> tuple[Any, list[Any], list[Any]]:
         """The tensor at the cut, and the pooled outputs that come before and after it."""
-        cut = self.body.get_layer(self.spec.tail_cut).output
-        reached = {id(cut)}
+        late = {id(operation.output) for operation in self.layers_after_cut()}
+        before = [output for output in self.body.outputs if id(output) not in late]
+        after = [output for output in self.body.outputs if id(output) in late]
+        return self.body.get_layer(self.spec.tail_cut).output, before, after
+
+    def layers_after_cut(self) -> list[Any]:
+        reached, found = {id(self.body.get_layer(self.spec.tail_cut).output)}, []
         for operation in self.body.operations:
             if any(id(source) in reached for source in keras.tree.flatten(operation.input)):
                 reached.add(id(operation.output))
-        outputs = self.body.outputs
-        before, after = (
-            [x for x in outputs if (id(x) in reached) is side] for side in (False, True)
-        )
-        return cut, before, after
+                found.append(operation)
+        return found
 
     def preprocess(self, pixels: Any) -> Any:
         """Normalisation belongs to the checkpoint, so it lives inside the model."""

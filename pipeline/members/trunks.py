@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 #: What a tail takes, and the features that are pooled within the trunk.
 CUT, POOLED = "cut", "pooled"
+#: The identity at `full` depth, where all members of one size share the cached pixels.
+NO_TRUNK = "pixels"
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 #: From a batch of inputs to a batch of each output.
@@ -63,13 +65,18 @@ def open_trunk(
 ) -> Trunk:
     record = files.record
     if record.depth == "full":
-        return Trunk(record, None, "pixels")
+        return Trunk(record, None, NO_TRUNK)
     if not runs_in_keras(record, device):
         graph = files.trunk.read()["graph"].tobytes()
         return Trunk(record, Session(graph), files.trunk.stated_checksum())
     network = load_network(files, spec, device)
-    parts = [record.trunk_fingerprint, network.spec.architecture_digest(), str(device)]
-    return Trunk(record, network.runner(network.trunk, batch_size), fingerprint(parts))
+    identity = keras_identity(record, network.spec, device)
+    return Trunk(record, network.runner(network.trunk, batch_size), identity)
+
+
+def keras_identity(record: MemberRecord, spec: BackboneSpec, device: Device) -> str:
+    """A compiled trunk is known by its content. One in Keras, by all that it is built from."""
+    return fingerprint([record.trunk_fingerprint, spec.architecture_digest(), str(device)])
 
 
 def load_network(files: MemberFiles, spec: BackboneSpec | None, device: Device) -> "Network":

@@ -86,7 +86,9 @@ def convert_run(run: Run) -> None:
         python_classes=python.get("classes"),
         plan=plan and {**plan, "wanted": [pick(Member, m).model_dump() for m in plan["wanted"]]},
     )
-    run.write_data(config, inventory, TrainingIndex.of(dataset), keep_results=True)
+    run.write_data(
+        config, inventory, TrainingIndex.of(dataset, config.data.group_column), keep_results=True
+    )
     _convert_run_stack(MetaFiles(run, inventory), python.get("white"))
     for obsolete in ("python.json", "model/conformal.safetensors"):
         (run.path / obsolete).unlink(missing_ok=True)

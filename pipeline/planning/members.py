@@ -1,11 +1,13 @@
 """Resolves each member's settings to a record, and decides what to keep, resume or replace."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
+
+import numpy as np
 
 from .. import backbones
 from ..backbones import BackboneSpec
@@ -19,7 +21,7 @@ from ..store.cache import Cache
 from ..store.inventory import Inventory
 from ..store.records import ONNX_FAMILY, OWN_FAMILY, FineTuning, MemberRecord
 from ..store.run import Run
-from ..utils.hashing import file_digest
+from ..utils.hashing import content_digest
 from ..utils.log import logger
 from . import changes
 from .request import Request
@@ -78,6 +80,18 @@ def automatic_size(typical: tuple[float, float] | None, max_resolution: int) -> 
     return rows, columns
 
 
+def warn_of_lost_detail(members: Sequence[Member], typical: tuple[float, float] | None) -> None:
+    if typical and members:
+        sizes = (m.image_size or automatic_size(typical, m.max_resolution) for m in members)
+        shrink = max(np.divide(typical, max(sizes, key=math.prod)))
+        if shrink > _SHRINK_WORTH_A_WARNING:
+            logger.warning(
+                f"A typical image ({typical[0]:.0f}x{typical[1]:.0f}) is shrunk {shrink:.0f} times, "
+                "so small details are lost. If they decide the class, crop the images or raise "
+                "--image-size."
+            )
+
+
 @dataclass
 class MemberPlanner:
     """Makes a job of each member, for one request on one prepared run."""
@@ -107,18 +121,6 @@ class MemberPlanner:
             raise changes.member_conflict(self.run, job.record)
         return job
 
-    def warn_of_lost_detail(self, jobs: list[MemberJob]) -> None:
-        if self.inventory.typical_size and jobs:
-            height, width = self.inventory.typical_size
-            largest = max((job.record.network_size for job in jobs), key=math.prod)
-            shrink = max(height / largest[0], width / largest[1])
-            if shrink > _SHRINK_WORTH_A_WARNING:
-                logger.warning(
-                    f"A typical image ({height:.0f}x{width:.0f}) is shrunk {shrink:.0f} times, so "
-                    "small details are lost. If they decide the class, crop the images or raise "
-                    "--image-size."
-                )
-
     def _new_job(self, member: Member) -> MemberJob:
         saved = self.run.saved_record(member.name)
         spec, record = self._resolve(member, saved)
@@ -144,7 +146,7 @@ class MemberPlanner:
             record=record,
             spec=spec,
             dataset=self.dataset,
-            images=self._images,
+            images=self.images,
             cache=Cache.default(),
             folds=folds,
             replaces=record != saved if saved else is_foreign,
@@ -159,7 +161,10 @@ class MemberPlanner:
         size = member.image_size or self._automatic_size(member, spec)
         if spec is None:
             declaration = {"family": ONNX_FAMILY}
-            weights_id = file_digest(Path(member.backbone))
+            from ..graphs.foreign import as_trunk
+
+            # Of the whole graph, since its weights may lie in a second file.
+            weights_id = content_digest(as_trunk(Path(member.backbone), size))
             member = member.model_copy(update={"depth": "head", "shrink": 1.0})
         else:
             is_own = member.backbone == OWN_BACKBONE
@@ -213,6 +218,6 @@ class MemberPlanner:
         return "int8" if spec and self.device().kind == "cpu" else "float32"
 
     @cached_property
-    def _images(self) -> dict[str, Path]:
+    def images(self) -> dict[str, Path]:
         files = self.inventory.image_files()
         return {sample.digest: files[sample.digest] for sample in self.dataset.samples}

@@ -2,18 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
 
+from ..members.device import CPU
 from ..members.job import MemberJob
-from ..settings.members import USUAL_SIDE, Member
+from ..settings.members import Member
 from ..store.run import TimePlan
 from ..utils.log import logger
-from .forecast import Machine
+from .choice import Option, choose, forms_of
+from .forecast import Forecast
 from .members import MemberPlanner
 
-_SMALLER_SIDES = (64, 96, 128, 160)
 # The share of the time that is planned for. The rest absorbs errors in the forecast.
 _PLANNED_SHARE = 0.9
 _HOUR = 3600
@@ -23,56 +23,13 @@ class OutOfTime(Exception):
     """A member would not be finished within the time limit."""
 
 
-@dataclass(frozen=True)
-class Option:
-    member: Member
-    seconds: float
-    #: A rough figure for what it adds to a stack. Only the ratios between options matter.
-    gain: float
-
-
-def options_for(job: MemberJob, seconds: Callable[[Member], float]) -> list[Option]:
-    """The member as it is wanted, and cheaper forms of it."""
-    wanted, spec = job.member, job.spec
-    forms = [(wanted, 1.0)]
-    if spec and not job.record.is_own:
-        frozen = wanted.model_copy(update={"depth": "head", "flips": False})
-        forms.append((frozen, 0.9))
-        # A size that the user chose may be what shows the details.
-        sides = [s for s in _SMALLER_SIDES if spec.min_side <= s and not wanted.image_size]
-        forms += [
-            (frozen.model_copy(update={"max_resolution": side}), 0.85 * side / USUAL_SIDE)
-            for side in sides
-        ]
-    priority = spec.priority if spec else 1.0
-    return [Option(member, seconds(member), priority * share) for member, share in forms]
-
-
-def choose(options: Sequence[Sequence[Option]], seconds: float) -> list[Option]:
-    """At most one option for each member, cheapest gain first. Empty if nothing fits."""
-    chosen: dict[int, Option] = {}
-    while True:
-        spare = seconds - sum(option.seconds for option in chosen.values())
-        steps = []
-        for index, forms in enumerate(options):
-            had, spent = (chosen[index].gain, chosen[index].seconds) if index in chosen else (0, 0)
-            steps += [
-                ((option.gain - had) / max(option.seconds - spent, 1e-6), index, option)
-                for option in forms
-                if option.gain > had and option.seconds - spent <= max(spare, 0)
-            ]
-        if not steps:
-            return sorted(chosen.values(), key=lambda option: option.seconds / option.gain)
-        _, index, best = max(steps, key=lambda step: step[0])
-        chosen[index] = best
-
-
 class Schedule:
     """One command's time. The machine is measured only if there is something to train."""
 
     def __init__(self, planner: MemberPlanner) -> None:
         self._planner, self._request = planner, planner.request
         self._limit = planner.request.config.compute.time_limit
+        self._has_announced = False
 
     @property
     def plan(self) -> TimePlan | None:
@@ -92,17 +49,21 @@ class Schedule:
 
         options, begun_seconds = [], 0.0
         for member in wanted:
-            forms = options_for(self._planner.job(member), self._seconds_for)
+            candidates = forms_of(self._planner.job(member))
             if run.model.has_member(member.name) and not self._request.may_replace:
                 # Work that is begun is kept, or is a conflict that is reported later.
-                same = (f.member for f in forms if not self._planner.job(f.member).replaces)
-                kept = next(same, member)
+                same = (c for c in candidates if not self._planner.job(c[0]).replaces)
+                kept, gain = next(same, candidates[0])
                 if kept != member:
                     logger.info(
                         f"Keeping {self._described(kept)}. --overwrite may train it further."
                     )
-                forms, begun_seconds = [Option(kept, 0, 1)], begun_seconds + self._seconds_for(kept)
-            options.append(forms)
+                begun_seconds += self._seconds_for(kept)
+                options.append([Option(kept, 0, gain)])
+            else:
+                options.append(
+                    [Option(form, self._seconds_for(form), gain) for form, gain in candidates]
+                )
         chosen = choose(options, _PLANNED_SHARE * self._seconds_left() - begun_seconds)
         if not chosen:
             logger.warning("No member fits the time limit, so the quickest one is trained.")
@@ -119,8 +80,12 @@ class Schedule:
         return [[job] for job in jobs]
 
     def announce(self, jobs: Sequence[MemberJob]) -> None:
-        if seconds := sum(self._seconds_for(job.member) for job in jobs):
-            seconds += self._machine.seconds_to_finish(self._planner.dataset)
+        """Once, when the first networks are built, since that counts their work."""
+        if self._has_announced:
+            return
+        self._has_announced = True
+        if seconds := sum(map(self._forecast.seconds_for, self.batches(jobs))):
+            seconds += self._seconds_to_finish
             is_ray = self._request.config.compute.executor == "ray"
             place = " on one machine like this" if is_ray else ""
             logger.info(f"Expected time: about {readable_time(seconds)}{place}")
@@ -137,21 +102,27 @@ class Schedule:
                 raise OutOfTime
 
     def _seconds_for(self, member: Member) -> float:
-        job = self._planner.job(member)
-        return self._machine.seconds_for(job) if job.folds else 0.0
+        return self._forecast.seconds_for([self._planner.job(member)])
 
     def _seconds_left(self) -> float:
         """For training members."""
-        finishing = self._machine.seconds_to_finish(self._planner.dataset)
-        return (self._limit or 0) - finishing - (time.monotonic() - self._request.started)
+        elapsed = time.monotonic() - self._request.started
+        return (self._limit or 0) - elapsed - self._seconds_to_finish
 
     def _described(self, member: Member) -> str:
         record = self._planner.job(member).record
-        return f"{record.name} ({record.depth}, {'x'.join(map(str, record.image_size))})"
+        return f"{record.name} ({record.depth}, {'x'.join(map(str, record.network_size))})"
 
     @cached_property
-    def _machine(self) -> Machine:
-        return Machine()
+    def _seconds_to_finish(self) -> float:
+        return self._forecast.seconds_to_finish(len(self._request.config.members))
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        planner = self._planner
+        # Only this machine can be measured, so on Ray it stands in for a worker.
+        device = planner.device() if self._request.config.compute.executor == "local" else CPU
+        return Forecast(device, planner.dataset, planner.images, planner.inventory.decoding)
 
 
 def readable_time(seconds: float) -> str:

@@ -1,0 +1,81 @@
+"""Chooses the forms of the members that give the most within a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..members.job import MemberJob
+from ..settings.members import Member
+
+#: What is left of a network's gain at a smaller side. Pretrained networks lose much below 160.
+_GAIN_AT_SIDE = {192: 0.8, 160: 0.55, 128: 0.22, 96: 0.06, 64: 0.01}
+_GAIN_WHEN_FROZEN = 0.95
+# A stack is as good as its best member, and each further one adds this share of its own gain.
+_SHARE_OF_OTHERS = 0.15
+
+
+@dataclass(frozen=True)
+class Option:
+    member: Member
+    seconds: float
+    #: A rough figure for how good it is. Only the ratios between options matter.
+    gain: float
+
+
+def forms_of(job: MemberJob) -> list[tuple[Member, float]]:
+    """The member as it is wanted, and cheaper forms of it, each with its gain."""
+    wanted, spec = job.member, job.spec
+    if spec is None or job.record.is_own:
+        return [(wanted, 1.0)]
+    frozen = wanted.model_copy(update={"depth": "head", "flips": False})
+    forms = [(wanted, 1.0), (frozen, _GAIN_WHEN_FROZEN)]
+    if wanted.image_size is None:  # A size that the user chose may be what shows the details.
+        # The network shrinks its input, so that all members still take the same one.
+        side = (job.record.image_size[0] * job.record.image_size[1]) ** 0.5
+        forms += [
+            (
+                frozen.model_copy(update={"shrink": round(smaller / side, 2)}),
+                _GAIN_WHEN_FROZEN * gain,
+            )
+            for smaller, gain in {224: 1.0, **_GAIN_AT_SIDE}.items()
+            if spec.min_side <= smaller < 0.9 * side * wanted.shrink
+        ]
+    return [(member, spec.priority * share) for member, share in forms]
+
+
+def choose(options: Sequence[Sequence[Option]], seconds: float) -> list[Option]:
+    """At most one option for each member, the best first. Empty if nothing fits."""
+    stacks = [
+        [
+            leader,
+            *_fill(
+                [*options[:index], *options[index + 1 :]], seconds - leader.seconds, leader.gain
+            ),
+        ]
+        for index, forms in enumerate(options)
+        for leader in forms
+        if leader.seconds <= max(seconds, 0)
+    ]
+    return max(stacks, key=_gain_of, default=[])
+
+
+def _gain_of(stack: Sequence[Option]) -> float:
+    return stack[0].gain + _SHARE_OF_OTHERS * sum(option.gain for option in stack[1:])
+
+
+def _fill(options: Sequence[Sequence[Option]], seconds: float, most_gain: float) -> list[Option]:
+    """Add or improve one member at a time, always by the step that gains most for its time."""
+    chosen: dict[int, Option] = {}
+    while True:
+        spare = max(seconds - sum(option.seconds for option in chosen.values()), 0)
+        steps = []
+        for index, forms in enumerate(options):
+            had, spent = (chosen[index].gain, chosen[index].seconds) if index in chosen else (0, 0)
+            steps += [
+                ((option.gain - had) / max(option.seconds - spent, 1e-6), index, option)
+                for option in forms
+                if had < option.gain <= most_gain and option.seconds - spent <= spare
+            ]
+        if not steps:
+            return sorted(chosen.values(), key=lambda option: option.seconds / option.gain)
+        _, index, best = max(steps, key=lambda step: step[0])
+        chosen[index] = best
