@@ -25,6 +25,7 @@ _PEERS = {
     "textbook": ("python", "textbook.py"),
     "dinov2-probe": ("torch_python", "probe.py", "dinov2_small"),
     "convnext-probe": ("torch_python", "probe.py", "convnext_tiny"),
+    "siglip2-probe": ("torch_python", "probe.py", "siglip2_base"),
     "autogluon": ("autogluon_python", "multimodal.py"),
 }
 
@@ -46,9 +47,10 @@ def write_split(out: Path, options: list[str]) -> Path:
     execute(
         [sys.executable, "-m", "stackfold", "prepare", "--run", run.path, *options], out / "split"
     )
-    paths = {row.digest: row.path for row in run.listed_rows()}
+    inventory = run.data.read()
+    paths = inventory.image_files()
     with (out / "split.csv").open("w", newline="", encoding="utf-8") as file:
-        rows = [(paths[s.digest], s.label, s.split) for s in run.dataset().samples]
+        rows = [(paths[s.digest], s.label, s.split) for s in inventory.samples]
         csv.writer(file).writerows([("image", "label", "split"), *rows])
     return out / "split.csv"
 

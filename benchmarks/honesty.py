@@ -16,6 +16,7 @@ import numpy as np
 
 from stackfold import stages
 from stackfold.cli import main as cli
+from stackfold.store.meta import MetaFiles
 from stackfold.store.run import Run
 
 COVERAGE, FLIPPED_SHARE = 0.9, 0.05
@@ -39,10 +40,9 @@ def train(rows: list[dict[str, str]], columns: list[str], folder: Path, options:
 
 
 def coverage(run: Run) -> float:
-    stack, rows = stages.load_stack(run), read(run.path / "test_predictions.csv")
-    found = np.array([[float(row[f"p_{name}"]) for name in stack.classes] for row in rows])
-    sets = stack.prediction_sets(found, COVERAGE)
-    return sets[np.arange(len(rows)), run.dataset().test.labels].mean()
+    files, stack = MetaFiles(run, run.data.read()), run.model.stack()
+    sets, truth = stack.prediction_sets(files.test_features(stack), COVERAGE), files.dataset.test.labels
+    return sets[np.arange(len(truth)), truth].mean()
 
 
 def share_found(rows: list[dict[str, str]], folder: Path, options: list[str]) -> float:

@@ -1,77 +1,62 @@
-"""Images a second through each whole network, from files, here and on PyTorch.
+"""Each frozen network in float32 and in int8: its speed, and how closely their features agree.
 
-python benchmarks/trunks.py FOLDER_OF_IMAGES --torch-python PYTHON
+    python benchmarks/trunks.py FOLDER_OF_CLASS_FOLDERS [BACKBONE...]
 """
 
 import argparse
-import subprocess
-import sys
+import logging
+import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
-N_IMAGES = 64
+import numpy as np
+
+from stackfold import StackClassifier, backbones
+from stackfold.data.images.decode import load_pixels
+from stackfold.members.device import CPU
+from stackfold.members.trunks import POOLED, open_trunk
+from stackfold.store.run import Run
+
+N_IMAGES = 32
 
 
-def rate(embed: Callable[[list[Path]], object], paths: list[Path]) -> float:
-    embed(paths[:8])
+def measure(backbone: str, precision: str, paths: list[Path]) -> tuple[float, np.ndarray]:
+    """Images a second, and the centred features."""
+    model = StackClassifier(
+        "fast",
+        backbones=[{"backbone": backbone, "name": "member", "precision": precision}],
+        image_size=224,
+        folds=2,
+        learner="mean",
+        settings={"group": "none"},
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        model.fit(paths[:4], [0, 1, 0, 1]).save(folder)
+        files = Run(Path(folder)).model.member("member")
+        trunk = open_trunk(files, None, CPU, batch_size=1)
+    pixels = np.stack([load_pixels(path, (224, 224), files.record.decoding) for path in paths])
+    trunk(pixels[:8])
     started = time.perf_counter()
-    embed(paths)
-    return len(paths) / (time.perf_counter() - started)
-
-
-def on_pytorch(names: list[str], paths: list[Path]) -> list[float]:
-    from peers import probe
-
-    return [
-        rate(lambda p, n=network: probe.embed(n, p), paths)
-        for network in map(probe.backbone, names)
-    ]
-
-
-def here(name: str, paths: list[Path]) -> float:
-    import numpy as np
-
-    from stackfold import backbones
-    from stackfold.data.images.decode import load_pixels
-    from stackfold.members import device, weights
-    from stackfold.settings.schema import PRETRAINED, Member
-    from stackfold.utils.threads import in_threads
-
-    cpu, spec = device.start("cpu"), backbones.get(name)
-    from stackfold.members.network import Network
-
-    network = Network(spec, Member(name=name, backbone=name, depth="head"), cpu)
-    network.initialise(weights.locate(spec, PRETRAINED), seed=0)
-
-    def embed(paths: list[Path]) -> object:
-        return network.run_trunk(
-            np.stack(list(in_threads(lambda p: load_pixels(p, (224, 224)), paths)))
-        )
-
-    return rate(embed, paths)
+    features = trunk(pixels)[POOLED][:, 0].astype(float)
+    return len(paths) / (time.perf_counter() - started), features
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--torch-python", default=sys.executable)
-    parser.add_argument("--as-peer", nargs="+", help=argparse.SUPPRESS)
+    parser.add_argument("backbones", nargs="*", default=list(backbones.registry()))
     arguments = parser.parse_args()
-    paths = sorted(arguments.folder.iterdir())[:N_IMAGES]
-    if arguments.as_peer:
-        print(*on_pytorch(arguments.as_peer, paths))
-        return
+    logging.getLogger("stackfold").setLevel(logging.ERROR)
+    files = sorted(path for path in arguments.folder.rglob("*") if path.is_file())
+    paths = files[:: max(1, len(files) // N_IMAGES)][:N_IMAGES]
 
-    from stackfold import backbones
-
-    names = list(backbones.registry())
-    peer = [arguments.torch_python, __file__, arguments.folder, "--as-peer", *names]
-    theirs = [float(word) for word in subprocess.check_output(peer).split()]
-    ours = [here(name, paths) for name in names]
-    totals = [1 / sum(1 / value for value in rates) for rates in (ours, theirs)]
-    for name, a, b in [*zip(names, ours, theirs, strict=True), ("all five in turn", *totals)]:
-        print(f"| {name} | {a:.1f} | {b:.1f} | {a / b:.2f} |")
+    print("| | float32 | int8 | cosine |\n|---|---|---|---|")
+    for name in arguments.backbones:
+        (slow, exact), (fast, rounded) = (measure(name, p, paths) for p in ("float32", "int8"))
+        # Standardised, as a head sees them.
+        a, b = ((x - exact.mean(0)) / (exact.std(0) + 1e-6) for x in (exact, rounded))
+        cosine = np.mean((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1))
+        print(f"| `{name}` | {slow:.1f} | {fast:.1f} | {cosine:.3f} |", flush=True)
 
 
 if __name__ == "__main__":

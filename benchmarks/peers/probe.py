@@ -14,21 +14,19 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from transformers import Dinov2Model
+from transformers import Dinov2Model, SiglipVisionModel
 
 BATCH = 8
-_TIMM_NAMES = {
-    "mobilenetv2": "mobilenetv2_100.ra_in1k",
-    "densenet121": "densenet121.ra_in1k",
-    "inceptionresnetv2": "inception_resnet_v2.tf_in1k",
-    "convnext_tiny": "convnext_tiny.fb_in22k_ft_in1k",
-}
+_SIGLIP = ("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 
 
 def backbone(name: str) -> Callable[[torch.Tensor], torch.Tensor]:
-    if name in _TIMM_NAMES:
-        model = timm.create_model(_TIMM_NAMES[name], pretrained=True, num_classes=0)
+    if name == "convnext_tiny":
+        model = timm.create_model("convnext_tiny.fb_in22k_ft_in1k", pretrained=True, num_classes=0)
         return model.eval().to(memory_format=torch.channels_last)
+    if name == "siglip2_base":
+        tower = SiglipVisionModel.from_pretrained(_SIGLIP[0], revision=_SIGLIP[1]).eval()
+        return lambda batch: tower(batch).pooler_output
     transformer = Dinov2Model.from_pretrained("facebook/dinov2-small").eval()
 
     def class_token_and_mean_patch(batch: torch.Tensor) -> torch.Tensor:
@@ -39,21 +37,23 @@ def backbone(name: str) -> Callable[[torch.Tensor], torch.Tensor]:
 
 
 @torch.inference_mode()
-def embed(network: Callable[[torch.Tensor], torch.Tensor], paths: list[str]) -> np.ndarray:
-    features = []
+def embed(name: str, paths: list[str]) -> np.ndarray:
+    network, features = backbone(name), []
+    mean, std = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
+    if name == "siglip2_base":
+        mean = std = 0.5
     for start in range(0, len(paths), BATCH):
         images = [
             Image.open(p).convert("RGB").resize((224, 224)) for p in paths[start : start + BATCH]
         ]
-        scaled = np.stack(images) / 255 - timm.data.IMAGENET_DEFAULT_MEAN
-        batch = torch.tensor(scaled / timm.data.IMAGENET_DEFAULT_STD, dtype=torch.float32)
+        batch = torch.tensor((np.stack(images) / 255 - mean) / std, dtype=torch.float32)
         features.append(network(batch.permute(0, 3, 1, 2)).numpy())
     return np.vstack(features)
 
 
 def main(split: str, answer: str, name: str) -> None:
     rows = list(csv.DictReader(Path(split).read_text(encoding="utf-8").splitlines()))
-    features = embed(backbone(name), [row["image"] for row in rows])
+    features = embed(name, [row["image"] for row in rows])
     labels = np.array([row["label"] for row in rows])
     train = np.array([row["split"] == "train" for row in rows])
     probe = GridSearchCV(

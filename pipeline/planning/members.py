@@ -86,9 +86,9 @@ def warn_of_lost_detail(members: Sequence[Member], typical: tuple[float, float] 
         shrink = max(np.divide(typical, max(sizes, key=math.prod)))
         if shrink > _SHRINK_WORTH_A_WARNING:
             logger.warning(
-                f"A typical image ({typical[0]:.0f}x{typical[1]:.0f}) is shrunk {shrink:.0f} times, "
-                "so small details are lost. If they decide the class, crop the images or raise "
-                "--image-size."
+                f"A typical image ({typical[0]:.0f}x{typical[1]:.0f}) is shrunk {shrink:.0f} "
+                "times, so small details are lost. If they decide the class, crop the images or "
+                "raise --image-size."
             )
 
 
