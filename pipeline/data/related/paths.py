@@ -132,9 +132,8 @@ def _descend(
     groups: list[Group] = []
     pending = [Group("", list(range(len(entries))))]
     for depth in range(max(len(entry.tokens) for entry in entries)):
-        n_names = len(
-            {token for _, rows in pending for r in rows for token in entries[r].tokens[depth:][:1]}
-        )
+        names = (entries[row].tokens for parent in pending for row in parent.rows)
+        n_names = len({name[depth] for name in names if depth < len(name)})
         starts = [
             start
             for parent in pending
@@ -145,6 +144,7 @@ def _descend(
         pending = []
         for start in starts:
             token = entries[start.rows[0]].tokens[depth]
+            # A number names a subject. One with a unit, as in 40x, is more like a word.
             if re.search(r"\d", token) and not re.fullmatch(r"\d+[a-z]{1,2}", token, re.I):
                 tells = len(starts) + n_loose >= _FEWEST_NAMES
             else:
