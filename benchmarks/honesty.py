@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-from stackfold import stages
 from stackfold.cli import main as cli
 from stackfold.store.meta import MetaFiles
 from stackfold.store.run import Run
@@ -41,7 +40,10 @@ def train(rows: list[dict[str, str]], columns: list[str], folder: Path, options:
 
 def coverage(run: Run) -> float:
     files, stack = MetaFiles(run, run.data.read()), run.model.stack()
-    sets, truth = stack.prediction_sets(files.test_features(stack), COVERAGE), files.dataset.test.labels
+    sets, truth = (
+        stack.prediction_sets(files.test_features(stack), COVERAGE),
+        files.dataset.test.labels,
+    )
     return sets[np.arange(len(truth)), truth].mean()
 
 

@@ -1,6 +1,6 @@
 """Each frozen network in float32 and in int8: its speed, and how closely their features agree.
 
-    python benchmarks/trunks.py FOLDER_OF_CLASS_FOLDERS [BACKBONE...]
+python benchmarks/trunks.py FOLDER_OF_CLASS_FOLDERS [BACKBONE...]
 """
 
 import argparse

@@ -60,11 +60,16 @@ class FineTuner:
         for layer in _batch_norms(network.tail):
             # A layer that the user's own builder froze stays frozen.
             layer.trainable = layer.trainable and self._recipe.batch_norm == "trained"
-            layer.momentum = _BATCH_NORM_MOMENTUM
+            if not network.record.is_own:
+                layer.momentum = _BATCH_NORM_MOMENTUM
+        # A user's model that ends in one unit for each class is trained as plain Keras trains it.
+        self._has_own_head = network.record.is_own and network.tail.output_shape[1] == n_classes
 
         with network.device.scope():
             self._optimizer = _OPTIMIZERS[self._recipe.optimizer](self._recipe.learning_rate)
-            self._dense = keras.layers.Dense(n_classes, dtype="float32")
+            self._dense = keras.layers.Dense(
+                n_classes, dtype="float32", trainable=not self._has_own_head
+            )
             cut, offset = keras.Input(network.tail.input_shape[1:]), keras.Input((n_classes,))
             logits = keras.layers.Add(dtype="float32")([self._dense(network.tail(cut)), offset])
             self._model = keras.Model([cut, offset], logits)
@@ -151,7 +156,7 @@ class FineTuner:
 
     def _new_head(self, rng: np.random.Generator) -> LinearModel:
         n_features, n_classes = self._dense.kernel.shape
-        if self._network.record.is_own and n_features == n_classes:  # It has a head of its own.
+        if self._has_own_head:
             kernel = np.eye(n_classes)
         else:
             limit = math.sqrt(6 / (n_features + n_classes))

@@ -94,7 +94,8 @@ def _count(layer: Any) -> Iterator[Work]:
         positions, width = math.prod(layer.output.shape[1:-1]), layer.output.shape[-1]
         if hasattr(layer, "num_heads"):
             # Half of the kernels make the keys and values, of which there may be more than queries.
-            keys = max(x.shape[1] for x in np.ravel(np.array(layer.input, dtype=object)))
+            inputs = layer.input if isinstance(layer.input, list) else [layer.input]
+            keys = max(x.shape[1] for x in inputs)
             products = kernels * (positions + keys) / 2 + 2 * positions * keys * width
             yield Work(
                 products, 2 * (positions + keys) * width + layer.num_heads * positions * keys

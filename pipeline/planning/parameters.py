@@ -48,7 +48,7 @@ def to_layers(parameters: Mapping[str, Any]) -> list[Layer]:
     if not isinstance(flags.get("learner", ""), str):
         del flags["learner"]
     if "backbones" in flags:
-        flags["members"] = [_entry(member) for member in as_list(flags.pop("backbones"))]
+        flags["members"] = [_entry(member, settings) for member in as_list(flags.pop("backbones"))]
     return requested(settings) + requested({**flags, "data": IN_MEMORY, "test_size": 0})
 
 
@@ -81,7 +81,7 @@ def as_list(members: Any) -> list[Any]:
     return list(members) if isinstance(members, list | tuple) else [members]
 
 
-def _entry(member: Any) -> Any:
+def _entry(member: Any, settings: Layer) -> Any:
     """A member as a config file would list it."""
     if isinstance(member, KerasMember):
         for name in member.settings.keys() & _OF_OWN_MEMBERS.keys():
@@ -89,7 +89,9 @@ def _entry(member: Any) -> Any:
                 raise StackfoldError(
                     f"A KerasMember is built anew and trained whole, so it has no setting '{name}'."
                 )
-        return {"name": member.name, **member.settings, **_OF_OWN_MEMBERS}
+        # Its statistics may start from nothing, so they learn unless they are said to be frozen.
+        batch_norm = settings.get("batch_norm", "trained")
+        return {"name": member.name, "batch_norm": batch_norm, **member.settings, **_OF_OWN_MEMBERS}
     if hasattr(member, "weights"):
         raise StackfoldError(ALREADY_BUILT)
     if callable(member):

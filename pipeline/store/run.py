@@ -121,9 +121,11 @@ class Run:
         return manifest
 
     def update_manifest(self, **values: Any) -> None:
+        """`None` removes a value."""
         before = self.manifest() if self.exists() else {"format_version": FORMAT_VERSION}
-        if before != before | values:
-            write_json(self.path / MANIFEST, before | values)
+        after = {name: value for name, value in (before | values).items() if value is not None}
+        if after != before:
+            write_json(self.path / MANIFEST, dict(sorted(after.items())))
 
     def config(self) -> Config:
         """The settings that were last used."""

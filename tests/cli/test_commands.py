@@ -29,13 +29,15 @@ RUN = Path("runs/photos")
 
 
 def run_script(path, *arguments):
-    """Run a script in a new process. Returns the result, and the modules that it imported."""
+    """Run a script, or the package, in a new process. Also returns the modules that it imported."""
     launcher = (
         "import atexit, pathlib, runpy, sys;"
         "atexit.register(lambda: pathlib.Path('imported').write_text(' '.join(sys.modules)));"
-        "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+        "path = sys.argv.pop(1); run = runpy.run_module if path == 'stackfold' else runpy.run_path;"
+        "run(path, run_name='__main__')"
     )
-    result = in_new_process(REPOSITORY / path, *arguments, command=[sys.executable, "-c", launcher])
+    path = path if path == "stackfold" else REPOSITORY / path
+    result = in_new_process(path, *arguments, command=[sys.executable, "-c", launcher])
     assert result.returncode == 0, result.stderr
     return result, set(Path("imported").read_text().split())
 
@@ -66,14 +68,14 @@ def test_a_bundle_predicts_without_the_training_libraries(stackfold, photos, dep
     stackfold("export", "--out", "bundle")
     shutil.rmtree("cache")
     command = ["predict", photos / "red/00.png", "--model", "bundle"]
-    result, imported = run_script("pipeline/__main__.py", *command)
+    result, imported = run_script("stackfold", *command)
     assert result.stdout.splitlines()[1].split(",")[1] == "red"
     heavy = {"tensorflow", "keras", "sklearn", "scipy", "onnx", "cv2", "matplotlib", "ruamel"}
     assert not imported & heavy
 
 
 def test_help_starts_without_the_heavy_libraries():
-    result, imported = run_script("pipeline/__main__.py", "--help")
+    result, imported = run_script("stackfold", "--help")
     assert "train-oof" in result.stdout
     assert not imported & {"tensorflow", "keras", "sklearn"}
 

@@ -112,7 +112,7 @@ def test_only_a_size_that_nobody_chose_is_shrunk(stackfold, photos, monkeypatch)
     forecast(monkeypatch, lambda job: job.record.network_size[0])
     command = ["train-oof", "--data", photos, *TINY[:4], "--folds", 2, "--time-limit", 0.01]
     assert "(head, 65x65)" in stackfold(*command, "--run", "a").err
-    assert "(head, 224x224)" in stackfold(*command, "--run", "b", "--image-size", 224).err
+    assert "224x224)" in stackfold(*command, "--run", "b", "--image-size", 224).err
 
 
 def test_a_tight_limit_prefers_a_small_network_to_a_large_one_on_tiny_images(

@@ -96,7 +96,7 @@ def _fits(bounds: Range, scale: Range, has_fractions: bool) -> bool:
     (low, high), (black, white) = bounds, scale
     span = white - black
     is_near_black = has_fractions and span >= 255 and max(-low, high) <= _DARKEST
-    return black - span / 4 <= low and high <= white + span and not is_near_black
+    return black - span / 4 <= low and high <= white + span / 2 and not is_near_black
 
 
 def to_rows(images: Sequence[ImageSource], decoding: Decoding, folder: Path) -> list[Row]:
