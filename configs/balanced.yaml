@@ -1,10 +1,11 @@
-# The default, sized for a laptop: each fold also trains the last blocks of most networks.
+# The default, sized for a laptop: all six networks, most of them frozen.
 #   stackfold run --preset balanced
 # Scores and times: docs/benchmarks.md
 members:
   - mobilenetv2
-  - densenet121
-  - inceptionresnetv2
-  - {backbone: convnext_tiny, depth: head}  # Its tail costs minutes, and adds next to nothing.
-  - {backbone: dinov2_small, epochs: 6}
+  - {backbone: densenet121, depth: head}
+  - {backbone: inceptionresnetv2, depth: head}
+  - {backbone: convnext_tiny, depth: head}
+  - {backbone: dinov2_small, depth: head, shrink: 0.625}
+  - {backbone: siglip2_base, depth: head}
 depth: tail

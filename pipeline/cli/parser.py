@@ -160,7 +160,7 @@ def settings_tables() -> str:
     parts = []
     for subject in SUBJECTS.values():
         rows = [
-            f"| `{' '.join([flag(name), _extra(name)['metavar']]).strip()}` | {describe(setting)} |"
+            f"| `{_usage(name)}` | {describe(setting)} |"
             for name, setting in subject.model_fields.items()
         ]
         parts.append("\n".join([f"### {_title(subject)}\n", "| flag | |", "|---|---|", *rows]))
@@ -207,6 +207,10 @@ def _declaration(name: str) -> dict[str, Any]:
         return {"action": _SwitchOnce, "help": summary}
     action = "append" if get_origin(setting.annotation) is tuple else _Once
     return {"action": action, "metavar": _extra(name)["metavar"], "help": summary}
+
+
+def _usage(name: str) -> str:
+    return f"{flag(name)} {_extra(name)['metavar']}".strip().replace("|", r"\|")
 
 
 def _title(subject: type[Settings]) -> str:
