@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stackfold.cli import main as cli
+from stackfold import cli
 from stackfold.store.meta import MetaFiles
 from stackfold.store.run import Run
 

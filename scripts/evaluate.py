@@ -2,7 +2,7 @@
 
 import sys
 
-from stackfold.cli.main import main
+from stackfold.cli import main
 
 if __name__ == "__main__":
     sys.exit(main(["evaluate", *sys.argv[1:]]))

@@ -7,7 +7,7 @@ import tiny
 from helpers import as_typed, make_folders, read_table
 from hypothesis import HealthCheck, settings
 
-from stackfold.cli import main as cli
+from stackfold import cli
 from stackfold.members import device
 from stackfold.report import page
 

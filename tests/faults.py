@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tiny
 
-from stackfold.cli import main as cli
+from stackfold import cli
 
 
 def kill():

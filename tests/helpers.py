@@ -5,7 +5,9 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -112,3 +114,24 @@ def in_new_process(*arguments, command=TINY_CLI, **environment):
         env={**os.environ, **environment},
         check=False,
     )
+
+
+def files_of(folder):
+    """Every file's content, but for a run's locks and drafts."""
+    found = (path for path in Path(folder).rglob("*") if ".stackfold" not in path.parts)
+    return {path.relative_to(folder): path.read_bytes() for path in found if path.is_file()}
+
+
+@contextmanager
+def interrupted_at(nth):
+    """Presses Ctrl-C as the nth file is about to take its place. Yields the files so far."""
+    files, replace = [], Path.replace
+
+    def counted(source, target):
+        files.append(target)
+        if len(files) == nth:
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    with mock.patch.object(Path, "replace", counted):
+        yield files

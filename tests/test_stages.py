@@ -15,7 +15,9 @@ from helpers import (
     TINY,
     TINY_CLI,
     features,
+    files_of,
     in_new_process,
+    interrupted_at,
     make_folders,
     metrics,
     picture,
@@ -47,11 +49,6 @@ def contents(run):
 
 def stamps(folder, pattern="**/*.*"):
     return {path: path.stat().st_mtime_ns for path in Path(folder).glob(pattern)}
-
-
-def everything(run):
-    found = (path for path in Path(run).rglob("*") if ".stackfold" not in path.parts)
-    return {path.relative_to(run): path.read_bytes() for path in found if path.is_file()}
 
 
 def zero_half(path):
@@ -93,31 +90,23 @@ def test_a_run_that_is_stopped_again_and_again_ends_like_an_undisturbed_one(stac
 
 
 @pytest.mark.parametrize("overwriting", [False, True])
-def test_12_a_failure_at_any_step_loses_nothing(stackfold, photos, monkeypatch, overwriting):
+def test_12_a_failure_at_any_step_loses_nothing(stackfold, photos, overwriting):
     command = ["run", "--data", photos, *HEAD, "--folds", 2, "--learner", "mean"]
     stackfold(*command, "--run", "older", "--seed", 1)
     command += ["--resplit", "--seed", 2] if overwriting else []
     stackfold(*command, "--run", "calm")
-    older, replace = everything("older"), Path.replace
+    older = files_of("older")
     for nth in itertools.count(1, 2 if overwriting else 3):
         shutil.rmtree(RUN, ignore_errors=True)
         if overwriting:
             shutil.copytree("older", RUN)
-        steps = itertools.count(1)
-
-        def interrupted(source, target, steps=steps, nth=nth):
-            if next(steps) == nth:
-                raise KeyboardInterrupt
-            return replace(source, target)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Path, "replace", interrupted)
+        with interrupted_at(nth) as written:
             stackfold(*command, status=(0, 130))
-        if next(steps) <= nth:
+        if len(written) < nth:
             break
         if overwriting:
             stackfold("status")
-            assert everything(RUN) == older or contents(RUN) == contents("calm"), nth
+            assert files_of(RUN) == older or contents(RUN) == contents("calm"), nth
         stackfold(*command)
         assert contents(RUN) == contents("calm"), nth
     assert nth > 30
@@ -127,17 +116,17 @@ def test_12_an_overwrite_that_fails_keeps_the_model_and_resumes(
     stackfold, refused, photos, monkeypatch
 ):
     stackfold("run", "--data", photos, *HEAD)
-    before = everything(RUN)
+    before = files_of(RUN)
     Path("weights").mkdir()
     Path("weights/tiny.safetensors").write_text("not weights")
     save(picture(77, 0), photos / "red/new.png")
     assert "damaged" in refused("run", "--run", RUN, "--weights", "weights", "--overwrite")
-    assert everything(RUN) == before
+    assert files_of(RUN) == before
 
     with monkeypatch.context() as patch:
         patch.setattr(stages, "evaluate", lambda run: signal.raise_signal(signal.SIGINT))
         stackfold("run", "--run", RUN, "--overwrite", status=130)
-    assert everything(RUN) == before
+    assert files_of(RUN) == before
     assert "already trained" in stackfold("run", "--run", RUN, "--overwrite").err
     assert len(read_table(RUN / "samples.csv")) == 31
 

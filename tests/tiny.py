@@ -44,7 +44,7 @@ def register():
 
 
 if __name__ == "__main__":
-    from stackfold.cli import main as cli
+    from stackfold import cli
 
     register()
     sys.exit(cli.main())

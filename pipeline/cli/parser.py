@@ -121,6 +121,8 @@ class _Once(argparse.Action):
         values: Any,
         option_string: str | None = None,
     ) -> None:
+        if self.nargs == 0:
+            values = option_string == flag(self.dest)
         earlier = getattr(namespace, self.dest)
         if earlier not in (None, values):
             parser.error(f"{flag(self.dest)} is given twice, as {earlier} and {values}. Keep one.")
@@ -128,14 +130,7 @@ class _Once(argparse.Action):
 
 
 class _SwitchOnce(_Once, argparse.BooleanOptionalAction):
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: Any,
-        option_string: str | None = None,
-    ) -> None:
-        super().__call__(parser, namespace, option_string == flag(self.dest))
+    """The same for `--flag` and `--no-flag`."""
 
 
 def flag(name: str) -> str:

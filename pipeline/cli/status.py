@@ -5,7 +5,7 @@ from argparse import Namespace
 from ..data.dataset import Dataset
 from ..errors import count
 from ..learners import metrics
-from ..migrations import current_run
+from ..migrations import readable_run
 from ..report.text import percent, table
 from ..settings.members import IMPORTED, Member
 from ..store.cache import Cache, readable_size
@@ -14,7 +14,7 @@ from ..store.run import Run
 
 
 def status(arguments: Namespace) -> None:
-    run = current_run(Run.find(arguments.run))
+    run = readable_run(Run.find(arguments.run))
     config, files = run.config(), MetaFiles(run, run.data.read())
     dataset = files.dataset
     heading = (

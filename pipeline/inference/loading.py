@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ..migrations import current_bundle, current_run
+from ..migrations import current_bundle, readable_run
 from ..store.model import ModelFiles
 from ..store.records import Provenance
 from ..store.run import Run
@@ -24,7 +24,7 @@ class SavedModel:
 
     @classmethod
     def from_run(cls, path: Path | None) -> Self:
-        run = current_run(Run.find(path))
+        run = readable_run(Run.find(path))
         fitted_on = run.model.record().members.keys()
         finished = {m.name for m in run.config().members if run.features(m.name).is_finished()}
         if differing := finished ^ fitted_on:

@@ -17,28 +17,28 @@ from ..utils.log import logger
 
 
 def current_run(run: Run) -> Run:
-    """The run, converted in place if it is old. Of one that is read-only, a copy is converted."""
-    if not run.recovered().exists() or run.manifest()["format_version"] == FORMAT_VERSION:
-        return run
-    from . import format1
+    """The run, converted in place if it is old."""
+    if _is_old(run):
+        from . import format1
 
-    if not os.access(run.path, os.W_OK):
-
-        def convert_copy(folder: Path) -> None:
-            run.copy_to(folder)
-            current_run(Run(folder))
-
-        key = fingerprint(
-            [str(run.path.resolve()), stamps(run.path, ["run.json", "model", "features"])]
-        )
-        return Run(_converted_copy(key, convert_copy))
-    with run.transaction() as draft:
-        if (
-            draft.manifest()["format_version"] != FORMAT_VERSION
-        ):  # Another process may have been first.
-            logger.info(f"Converting {run.path} to format {FORMAT_VERSION}, which is done once")
-            format1.convert_run(draft)
+        with run.transaction() as draft:
+            if _is_old(draft):  # Another process may have been first.
+                logger.info(f"Converting {run.path} to format {FORMAT_VERSION}, which is done once")
+                format1.convert_run(draft)
     return run
+
+
+def readable_run(run: Run) -> Run:
+    """As `current_run`, but of an old run that is read-only, a copy is converted in the cache."""
+    if not _is_old(run) or os.access(run.path, os.W_OK):
+        return current_run(run)
+
+    def convert(folder: Path) -> None:
+        run.copy_to(folder)
+        current_run(Run(folder))
+
+    state = stamps(run.path, ["run.json", "model", "features"])
+    return Run(_converted_copy(fingerprint([str(run.path.resolve()), state]), convert))
 
 
 def current_bundle(folder: Path) -> tuple[ModelFiles, Provenance]:
@@ -55,6 +55,10 @@ def current_bundle(folder: Path) -> tuple[ModelFiles, Provenance]:
         format1.convert_bundle(folder, manifest, target)
 
     return bundle.read_bundle(_converted_copy(fingerprint(manifest), convert))
+
+
+def _is_old(run: Run) -> bool:
+    return run.recovered().exists() and run.manifest()["format_version"] != FORMAT_VERSION
 
 
 def _converted_copy(key: str, convert: Callable[[Path], None]) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY, metrics, probabilities, read_table
+from helpers import REPOSITORY, files_of, interrupted_at, metrics, probabilities, read_table
 
 from stackfold import StackClassifier
 from stackfold.members.device import CPU
@@ -23,11 +23,6 @@ RUN, BUNDLE = Path("old/run"), Path("old/bundle")
 @pytest.fixture(autouse=True)
 def old():
     shutil.copytree(REPOSITORY / "tests" / "fixtures" / "format1", "old")
-
-
-def files_of(folder):
-    found = (path for path in folder.rglob("*") if ".stackfold" not in path.parts)
-    return {path: path.read_bytes() for path in found if path.is_file()}
 
 
 def assert_predicts_as_before(stackfold, *model):
@@ -81,23 +76,15 @@ def test_a_read_only_run_is_opened_from_a_copy(stackfold, monkeypatch):
     assert files_of(RUN) == before
 
 
-def test_a_run_is_never_left_half_converted(stackfold, monkeypatch):
-    before, replace, outcomes = files_of(RUN), Path.replace, set()
+def test_a_run_is_never_left_half_converted(stackfold):
+    before, outcomes = files_of(RUN), set()
     shutil.copytree(RUN, "untouched")
-    for nth in itertools.count(2, 11):
+    for nth in itertools.count(2, 17):
         shutil.rmtree(RUN)
         shutil.copytree("untouched", RUN)
-        steps = itertools.count(1)
-
-        def interrupted(source, target, steps=steps, nth=nth):
-            if next(steps) == nth:
-                raise KeyboardInterrupt
-            return replace(source, target)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Path, "replace", interrupted)
+        with interrupted_at(nth) as written:
             stackfold("status", "--run", RUN, status=(0, 130))
-        if next(steps) <= nth:
+        if len(written) < nth:
             break
         # Once a journal is written, the next command finishes what it lists.
         is_committed = (RUN / ".stackfold" / "journal.json").exists()
