@@ -125,6 +125,8 @@ class Grouping(BaseModel):
     n_groups: int
     largest: int
     evidence: tuple[str, ...]
+    #: A sentence for each reason why images that seem related were not tied.
+    given_up: tuple[str, ...] = ()
     #: All of that in one line, for the user.
     summary: str
 
@@ -142,6 +144,7 @@ class Grouping(BaseModel):
         source: Literal["given", "found", "none"],
         units: Sequence[int],
         evidence: Sequence[str],
+        given_up: Sequence[str] = (),
     ) -> Self:
         sizes = [size for size in Counter(units).values() if size > 1]
         if sizes:
@@ -150,10 +153,12 @@ class Grouping(BaseModel):
                 f"{count(len(sizes), 'group')} (the largest has {max(sizes):,}), "
                 f"by {', '.join(evidence)}."
             )
+        elif given_up:
+            summary = "Found related images, but tied none."
         else:
             summary = {
                 "given": "No two images share a group.",
-                "found": "Found no related images in the columns, folders, file names or pixels.",
+                "found": "No two of these images seem related by a column, folder, name or pixels.",
                 "none": "Every image is taken as independent.",
             }[source]
         return cls(
@@ -162,7 +167,8 @@ class Grouping(BaseModel):
             n_groups=len(sizes),
             largest=max(sizes, default=1),
             evidence=tuple(evidence) if sizes else (),
-            summary=summary,
+            given_up=tuple(given_up),
+            summary=" ".join([summary, *given_up]),
         )
 
 

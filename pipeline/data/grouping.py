@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..utils.log import logger
 from .dataset import Grouping, Row
 from .related.clues import Bounds, Clue, Group, follow, join, rows_by_key
 from .related.columns import column_clues
-from .related.paths import folder_clue, stem_clue
+from .related.paths import path_clues
 from .related.versions import find_versions
 from .survey import Survey
 
@@ -36,21 +36,22 @@ def find_clues(survey: Survey, bounds: Bounds) -> list[Clue]:
     """Every sign in the table, the paths and the pixels, the surest first."""
     rows = survey.rows
     classes = {row.label for row in rows}
-    clues = [
-        *column_clues(rows),
-        folder_clue(rows, classes, bounds),
-        stem_clue(rows, classes, bounds),
-        _pixel_clue(survey, bounds),
-    ]
+    clues = [*column_clues(rows), *path_clues(rows, classes, bounds), _pixel_clue(survey, bounds)]
 
     def restates_the_classes(clue: Clue) -> bool:
         if bounds.class_sizes:
             return bounds.restates_the_classes(clue.groups)
         # With no labels to go by, one group for each class is taken for the class.
         n_covered = sum(len(group.rows) for group in clue.groups)
-        return not clue.column and (len(clue.groups), n_covered) == (len(classes), len(rows))
+        is_sure = clue.column or clue.names_subjects
+        return not is_sure and (len(clue.groups), n_covered) == (len(classes), len(rows))
 
-    return [clue for clue in clues if not restates_the_classes(clue)]
+    def given_up(clue: Clue) -> Clue:
+        """A patient who is a whole class is worth a word. A class's other name is not."""
+        lost = [*clue.too_large, *clue.groups] if clue.names_subjects else []
+        return replace(clue, groups=(), too_large=lost)
+
+    return [given_up(clue) if restates_the_classes(clue) else clue for clue in clues]
 
 
 def tie(
@@ -68,50 +69,79 @@ def tie(
     given.pop("", None)
     units = certain = join(pictures, given.values())
     evidence = ["the given groups"] if len(given) < sum(map(len, given.values())) else []
-    followed = []
+    followed, unsplittable = [], []
     for clue in clues or ():
         joined = follow(units, clue, bounds)
         ties_more = _n_distinct(joined) < _n_distinct(units)
         if ties_more and not can_split(joined):
-            logger.warning(
-                f"Images that are related by {clue.evidence} are not kept together, since too few "
-                "groups would be left to split. The score may be too high. Add data, or lower "
-                "--folds."
-            )
+            unsplittable.append(clue)
             continue
-        _warn_of_oversized_groups(clue, bounds)
         followed.append(clue)
         evidence += [clue.evidence] if ties_more else []
         units = joined
     if _n_distinct(pictures) < len(rows):
         evidence.append("copies")
+    given_up = _given_up(followed, unsplittable, units, bounds)
+    for sentence in given_up:
+        logger.warning(sentence)
 
     source: Literal["given", "found", "none"] = "given" if given else "none"
     names = [row.group for row in rows]
     if clues is not None:
         source, names = "found", _names(rows, units, followed)
-    return Ties(
-        certain, units, names, followed, Grouping.describe(source, units.tolist(), evidence)
-    )
+    grouping = Grouping.describe(source, units.tolist(), list(dict.fromkeys(evidence)), given_up)
+    return Ties(certain, units, names, followed, grouping)
 
 
 def _pixel_clue(survey: Survey, bounds: Bounds) -> Clue:
     distinct = survey.distinct()
-    found = find_versions(
-        [survey.looks[row] for row in distinct],
-        survey.points[distinct],
-        lambda members: bounds.is_too_broad(distinct[members].tolist()),
+    too_large: list[Group] = []
+
+    def is_too_broad(members: list[int]) -> bool:
+        rows = distinct[members].tolist()
+        if is_broad := bounds.is_too_broad(rows):
+            too_large.append(Group(f"like {survey.rows[min(rows)].id}", rows))
+        return is_broad
+
+    looks = [survey.looks[row] for row in distinct]
+    found = find_versions(looks, survey.points[distinct], is_too_broad)
+    groups = [Group("", distinct[members].tolist()) for members in found]
+    return Clue("pixels", groups, too_large=too_large)
+
+
+def _given_up(
+    followed: Sequence[Clue], unsplittable: Sequence[Clue], units: np.ndarray, bounds: Bounds
+) -> list[str]:
+    """A sentence for each reason why images that seem related lie in different units."""
+
+    def parted(groups: Sequence[Group]) -> list[Group]:
+        return [group for group in groups if np.ptp(units[group.rows])]
+
+    too_large, chained = [], []
+    for clue in (*followed, *unsplittable):
+        oversized = [group for group in clue.groups if len(group.rows) > bounds.largest_in(clue)]
+        where = f" in {clue.evidence}" if clue.column else ""
+        too_large += [f"'{name}'{where}" for name, _ in parted([*oversized, *clue.too_large])]
+    for clue in followed:
+        if any(len(group.rows) <= bounds.largest_in(clue) for group in parted(clue.groups)):
+            chained.append(clue.evidence)
+    sentences = (
+        (
+            [clue.evidence for clue in unsplittable if parted(clue.groups)],
+            "Images related by {} are not kept together, since too few groups would be left for "
+            "a test set and the folds.",
+        ),
+        (
+            too_large,
+            "Too large to keep together, with over a third of the images or most of a class: {}.",
+        ),
+        (
+            chained,
+            "Some images related by {} are not kept together, since they would chain the groups "
+            "into one lump.",
+        ),
     )
-    return Clue("pixels", [Group("", distinct[members].tolist()) for members in found])
-
-
-def _warn_of_oversized_groups(clue: Clue, bounds: Bounds) -> None:
-    too_large = [group.name for group in clue.groups if len(group.rows) > bounds.largest_in_column]
-    if clue.column and too_large:
-        logger.warning(
-            f"In {clue.evidence}, {some(too_large)} holds over a third of the images, so they are "
-            "not kept together. If they belong together, name the column with --group."
-        )
+    return [text.format(some(dict.fromkeys(names))) for names, text in sentences if names]
 
 
 def _names(rows: Sequence[Row], units: np.ndarray, clues: Sequence[Clue]) -> list[str]:

@@ -1,5 +1,6 @@
 """Picks the images of a labelled set on which a trained model can fairly be scored."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,13 +13,15 @@ from ..utils.log import logger
 from .dataset import TEST, TRAIN, VALIDATION, Dataset, Grouping, Row
 from .grouping import Ties, find_clues, tie
 from .images.decode import Decoding
-from .related.clues import Bounds
+from .related.clues import Bounds, Clue, Group, rows_by_key
 from .related.columns import names_a_subject
 from .related.index import N_KEPT_POINTS, TrainingIndex, hashed
 from .related.keys import cell_value, group_key
 from .related.matching import match_images
 from .related.paths import possible_names
 from .related.sketches import recognise
+from .sources import _group_in_name
+from .sources.names import tidy
 from .survey import Survey, read_thumbnails
 
 #: Fewer shared key points than this never show a relative.
@@ -109,7 +112,9 @@ def select_held_out(
 
     # Nothing is split here, so labels need not bound the groups.
     bounds = Bounds([""] * len(survey.rows), is_to_be_split=False)
-    clues = find_clues(survey, bounds) if guess_groups and not has_groups else None
+    clues = None
+    if guess_groups and not has_groups:
+        clues = [_pattern_clue(survey.rows, index), *find_clues(survey, bounds)]
     ties = tie(survey, clues, bounds)
     _, units = np.unique(ties.units, return_inverse=True)
     has_relative = np.zeros(len(units), dtype=bool)
@@ -132,14 +137,30 @@ def _own_test_set(rows: list[Row]) -> list[Row]:
     return rows
 
 
+def _groups_by_pattern(rows: Sequence[Row], index: TrainingIndex) -> list[str]:
+    """Each row's group under the pattern of the training run, or "" where it finds none."""
+    if not index.group_pattern:
+        return [""] * len(rows)
+    pattern = re.compile(tidy(index.group_pattern))
+    return [_group_in_name(pattern, row) for row in rows]
+
+
+def _pattern_clue(rows: Sequence[Row], index: TrainingIndex) -> Clue:
+    """Only a guess here, since other names may match by chance, as IMG_0001 does '^([^_]+)_'."""
+    by_name = rows_by_key(name.casefold() for name in _groups_by_pattern(rows, index))
+    groups = [Group(name, members) for name, members in by_name.items() if name]
+    return Clue("the model's --group-pattern", groups)
+
+
 def _without_trained_groups(survey: Survey, index: TrainingIndex) -> Survey:
     groups, cells = set(index.groups.tolist()), set(index.cells.tolist())
     # Where the training groups came from no known column, any identifying one may hold them.
     stand_ins = set() if cells else _subject_columns(survey.rows)
 
-    def trained_group(row: Row) -> str:
-        if row.group and group_key(row.group) in groups:
-            return row.group
+    def trained_group(row: Row, by_pattern: str) -> str:
+        for name in (row.group, by_pattern):
+            if name and group_key(name) in groups:
+                return name
         for header, cell in row.columns.items() if groups else ():
             if group_key(cell, header) in cells or (
                 header in stand_ins and cell and group_key(cell) in groups
@@ -147,7 +168,7 @@ def _without_trained_groups(survey: Survey, index: TrainingIndex) -> Survey:
                 return cell
         return ""
 
-    found = [trained_group(row) for row in survey.rows]
+    found = list(map(trained_group, survey.rows, _groups_by_pattern(survey.rows, index)))
     names = some(sorted(set(found) - {""}))
     if all(found):
         raise StackfoldError(

@@ -83,7 +83,7 @@ def leaks_into_test(rows: Sequence[Row], pictures: np.ndarray) -> dict[str, str]
 def can_split(
     rows: Sequence[Row], labels: np.ndarray, settings: SplitSettings, units: np.ndarray
 ) -> bool:
-    """Whether a new split of these units would have a test set and fill every fold."""
+    """Whether a new split of these units would have a test set and enough folds."""
     in_test = np.array([row.split == TEST for row in rows])
     units = _in_order(units, in_test)
     if not in_test.any() and settings.test_size != 0:
@@ -93,7 +93,12 @@ def can_split(
     given_folds = {_fold_name(row) for row in rows if row.fold and row.split == TRAIN}
     if given_folds:
         return given_folds <= set(map(_fold_name, compress(rows, ~in_test)))
-    return len(np.unique(units[~in_test])) >= (settings.folds or DEFAULT_FOLDS)
+    return len(np.unique(units[~in_test])) >= _fewest_folds(units, settings)
+
+
+def _fewest_folds(units: np.ndarray, settings: SplitSettings) -> int:
+    """Groups stay whole at the cost of folds, unless the user has set their number."""
+    return settings.folds or (2 if len(np.unique(units)) < len(units) else DEFAULT_FOLDS)
 
 
 def split_rows(
@@ -115,6 +120,7 @@ def split_rows(
         units[training],
         settings,
         [places[row] for row in training],
+        _fewest_folds(units, settings),
     )
     samples = (
         Sample(row.id, row.label, name, TEST, None, row.digest, unit)
@@ -198,6 +204,35 @@ def _test_set(
             else f"There are too few {_noun(units)} to hold out a test set and keep every class in "
             "training. Add more, or pass --test-size 0."
         )
+    if not any(places) and not any(row.fold for row in rows):
+        in_test = _with_a_second_class(in_test, labels, units, _fewest_folds(units, settings))
+    return in_test
+
+
+def _with_a_second_class(
+    in_test: np.ndarray, labels: np.ndarray, units: np.ndarray, fewest_folds: int
+) -> np.ndarray:
+    """A test set of one class takes the smallest unit of another, if training can spare it.
+
+    It gives its own back in return, if training is short of that class.
+    """
+    if len(tested := np.unique(labels[in_test])) > 1:
+        return in_test
+    # Cross-validation needs two units of a class: one to learn from and one to predict.
+    trained = {label: np.unique(units[~in_test & (labels == label)]) for label in np.unique(labels)}
+    needed = [unit for found in trained.values() if len(found) <= 2 for unit in found]
+    if len(spare := np.setdiff1d(units[labels != tested[0]], needed)):
+        in_spare = units == spare[np.bincount(units)[spare].argmin()]
+        if len(trained[tested[0]]) < 2:
+            in_test = in_spare
+        elif len(np.unique(units[~in_test])) > fewest_folds:
+            in_test = in_test | in_spare
+    if len(tested := np.unique(labels[in_test])) > 1:
+        return in_test
+    logger.warning(
+        f"The test set holds only the class '{tested[0]}', since training needs the other "
+        f"{_noun(units)}. Add more, or pass --test-size 0 to score by cross-validation."
+    )
     return in_test
 
 
@@ -207,6 +242,7 @@ def _folds(
     units: np.ndarray,
     settings: SplitSettings,
     places: Sequence[Placement | None],
+    fewest: int,
 ) -> np.ndarray:
     kept = np.array([place.fold if place else UNPLACED for place in places])
     if any(row.fold for row in rows):
@@ -215,12 +251,15 @@ def _folds(
         return folds
 
     labels = np.array([row.label for row in rows])
-    n_folds, n_units = settings.folds or DEFAULT_FOLDS, len(np.unique(units))
-    if n_units < n_folds and not any(places):
+    n_units = len(np.unique(units))
+    if n_units < fewest and not any(places):
         raise StackfoldError(
-            f"There are too few {_noun(units)} for {n_folds} folds: training has {n_units}. "
-            "Add more, or lower --folds."
+            f"There are too few {_noun(units)} for {fewest} folds: training has {n_units}. "
+            f"Add more{', or lower --folds' if fewest > 2 else ''}."
         )
+    n_folds = settings.folds or min(DEFAULT_FOLDS, n_units)
+    if not settings.folds and n_folds < DEFAULT_FOLDS:
+        logger.info(f"Training has only {n_units} groups, so each is a fold of its own.")
     kept = follow_units(kept, certain)
     folds = complete_partition(kept, labels, units, [1.0] * n_folds, settings.seed)
     if empty := sorted(set(range(n_folds)) - set(folds.tolist())):

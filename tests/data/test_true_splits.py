@@ -112,13 +112,40 @@ def test_given_folds_that_part_a_group_or_copies_are_refused(refused, rows):
     assert "000.png (fold 0), 006.png (fold 2)" in refused(*command)
 
 
-def test_too_few_groups(refused, rows):
+def test_too_few_groups(stackfold, refused, rows):
     write_table(
         TABLE,
         [{**row, "patient": i // 20} for i, row in enumerate(rows)],
         ["image", "label", "patient"],
     )
-    assert "too few groups" in refused("prepare", "--data", TABLE, "--group", "patient")
+    command = ("prepare", "--data", TABLE, "--group", "patient")
+    assert "too few groups" in refused(*command, "--folds", "5")
+    assert "2 folds" in stackfold(*command).out
+
+
+def test_evaluate_leaves_out_the_groups_of_the_runs_pattern(stackfold):
+    for folder, patients, seed in (("old", range(10), 0), ("new", range(6, 14), 100)):
+        for n in (2 * patient + k for patient in patients for k in range(2)):
+            name = f"{folder}/{'ab'[n // 2 % 2]}/{100 + n // 2}_{seed + n}.png"
+            save(picture(seed + n), Path(name))
+    options = ("--group-pattern", "^([^_]+)_", "--test-size", "0", "--folds", "2")
+    stackfold("run", "--data", "old", *HEAD, *options, "--learner", "mean")
+    printed = stackfold("evaluate", "--run", "runs/old", "--data", "new")
+    assert "Left out 8 images of groups that the model was trained on" in printed.err
+
+
+@pytest.mark.parametrize(("n_renamed", "status"), [(1, 0), (30, 2)])
+def test_10_renamed_images_are_pointed_out_without_an_inventory(
+    stackfold, photos, n_renamed, status
+):
+    stackfold("prepare", "--data", photos)
+    Path("runs/photos/inventory.json").unlink()
+    for path in sorted(photos.rglob("*.*"))[:n_renamed]:
+        path.rename(path.with_stem(f"x{path.stem}"))
+    said = stackfold("prepare", "--data", photos, "--overwrite", status=status).err
+    assert "may have been renamed" in said
+    assert ("--resplit" in said) == bool(status)
+    stackfold("prepare", "--data", photos, "--overwrite", "--resplit")
 
 
 @pytest.mark.parametrize("depth", ["head", "tail"])

@@ -32,26 +32,35 @@ class Clue:
     groups: Sequence[Group]
     #: The header, if the groups are the values of a table's column.
     column: str = ""
+    #: Whether a header or a name says what the groups are, as 'patient' and 'clip' do.
+    names_subjects: bool = False
+    #: What would be a group, if it did not hold so much of the data or of a class.
+    too_large: Sequence[Group] = ()
 
 
 class Bounds:
     """How large a guessed group may grow before it spoils the split.
 
     `labels` has each row's class, or "" where the label must have no say in the groups.
-    Rows that are not to be split may have a column's groups at any size.
+    Rows that are not to be split may have a column's or a named subject's groups at any size.
     """
 
     def __init__(self, labels: Sequence[str], is_to_be_split: bool = True) -> None:
         self.labels = labels
         self.class_sizes = Counter(filter(None, labels))
         self.largest_group = _LARGEST_GROUP * len(labels)
-        self.largest_in_column = self.largest_group if is_to_be_split else len(labels)
+        self._largest_subject = self.largest_group if is_to_be_split else len(labels)
         self.largest_chain = _LARGEST_CHAIN * len(labels)
 
+    def largest_in(self, clue: Clue) -> float:
+        return self._largest_subject if clue.column or clue.names_subjects else self.largest_group
+
     def is_too_broad(self, rows: Sequence[int]) -> bool:
-        return len(rows) > self.largest_group or any(
-            self.class_sizes[label] >= _SMALL_CLASS for label in self._classes_filled_by(rows)
-        )
+        return len(rows) > self.largest_group or self.fills_a_class(rows)
+
+    def fills_a_class(self, rows: Sequence[int]) -> bool:
+        filled = self._classes_filled_by(rows)
+        return any(self.class_sizes[label] >= _SMALL_CLASS for label in filled)
 
     def restates_the_classes(self, groups: Sequence[Group]) -> bool:
         """Whether most classes lie within one group, so that they could not be validated."""
@@ -84,7 +93,7 @@ def join(units: np.ndarray, groups: Iterable[Sequence[int]]) -> np.ndarray:
 
 def follow(units: np.ndarray, clue: Clue, bounds: Bounds) -> np.ndarray:
     """Join the clue's groups to the units, except where they would chain into a lump."""
-    largest = bounds.largest_in_column if clue.column else bounds.largest_group
+    largest = bounds.largest_in(clue)
     groups = [group.rows for group in clue.groups if 1 < len(group.rows) <= largest]
     joined = join(units, groups)
     largest_piece = np.zeros(joined.max() + 1, int)

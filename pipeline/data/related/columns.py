@@ -8,14 +8,22 @@ from ..sources.names import squeezed
 from .clues import Clue, Group, rows_by_key
 from .keys import cell_value
 
-_ID = "(ids?|uu?id|identifier|no|nr|num|number|code|key|name|idx|index|hash)"
+_ID = "(ids?|uu?id|identifier|no|nr|num|number|code|key|name|idx|index|hash|ref|reference)"
+#: A person's number in some register. A 'hospital_id' names the hospital instead.
+_REGISTERED = (
+    "(record|chart|nhs|hospital|clinic|medical|health|insurance|security|registration|account)"
+    "(no|nr|num|number|ref)"
+)
 #: What a header may end in, the surest first.
 _SUBJECTS = (
     "patient|^pat|^pid|^mrn|subject|^subj|person|participant|individual|donor|"
-    "sender|user|author|owner|uploader|photographer|contributor|customer|writer|signer|driver",
+    "sender|user|author|owner|uploader|photographer|contributor|customer|writer|signer|driver|"
+    "paciente|paziente",
     "lesion|case|study|series|exam|accession|scan|slide|wsi|specimen|sample|part|serial|video|"
     "clip|sequence|^seq|track|session|visit|scene|group|position|plant|tree|leaf|object|item|"
-    "animal|mouse|product|wafer|module|^lot|batch|original|parent",
+    "animal|mouse|product|wafer|module|^lot|batch|original|parent|encounter|admission|episode|"
+    f"recording|{_REGISTERED}|"
+    "(source|src|orig(in(al)?)?|parent|base)(image|img|photo|picture|file|path|document)",
 )
 #: Words that make a column a property of an image. Images that share one are not related by it.
 _PROPERTIES = re.compile(
@@ -29,6 +37,8 @@ _CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d_])[\w./-]+")
 #: Unless its header names a person, a column with fewer values than this is a property. Ids get
 #: more benefit of the doubt than plain words, or than codes under a header that says nothing.
 _FEWEST_IDS, _FEWEST_OTHERS = 5, 10
+#: Even a few of these are subjects, where a few batches or positions are not.
+_NEVER_A_KIND = re.compile("video|clip|recording|lesion|case|slide|specimen")
 
 
 def column_clues(rows: Sequence[Row]) -> list[Clue]:
@@ -41,7 +51,8 @@ def column_clues(rows: Sequence[Row]) -> list[Clue]:
         rank = _rank(header, list(by_value))
         if rank is not None:
             groups = [Group(cells[members[0]].strip(), members) for members in by_value.values()]
-            found.append((rank, len(groups), Clue(f"the column '{header}'", groups, header)))
+            clue = Clue(f"the column '{header}'", groups, header, names_a_subject(header))
+            found.append((rank, len(groups), clue))
     return [clue for *_, clue in sorted(found, key=lambda entry: entry[:2])]
 
 
@@ -55,9 +66,10 @@ def _rank(header: str, values: list[str]) -> int | None:
     if _names_a_property(header) or len(values) < 2:
         return None
     rank = _subject_rank(header)
-    has_id_header = bool(_words(header)) and _words(header)[-1] in ("id", "uid", "uuid")
+    has_id_header = bool(_words(header)) and _words(header)[-1] in ("id", "uid", "uuid", "ref")
     are_numbered = all(re.search(r"\d", value) for value in values)
-    is_sure = rank is not None and (has_id_header or are_numbered) and len(values) >= _FEWEST_IDS
+    fewest = 3 if _NEVER_A_KIND.search(squeezed(header)) else _FEWEST_IDS
+    is_sure = rank is not None and (has_id_header or are_numbered) and len(values) >= fewest
     if rank == 0 or is_sure:
         return rank
     is_likely = rank is not None or has_id_header or all(map(_CODE.fullmatch, values))
@@ -76,7 +88,7 @@ def _subject_rank(header: str) -> int | None:
 def _names_a_property(header: str) -> bool:
     """'patient_age' and 'age_group' do, but 'site_patient_id' does not."""
     words = _words(header)
-    if re.search(f"({_SUBJECTS[0]}){_ID}$", squeezed(header)):
+    if re.search(f"(({_SUBJECTS[0]}){_ID}|{_REGISTERED})$", squeezed(header)):
         return False
     return any(map(_PROPERTIES.fullmatch, words))
 

@@ -38,26 +38,37 @@ class TrainingIndex:
     cells: np.ndarray = field(default_factory=_no_rows)
     #: ...and of the folders and stems that may be a group's name.
     guesses: np.ndarray = field(default_factory=_no_rows)
+    #: The `--group-pattern` that gave the groups, in UTF-8.
+    pattern: np.ndarray = field(default_factory=_no_rows)
     #: For each distinct picture: its sketch, its strongest key points and its unit.
     sketches: np.ndarray = field(default_factory=_no_rows)
     points: np.ndarray = field(default_factory=_no_rows)
     units: np.ndarray = field(default_factory=_no_rows)
 
     @classmethod
-    def of(cls, dataset: Dataset, group_column: str | None = None) -> Self:
-        """For a run that saved no index. Its groups were given, perhaps as `group_column`."""
+    def of(
+        cls, dataset: Dataset, group_column: str | None = None, group_pattern: str | None = None
+    ) -> Self:
+        """For a run that saved no index. Its groups were given, perhaps by a column or pattern."""
         names = {s.group for s in dataset.samples if s.group and s.fold is not None}
         return replace(
             cls.of_digests(dataset.train.digests),
             groups=hashed((name, "") for name in names),
             cells=hashed((name, group_column) for name in names if group_column),
-        )
+        ).with_pattern(group_pattern)
 
     @classmethod
     def of_digests(cls, digests: Iterable[str]) -> Self:
         """For a bundle that saved no index. It knows only identical files."""
         packed = bytes.fromhex("".join(sorted(set(digests))))
         return cls(np.frombuffer(packed, np.uint8).reshape(-1, _DIGEST_BYTES))
+
+    def with_pattern(self, group_pattern: str | None) -> Self:
+        return replace(self, pattern=np.array(list((group_pattern or "").encode()), np.uint8))
+
+    @property
+    def group_pattern(self) -> str:
+        return self.pattern.tobytes().decode()
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Arrays of whole numbers, which `restore` takes back."""

@@ -1,5 +1,6 @@
 """Promise 9: related images lie on one side of every split, and look-alikes do not chain."""
 
+import re
 from dataclasses import replace
 from importlib.resources import files
 
@@ -62,14 +63,72 @@ def test_solar_cells_make_no_lump_and_their_versions_are_found():
     assert np.ptp(np.bincount(checked.dataset.train.folds)) <= 2
 
 
-def test_evidence_that_leaves_too_few_groups_is_given_up(caplog):
-    rows = distinct_rows(range(40))
-    rows = [replace(row, columns={"patient": f"p{n // 10}"}) for n, row in enumerate(rows)]
+def subjects(sizes, name="{c}/clip{s}/{n}.png", column=""):
+    """Subjects of these sizes, whose classes alternate."""
+    return [
+        listed(
+            name.format(c=animal(s), s=s, n=n),
+            scene(n),
+            animal(s),
+            columns={column: str(s)} if column else {},
+        )
+        for n, s in enumerate(np.repeat(range(len(sizes)), sizes).tolist())
+    ]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"name": "{c}/v{s}/{n}.png"},
+        {"name": "{c}/{n}_video{s}.png"},
+        {"name": "{n}.png", "column": "patient_id"},
+    ],
+)
+@pytest.mark.parametrize(("n_subjects", "n_folds"), [(4, 3), (5, 4), (6, 4)])
+def test_9_a_few_groups_stay_whole_in_fewer_folds(layout, n_subjects, n_folds):
+    rows = subjects([6] * n_subjects, **layout)
     first = split(rows)
-    assert tied(first) == set()
-    assert "the column 'patient' are not kept together" in caplog.text
+    assert (len(tied(first)), parted(first), first.dataset.n_folds) == (n_subjects, [], n_folds)
+    assert first.grouping.given_up == ()
     assert split(rows, first).dataset.fingerprint == first.dataset.fingerprint
-    assert len(tied(split(rows, folds=3))) == 4
+
+
+@pytest.mark.parametrize(("n_subjects", "n_tested"), [(5, 1), (6, 2)])
+def test_the_test_set_has_two_classes_if_training_can_spare_a_group(n_subjects, n_tested, caplog):
+    dataset = split(subjects([6] * n_subjects)).dataset
+    assert len(set(dataset.test.labels)) == n_tested
+    assert np.bincount(dataset.train.labels).tolist() == [12, 12]
+    assert ("The test set holds only the class" in caplog.text) == (n_tested == 1)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "layout", "settings", "said"),
+    [
+        ([6] * 5, {}, {"folds": 5}, "related by folders are not kept together"),
+        ([12, 12], {}, {}, "Too large .* 'clip0', 'clip1'"),
+        ([12, 12], {"name": "{n}.png", "column": "patient"}, {}, "'1' in the column 'patient'"),
+        ([16, 4, 4, 4, 4, 4], {"name": "{c}/v{s}/{n}.png"}, {}, "^Tied 20 .* Too large .* 'v0'"),
+    ],
+)
+def test_what_is_given_up_is_said(sizes, layout, settings, said):
+    grouping = split(subjects(sizes, **layout), **settings).grouping
+    assert re.search(said, grouping.summary)
+    assert grouping.summary.endswith(grouping.given_up[-1])
+    assert "No two" not in grouping.summary
+
+
+def test_a_clip_that_only_the_pixels_show_is_named_if_too_large():
+    strip = scene(999, (200, 72))
+    frames = [
+        listed(f"{100 + f}.png", strip.crop((4 * f, 0, 4 * f + 72, 72)), "cat") for f in range(20)
+    ]
+    assert "'like 100.png'" in split(frames + distinct_rows(range(20))).grouping.summary
+
+
+def test_subjects_that_are_the_classes_are_no_groups():
+    rows = [listed(f"subject{n % 8}/{n}.png", scene(n), f"subject{n % 8}") for n in range(48)]
+    assert split(rows).grouping.summary.startswith("No two of these images seem related")
 
 
 def test_a_stem_that_is_the_class_under_another_name_is_no_group():

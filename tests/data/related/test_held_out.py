@@ -73,6 +73,19 @@ def test_an_index_from_saved_samples_knows_files_and_groups():
     assert result.units.tolist() == [0] * 4 + [1] * 4
 
 
+def test_the_pattern_of_training_is_applied_where_it_matches():
+    trained = [listed(f"{100 + n // 4}_{n}.png", scene(n), animal(n)) for n in range(24)]
+    trained = [replace(row, group=row.id[:3]) for row in trained]
+    dataset = split(trained, guess=False, test_size=0).dataset
+    index = TrainingIndex.of(dataset, group_pattern="^([^_]+)_")
+    names = ["101_90", "200_0", "200_1", "101", "IMG_1", "IMG_2", "IMG_3"]
+    rows = [listed(f"{name}.png", scene(50 + n), animal(n)) for n, name in enumerate(names)]
+    result = held_out(rows, index)
+    assert [row.id for row in result.rows] == [row.id for row in rows[1:]]
+    assert result.units.tolist() == [0, 0, 1, 2, 3, 4]
+    assert len(held_out(rows, index, guess=False).rows) == 7
+
+
 def test_a_guessed_relative_is_marked_and_kept():
     names = [f"p{n}_left.png" if n < 10 else f"IMG_{n}.png" for n in range(30)]
     index = index_of([listed(f"a/{name}", scene(n), animal(n)) for n, name in enumerate(names)])
