@@ -4,7 +4,7 @@ Each stage skips what is saved and whole, and leaves earlier results as they wer
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from .members import compiling, lifecycle
 from .members.executors import executor_for
 from .planning import changes
 from .planning.data import saved_inventory, take_inventory
+from .planning.member_list import save_members
 from .planning.members import MemberPlanner, check_backbones, warn_of_lost_detail
 from .planning.request import Request
-from .planning.roster import save_members
 from .planning.schedule import OutOfTime, Schedule
 from .report import text
 from .settings.meta import MetaSettings
@@ -34,17 +34,19 @@ from .utils.hashing import fingerprint
 from .utils.log import logger
 
 
-def run(run: Run, request: Request, evaluated: bool = True) -> Stack:
+def run(saved: Run, request: Request, evaluated: bool = True) -> Stack:
     """Every stage. Without `evaluated`, it ends with the fitted stack."""
-    with _in_draft(run, request, needed=run.model.has_stack()) as run:
-        inventory = train_oof(run, request)
-        if MetaFiles(run, inventory).stack_is_current(request.config.meta):
-            stack = run.model.stack()
-        else:
-            stack = train_meta(run, request.config.meta, request.own_learner)
-            logger.info(text.meta_summary(stack.record) + "\n")
-        if evaluated and not run.results.are_whole():
-            evaluate(run)
+    with _draft_if_replacing(saved, request) as trained:
+        inventory = train_oof(trained, request)
+        # The earlier results go only once the new stack has its own.
+        with trained.transaction() as draft:
+            if MetaFiles(draft, inventory).stack_is_current(request.config.meta):
+                stack = draft.model.stack()
+            else:
+                stack = train_meta(draft, request.config.meta, request.own_learner)
+                logger.info(text.meta_summary(stack.record) + "\n")
+            if evaluated and not draft.results.are_whole():
+                evaluate(draft)
     return stack
 
 
@@ -80,9 +82,9 @@ def summary(inventory: Inventory) -> str:
     return "\n".join(filter(None, lines))
 
 
-def train_oof(run: Run, request: Request) -> Inventory:
+def train_oof(saved: Run, request: Request) -> Inventory:
     """Train each member's missing folds, and save its out-of-fold and test predictions."""
-    with _in_draft(run, request) as run:
+    with _draft_if_replacing(saved, request) as run:
         inventory = prepare(run, request)
         logger.info(summary(inventory))
         executor = executor_for(request.config.compute)
@@ -91,29 +93,19 @@ def train_oof(run: Run, request: Request) -> Inventory:
 
         # Plan what to keep, resume or replace. Any mistake shows now, not after hours of training.
         members = schedule.choose_members()
-        jobs = [planner.checked_job(member) for member in members]
-        for job in jobs:
-            if job.is_done:
-                lifecycle.announce(job.features, job.record, job.dataset, "already trained")
-        todo = [job for job in jobs if not job.is_done]
+        todo = lifecycle.unfinished([planner.checked_job(member) for member in members])
 
-        try:
+        with suppress(OutOfTime):
             for batch in schedule.batches(todo):
                 schedule.check()
-                with lifecycle.locked(run, [job.name for job in batch]):
-                    compiled = [compiling.compile_missing(job) for job in batch]
-                    schedule.announce(todo)
-                    with run.lock():
-                        save_members(run, request, members, schedule.plan)
-                        for job in batch:
-                            lifecycle.start(job)
-                    for files in compiled:
-                        compiling.install(files)
-                    lifecycle.train(batch, executor, schedule.check)
-        except OutOfTime:
-            late = lifecycle.give_up(todo)
-            members = [member for member in members if member.name not in late]
-        save_members(run, request, members, schedule.plan)
+                # Downloads can fail, so they come before any change to the run.
+                compiled = [compiling.compile_missing(job) for job in batch]
+                schedule.announce(todo)
+                with lifecycle.started(batch, lambda: save_members(run, request, members)):
+                    lifecycle.train(batch, compiled, executor, schedule.check)
+
+        late = lifecycle.out_of_time(todo)
+        save_members(run, request, [member for member in members if member.name not in late])
     return inventory
 
 
@@ -156,14 +148,12 @@ def evaluate(run: Run) -> Scores:
 
 
 @contextmanager
-def _in_draft(run: Run, request: Request, needed: bool = False) -> Iterator[Run]:
-    """Work that may replace earlier results is done in a draft, which the same request resumes."""
-    if run.draft_of or not (run.exists() and (needed or request.may_replace)):
+def _draft_if_replacing(run: Run, request: Request) -> Iterator[Run]:
+    """Work that may replace a member is done in a draft, which the same request resumes."""
+    if run.draft_of or not (run.exists() and request.may_replace):
         yield run
         return
     subjects = [request.config.data, request.config.pixels, request.config.split]
-    key = fingerprint(
-        [request.overwrite, request.resplit, *(s.model_dump(mode="json") for s in subjects)]
-    )
+    key = fingerprint([request.resplit, *(s.model_dump(mode="json") for s in subjects)])
     with run.transaction(resume_key=key) as draft:
         yield draft

@@ -231,6 +231,16 @@ def test_a_parameter_overrides_what_a_loaded_model_was_trained_with(stored):
     model.export("bundle", X=IMAGES)
     clone(StackClassifier.load(stored)).set_params(image_size=24).fit(IMAGES, LABELS).save("again")
     assert Run(Path("again")).model.member("tiny").record.image_size == (24, 24)
+    with pytest.raises(StackfoldError, match="Keep one"):
+        clone(StackClassifier.load(stored)).set_params(preset="best").fit(IMAGES, LABELS)
+
+
+def test_a_run_that_is_trained_again_is_not_mixed_with_the_loaded_one(stackfold, photos):
+    stackfold("run", "--data", photos, *HEAD)
+    model = StackClassifier.load("runs/photos")
+    stackfold("run", "--data", photos, "--flips", "--overwrite")
+    with pytest.raises(StackfoldError, match="Load it anew"):
+        model.predict(IMAGES)
 
 
 def test_no_setting_is_ignored():
@@ -266,7 +276,7 @@ def test_messages_go_through_logging_and_can_be_silenced(caplog, capsys):
     assert (caplog.text, *capsys.readouterr()) == ("", "", "")
 
 
-@pytest.mark.parametrize("ending", ["activation", "layer", "nested", "sigmoid"])
+@pytest.mark.parametrize("ending", ["activation", "layer", "nested", "cast", "sigmoid", "sigmoids"])
 def test_an_own_model_that_starts_out_saturated_learns(cpu, ending):
     import keras
     from keras import layers
@@ -275,7 +285,9 @@ def test_an_own_model_that_starts_out_saturated_learns(cpu, ending):
         last = {
             "activation": [layers.Dense(2, "softmax")],
             "layer": [layers.Dense(2), layers.Softmax()],
-            "nested": [keras.Sequential([layers.Dense(2), layers.Activation("softmax")])],
+            "nested": [keras.Sequential([layers.Dense(2), layers.Softmax()])],
+            "cast": [layers.Dense(2, "softmax"), layers.Activation("linear", dtype="float32")],
+            "sigmoids": [layers.Dense(2, "sigmoid")],
             "sigmoid": [layers.Dense(1, "sigmoid")],
         }[ending]
         model = keras.Sequential([keras.Input(shape), layers.GlobalAveragePooling2D(), *last])

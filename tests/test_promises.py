@@ -22,8 +22,9 @@ from helpers import (
     save,
     write_table,
 )
+from PIL import Image
 
-from stackfold import backbones
+from stackfold import StackClassifier, backbones
 from stackfold.members.executors import Worker
 
 # Between them, these use every way in which a fold could learn from the wrong rows.
@@ -131,7 +132,7 @@ def test_6_predict_gives_what_evaluate_scored(stackfold, recipe, rows):
     )
 
 
-class Test7NothingForeignIsReused:
+class Test_7_NothingForeignIsReused:
     @pytest.fixture(autouse=True)
     def finished_run(self, stackfold, rows):
         stackfold("run", "--data", write_table(Path("set.csv"), rows), *HEAD)
@@ -260,3 +261,18 @@ def test_10_an_image_keeps_its_place_until_resplit(stackfold, refused):
     assert "--resplit" in refused("run", "--data", photos, "--folds", 3, "--overwrite")
     stackfold("run", "--data", photos, "--resplit")
     assert len(first.items() & places().items()) < 30
+
+
+def test_11_the_scale_of_the_training_images_serves_every_new_image(stackfold):
+    def scan(seed, white):
+        return Image.fromarray(np.asarray(picture(seed).convert("L"), np.uint16) * (white // 255))
+
+    for seed in range(30):
+        name, white = (("dim", 4000), ("bright", 64000))[seed % 2]
+        save(scan(seed, white), Path(f"scans/{name}/{seed}.png"))
+    stackfold("run", "--data", "scans", *HEAD)
+    stackfold("export", "--out", "bundle")
+    # On a scale of its own, a dim image would look bright.
+    new = scan(99, 4000)
+    assert ",dim," in stackfold("predict", save(new, Path("new.png")), "--model", "bundle").out
+    assert StackClassifier.load("bundle").predict([np.asarray(new)]).tolist() == ["dim"]

@@ -127,6 +127,8 @@ def test_12_an_overwrite_that_fails_keeps_the_model_and_resumes(
         patch.setattr(stages, "evaluate", lambda run: signal.raise_signal(signal.SIGINT))
         stackfold("run", "--run", RUN, "--overwrite", status=130)
     assert files_of(RUN) == before
+    assert "is unfinished" in stackfold("status").out
+    stackfold("evaluate")
     assert "already trained" in stackfold("run", "--run", RUN, "--overwrite").err
     assert len(read_table(RUN / "samples.csv")) == 31
 
@@ -151,6 +153,14 @@ def test_12_no_damaged_file_is_used_and_run_makes_it_again(stackfold, photos, ha
         assert other_fold.items() <= stamps(RUN).items(), name
 
 
+def test_a_folder_of_the_run_may_be_a_link(stackfold, photos):
+    stackfold("run", "--data", photos, *HEAD)
+    (RUN / "model").symlink_to((RUN / "model").rename("elsewhere").resolve())
+    stackfold("run", "--run", RUN, "--image-size", 20, "--overwrite")
+    stackfold("predict", photos)
+    assert (RUN / "model").is_symlink()
+
+
 def test_12_a_damaged_cache_is_computed_again(stackfold, photos):
     stackfold("train-oof", "--data", photos, *HEAD)
     cached = list(Path("cache").rglob("*.safetensors"))
@@ -170,7 +180,9 @@ def test_a_dropped_member_leaves_the_stack_and_is_kept_until_it_is_removed(
     assert "second leaves the stack" in stackfold("run", "--run", RUN, "--backbone", "tiny").err
     assert list(metrics(RUN)["members"]) == ["tiny"]
     assert "not in the stack: second" in stackfold("status").out
-    assert stackfold(*both).err.count("already trained") == 2
+    assert "already trained" in stackfold("train-oof", "--run", RUN, "--backbone", "second").err
+    stackfold("run", "--run", RUN)
+    assert list(metrics(RUN)["members"]) == ["tiny", "second"]
 
     assert "The stack uses second" in refused("remove-member", "second")
     stackfold("run", "--run", RUN, "--backbone", "tiny")

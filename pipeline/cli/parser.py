@@ -26,7 +26,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "config": {"metavar": "FILE", "type": Path, "help": "a YAML file of settings"},
     "overwrite": {"action": "store_true", "help": "replace saved work that no longer fits"},
-    "resplit": {"action": "store_true", "help": "draw a new test set and folds, and retrain"},
+    "resplit": {"action": "store_true", "help": "split all images anew, by --seed, and retrain"},
     "model": {"metavar": "BUNDLE", "type": Path, "help": "an exported bundle, in place of a run"},
     "out": {"metavar": "PATH", "type": Path, "help": "where to write the result"},
     "coverage": {

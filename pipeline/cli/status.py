@@ -25,9 +25,11 @@ def status(arguments: Namespace) -> None:
     parts = [heading, table([header, *(_row(run, member, dataset) for member in config.members)])]
     if dropped := sorted(set(run.stored_members()) - {member.name for member in config.members}):
         parts.append(
-            f"Kept, but not in the stack: {', '.join(dropped)}. --backbone NAME takes one back, "
-            "and 'stackfold remove-member NAME' deletes it."
+            f"Kept, but not in the stack: {', '.join(dropped)}.\n'stackfold train-oof --backbone "
+            "NAME' takes one back, and 'stackfold remove-member NAME' deletes it."
         )
+    if run.has_unfinished_replacement():
+        parts.append("A command with --overwrite or --resplit is unfinished. Repeat it to go on.")
     print("\n\n".join([*parts, _stack(files)]))
 
 

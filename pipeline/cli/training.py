@@ -5,11 +5,10 @@ from argparse import Namespace
 from .. import stages
 from ..evaluation.results import Scores
 from ..migrations import current_run
+from ..planning import member_list
 from ..planning import request as requests
-from ..planning import roster
 from ..planning.request import Request
 from ..report import text
-from ..settings import presets
 from ..settings.data import DataSettings
 from ..settings.layers import merged
 from ..settings.meta import MetaSettings
@@ -27,7 +26,7 @@ def run(arguments: Namespace) -> None:
 def prepare(arguments: Namespace) -> None:
     run, request = _request(arguments)
     print(stages.summary(stages.prepare(run, request)))
-    roster.save_members(run, request, request.members)
+    member_list.save_members(run, request, request.members)
     logger.info(f"Saved in {run.path}")
 
 
@@ -53,12 +52,12 @@ def train_meta(arguments: Namespace) -> None:
 
 def import_member(arguments: Namespace) -> None:
     run, reading = current_run(Run.find(arguments.run)), settings(arguments, DataSettings)
-    roster.import_member(run, arguments.name, arguments.tables, reading, arguments.overwrite)
+    member_list.import_member(run, arguments.name, arguments.tables, reading, arguments.overwrite)
     print(f"Added {arguments.name}. Next: stackfold train-meta")
 
 
 def remove_member(arguments: Namespace) -> None:
-    roster.remove_member(current_run(Run.find(arguments.run)), arguments.name)
+    member_list.remove_member(current_run(Run.find(arguments.run)), arguments.name)
     print(f"Removed {arguments.name}.")
 
 
@@ -74,9 +73,9 @@ def _request(arguments: Namespace, keep_others: bool = False) -> tuple[Run, Requ
     run = requests.run_for_data(arguments.run, given)
     config, only = requests.config_for(run, given), []
     if arguments.backbone:
-        if keep_others:
-            only = [member.name for member in presets.choose_members(config, arguments.backbone)]
-        config = requests.with_backbones(config, arguments.backbone, keep_others)
+        named = requests.named_members(run, config, arguments.backbone, merged(given))
+        config = requests.with_members(config, named, keep_others)
+        only = [member.name for member in named] if keep_others else []
     request = Request(
         config, tuple(only), arguments.overwrite, arguments.resplit, arguments.started
     )

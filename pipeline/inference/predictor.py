@@ -63,7 +63,12 @@ class Predictor:
         own_backbones: Mapping[str, BackboneSpec] | None = None,
     ) -> None:
         self.stack = stack or files.stack()
-        self.decoding = files.record().decoding
+        record = files.record()
+        if record.stack.model_dump_json() != self.stack.record.model_dump_json():
+            raise StackfoldError(
+                f"{files.folder} was trained again since it was loaded. Load it anew."
+            )
+        self.decoding = record.decoding
         own = own_backbones or {}
         self.member_files = MappingProxyType(_member_files(files, every_member, own))
         chosen = devices.choose(device)

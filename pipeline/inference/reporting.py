@@ -19,7 +19,7 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
     latencies = {name: cost for name, cost in files.costs("latency").items() if cost is not None}
     report = render_report(
         ReportInputs(
-            title=run.path.resolve().name,
+            title=run.name,
             dataset=dataset,
             excluded=inventory.excluded,
             copies=inventory.copies,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..store.files import DamagedFile, copy_file
+from ..store.files import DamagedFile
 from ..store.tensors import TensorFile, as_array
 from ..utils.hashing import content_digest
 from ..utils.log import logger
@@ -54,11 +54,6 @@ def graph_of_onnx_file(job: MemberJob) -> bytes:
 
     graph = as_trunk(Path(job.member.backbone), job.record.image_size)
     return quantise(graph) if job.record.precision == "int8" else graph
-
-
-def install(places: dict[Path, Path]) -> None:
-    for source, target in places.items():
-        copy_file(source, target)
 
 
 def write_trunk(network: "Network", target: TensorFile) -> None:

@@ -1,6 +1,7 @@
 """Chooses between the GPU and the CPU. Keras starts only if there may be a GPU to ask it about."""
 
 import gc
+import json
 import os
 import platform
 import random
@@ -9,7 +10,8 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from ctypes.util import find_library
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -54,10 +56,10 @@ CPU, GPU = Device("cpu"), Device("gpu")
 
 def choose(requested: str) -> Device:
     """Resolve `--device`. Under `auto`, say why a card that is present goes unused."""
-    if requested == "cpu" or (requested == "auto" and not _may_have_gpu()):
+    if requested == "cpu":
         return CPU
     try:
-        if has_gpu():
+        if (requested == "gpu" or _may_have_gpu()) and has_gpu():
             return GPU
         reason = _why_keras_has_no_gpu()
     except StackfoldError as error:
@@ -100,11 +102,31 @@ def has_gpu() -> bool:
 
 
 def _may_have_gpu() -> bool:
-    if "keras" in sys.modules or _has_nvidia_card() or Path("/dev/kfd").exists():  # AMD's driver
+    """Whether it is worth starting Keras to ask."""
+    if "keras" in sys.modules:
         return True
     is_apple_silicon = (sys.platform, platform.machine()) == ("darwin", "arm64")
-    plugins = os.environ.get("KERAS_BACKEND") == "torch" or find_spec("tensorflow-plugins")
-    return is_apple_silicon and bool(plugins)
+    if _backend() != "tensorflow":
+        has_amd_driver = Path("/dev/kfd").exists()
+        return _has_nvidia_card() or has_amd_driver or is_apple_silicon
+    if is_apple_silicon:
+        return bool(find_spec("tensorflow-plugins"))  # Where tensorflow-metal installs itself.
+    return platform.system() == "Linux" and _has_nvidia_card() and _has_cudnn()
+
+
+def _backend() -> str:
+    """The one that Keras has, or would take."""
+    if "keras" in sys.modules:
+        return start_keras()
+    saved = "tensorflow"
+    with suppress(OSError, ValueError, KeyError):
+        home = Path(os.environ.get("KERAS_HOME") or Path.home() / ".keras")
+        saved = json.loads((home / "keras.json").read_bytes())["backend"]
+    return os.environ.get("KERAS_BACKEND") or saved
+
+
+def _has_cudnn() -> bool:
+    return bool((find_spec("nvidia") and find_spec("nvidia.cudnn")) or find_library("cudnn"))
 
 
 def _has_nvidia_card() -> bool:
@@ -113,7 +135,7 @@ def _has_nvidia_card() -> bool:
 
 
 def _why_keras_has_no_gpu() -> str:
-    backend = start_keras()
+    backend = _backend()
     if backend != "tensorflow":
         return f"The installed {backend} has no working GPU support. Install its build for CUDA."
     if platform.system() != "Linux":
@@ -121,7 +143,7 @@ def _why_keras_has_no_gpu() -> str:
             f"TensorFlow has no GPU support on {platform.system()}. Install PyTorch and set "
             "KERAS_BACKEND=torch or, on Windows, use WSL."
         )
-    if not (find_spec("nvidia") and find_spec("nvidia.cudnn")):
+    if _has_nvidia_card() and not _has_cudnn():
         return f"TensorFlow lacks NVIDIA's CUDA libraries. To get them, {install_hint('gpu')}."
     return "TensorFlow's CUDA libraries find no card. Check the driver with nvidia-smi."
 

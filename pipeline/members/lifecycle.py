@@ -1,14 +1,16 @@
 """Carries out members' jobs in a run: from their locks to their saved meta-features."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 from ..data.dataset import Dataset
 from ..errors import StackfoldError
 from ..learners import metrics
 from ..settings.members import NO_WEIGHTS
 from ..store.features import FeatureFiles
+from ..store.files import copy_file
 from ..store.meta import MetaFiles
 from ..store.records import MemberRecord
 from ..store.run import Run
@@ -27,8 +29,27 @@ def locked(run: Run, names: Sequence[str]) -> Iterator[None]:
         yield
 
 
-def start(job: MemberJob) -> None:
-    """Make way for the member, and write its record. The caller holds the run's lock."""
+def unfinished(jobs: Sequence[MemberJob]) -> list[MemberJob]:
+    """The others are shown with their scores."""
+    for job in jobs:
+        if job.is_done:
+            show_score(job.features, job.record, job.dataset, "already trained")
+    return [job for job in jobs if not job.is_done]
+
+
+@contextmanager
+def started(jobs: Sequence[MemberJob], save_list: Callable[[], None]) -> Iterator[None]:
+    """Hold the members' locks, with their records and the run's list of members saved."""
+    run = jobs[0].run
+    with locked(run, [job.name for job in jobs]):
+        with run.lock():  # Other processes must see the list and the records change together.
+            save_list()
+            for job in jobs:
+                _start(job)
+        yield
+
+
+def _start(job: MemberJob) -> None:
     if job.run.manifest()["data_fingerprint"] != job.dataset.fingerprint:
         raise StackfoldError("Another command changed the run's data. Run this one again.")
     if job.replaces:
@@ -40,8 +61,16 @@ def start(job: MemberJob) -> None:
     job.files.write_record()
 
 
-def train(jobs: Sequence[MemberJob], executor: Executor, check_time: Callable[[], None]) -> None:
-    """One trunk pass for all, and then each member's folds."""
+def train(
+    jobs: Sequence[MemberJob],
+    compiled: Sequence[Mapping[Path, Path]],
+    executor: Executor,
+    check_time: Callable[[], None],
+) -> None:
+    """Copy in the `compiled` files, make one trunk pass for all, and train each member's folds."""
+    for places in compiled:
+        for source, target in places.items():
+            copy_file(source, target)
     for job in jobs:
         if not job.folds:
             _finish(job, None, None)
@@ -50,17 +79,18 @@ def train(jobs: Sequence[MemberJob], executor: Executor, check_time: Callable[[]
     with closing(executor.start(jobs)) as workers:
         trunk_seconds = run_trunks(workers, jobs[0].cache, check_time)
         for job in jobs:
-            started = time.monotonic()
+            began = time.monotonic()
             train_folds(workers, job, check_time)
-            seconds = trunk_seconds.get(job.name, 0.0) + time.monotonic() - started
+            seconds = trunk_seconds.get(job.name, 0.0) + time.monotonic() - began
             _finish(job, seconds, workers.finish(job.name))
 
 
-def give_up(jobs: Sequence[MemberJob]) -> list[str]:
-    """The members that there is no time left for. Their finished folds are kept."""
-    late = [job for job in jobs if not job.features.is_whole(job.record, job.dataset)]
-    logger.warning(f"There is no time left for {', '.join(job.name for job in late)}.")
-    return [job.name for job in late]
+def out_of_time(jobs: Sequence[MemberJob]) -> list[str]:
+    """The members that a time limit left unfinished. Their finished folds are kept."""
+    late = [job.name for job in jobs if not job.features.is_whole(job.record, job.dataset)]
+    if late:
+        logger.warning(f"There is no time left for {', '.join(late)}.")
+    return late
 
 
 def measure_latencies(files: MetaFiles) -> dict[str, float]:
@@ -74,7 +104,7 @@ def measure_latencies(files: MetaFiles) -> dict[str, float]:
     return latencies
 
 
-def announce(
+def show_score(
     features: FeatureFiles, record: MemberRecord | None, dataset: Dataset, note: str
 ) -> None:
     scored = dataset.train.labels, features.read(record, dataset).oof
@@ -93,6 +123,6 @@ def _finish(job: MemberJob, seconds: float | None, latency: float | None) -> Non
     if latency is not None:
         features.write_cost("latency", latency)
     features.assemble(job.record, job.dataset)
-    announce(
+    show_score(
         features, job.record, job.dataset, "repaired" if seconds is None else f"{seconds:.0f} s"
     )

@@ -64,7 +64,7 @@ class KerasMember:
             model = self._call_builder((*size, 3), n_classes)
             if set(map(id, model.weights)) & set(map(id, earlier)):
                 raise StackfoldError(ALREADY_BUILT)
-            network = _ending_in_logits(model, (*size, 3))
+            network = _ending_in_logits(model, (*size, 3), n_classes, spec.architecture)
             earlier[:] = network.weights
             return network
 
@@ -102,8 +102,17 @@ class KerasMember:
         return model
 
 
-def _ending_in_logits(model: keras.Model, input_shape: tuple[int, int, int]) -> keras.Model:
-    """The model with log-probabilities in place of probabilities. Other outputs stay."""
+def _ending_in_logits(
+    model: keras.Model,
+    input_shape: tuple[int, int, int],
+    n_classes: int,
+    architecture: Mapping[str, Any],
+) -> keras.Model:
+    """The model with logits in place of probabilities. Features stay as they are.
+
+    The last activation is taken off where it can be found. The logarithm of a probability has no
+    gradient once that rounds to zero, so a model that starts out sure and wrong would stay so.
+    """
     import keras
     from keras import ops
 
@@ -118,35 +127,54 @@ def _ending_in_logits(model: keras.Model, input_shape: tuple[int, int, int]) -> 
     if len(shape) != 2:
         raise StackfoldError(f"The model must give one vector per image, not {shape[1:]}.")
 
-    probe = np.random.default_rng(0).random((4, *input_shape), dtype=np.float32)
-    model, activation = _without_last_activation(model, "sigmoid" if shape[1] == 1 else "softmax")
+    width, has_floor = shape[1], bool(architecture.get("log_probabilities"))
+    if width == 1 or (width == n_classes and not has_floor):
+        model, _ = _without_last_activation(model)
     outputs = ops.cast(model(inputs), "float32")
-    if shape[1] == 1:  # One unit for two classes.
+    if width == 1:  # One unit for two classes.
         outputs = ops.concatenate([0 * outputs, outputs], axis=1)
-    elif not activation:
-        sample = ops.convert_to_numpy(model(probe))
-        if sample.min() >= 0 and np.allclose(sample.sum(axis=1), 1, atol=0.01):
-            outputs = ops.log(outputs + _FLOOR)  # Its softmax is hidden in code of its own.
+        if has_floor:
+            outputs = ops.log(ops.softmax(outputs) + _FLOOR)
         return keras.Model(inputs, outputs)
-    # The value has a floor, which keeps the head's input bounded. The gradient must have none, or
-    # a model that starts out sure and wrong would stay at chance.
-    exact = ops.log_softmax(outputs)
-    floored = ops.log(ops.softmax(outputs) + _FLOOR)
-    return keras.Model(inputs, ops.stop_gradient(floored) + (exact - ops.stop_gradient(exact)))
+    probe = np.random.default_rng(0).random((4, *input_shape), dtype=np.float32)
+    sample = ops.convert_to_numpy(model(probe))
+    if sample.min() >= 0 and np.allclose(sample.sum(axis=1), 1, atol=0.01):
+        outputs = ops.log(outputs + _FLOOR)  # The softmax is still there, in code of its own.
+    return keras.Model(inputs, outputs)
 
 
-def _without_last_activation(model: keras.Model, name: str) -> tuple[keras.Model, bool]:
-    """The model without the activation `name` at its end, and whether it had that."""
+def _without_last_activation(model: keras.Model) -> tuple[keras.Model, str | None]:
+    """The model without a softmax or sigmoid at its end, and which of the two it had."""
     import keras
 
-    last = model
-    while isinstance(last, keras.Model) and (parts := getattr(last, "operations", last.layers)):
-        parent, last = last, parts[-1]
-    if getattr(last, "activation", None) is keras.activations.get(name):
-        last.activation = keras.activations.linear
-        return model, True
-    if type(last).__name__.lower() == name and parent is model and hasattr(model, "inputs"):
-        # A Softmax layer, or keras.ops.softmax. Its input may have been made by an earlier build.
-        before = model.layers[-2].output if isinstance(model, keras.Sequential) else last.input
-        return keras.Model(model.inputs[0], before), True
-    return model, False
+    def strip(layer: Any) -> tuple[Any, str | None]:
+        """The layer or what replaces it. '' means that it changes nothing, as Dropout does."""
+        name = getattr(getattr(layer, "activation", None), "__name__", type(layer).__name__.lower())
+        if isinstance(layer, keras.Model):
+            return _without_last_activation(layer)
+        if name not in ("softmax", "sigmoid"):
+            is_linear = isinstance(layer, keras.layers.Activation) and name == "linear"
+            return layer, "" if is_linear or name in ("flatten", "reshape", "identity") else None
+        if hasattr(layer, "activation"):
+            layer.activation = keras.activations.linear
+            return layer, name
+        return keras.layers.Identity(), name
+
+    for last in reversed(getattr(model, "operations", model.layers)):
+        replacement, name = strip(last)
+        if name is None:
+            break
+        if name and replacement is last:
+            return model, name
+        if name and getattr(model, "inputs", None):
+            if not isinstance(last, keras.Layer):  # keras.ops.softmax
+                return keras.Model(model.inputs[0], last.input), name
+            return _with_layer_replaced(model, last, replacement), name
+    return model, None
+
+
+def _with_layer_replaced(model: keras.Model, old: keras.Layer, new: keras.Layer) -> keras.Model:
+    """The other layers, and so the weights, are shared with `model`."""
+    import keras
+
+    return keras.models.clone_model(model, clone_function=lambda x: new if x is old else x)

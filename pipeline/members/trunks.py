@@ -1,7 +1,7 @@
 """Trunks: from pixels to activations, through the layers that no fold trains."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -93,6 +93,8 @@ def build_network(record: MemberRecord, spec: BackboneSpec | None, device: Devic
     from ..backbones import from_declaration
     from .network import Network
 
+    if spec and record.is_own:
+        spec = replace(spec, architecture=record.declaration.get("architecture", {}))
     return Network(spec or from_declaration(record.declaration), record, device)
 
 

@@ -1,5 +1,6 @@
 """Opens runs and bundles of every released format, by converting old ones to the current one."""
 
+import atexit
 import os
 import shutil
 import tempfile
@@ -63,17 +64,23 @@ def _is_old(run: Run) -> bool:
 
 def _converted_copy(key: str, convert: Callable[[Path], None]) -> Path:
     """It is made again if its files have been touched since."""
+    from filelock import FileLock
+
     folder = Cache.default().upgraded_copy(key)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    except OSError:  # An old model needed no cache, so it must open without one.
+        folder = Path(tempfile.mkdtemp(prefix="stackfold-"), key)
+        atexit.register(shutil.rmtree, folder.parent, ignore_errors=True)
     seal = folder.with_suffix(".seal")
 
     def state() -> str:
         return fingerprint(stamps(folder, ["model", "members", "meta.json", "meta.safetensors"]))
 
-    if not (seal.is_file() and seal.read_bytes() == state().encode()):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            convert(Path(scratch, "copy"))
+    with FileLock(folder.with_suffix(".lock")):
+        if not (seal.is_file() and seal.read_bytes() == state().encode()):
+            seal.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
-            Path(scratch, "copy").rename(folder)
-        seal.write_bytes(state().encode())
+            convert(folder)
+            seal.write_bytes(state().encode())
     return folder

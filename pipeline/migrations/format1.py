@@ -153,12 +153,15 @@ def _inventory(run: Run, old: Mapping[str, Any], config: Config, decoding: Decod
         found = dataset.fingerprint, dataset.test.labels.tolist()
     if found != (old["data_fingerprint"], saved["test_labels"]):
         raise StackfoldError(f"samples.csv in {run.draft_of} has been edited. Restore it.")
+    excluded: tuple[Exclusion, ...] = ()
+    with suppress(DamagedFile):
+        excluded = tuple(Exclusion(**row) for row in read_csv(run.path / "excluded.csv"))
     rows = [Row(**{**row, "path": Path(row["path"])}) for row in saved["rows"]]
     return Inventory(
         listing=Listing.of(rows, config).model_copy(update={"columns": None}),
         classes=dataset.classes,
         samples=samples,
-        excluded=tuple(Exclusion(**row) for row in read_csv(run.path / "excluded.csv")),
+        excluded=excluded,
         copies=saved["copies"],
         grouping=Grouping.of(dataset),
         placements=Placements.of(samples, config.split),
@@ -196,7 +199,10 @@ def _convert_stored_member(
 def _member_record(old: Mapping[str, Any], white: float | None) -> MemberRecord:
     settings = old["settings"]
     backbone, depth = settings["backbone"], settings["depth"]
-    declaration = {"family": OWN_FAMILY}
+    declaration: dict[str, Any] = {
+        "family": OWN_FAMILY,
+        "architecture": {"log_probabilities": True},
+    }
     if backbone != OWN_BACKBONE:
         spec = backbones.registry()[backbone]
         pooled, tail_cut = POOLING.get(backbone, (("final",), spec.tail_cut))
@@ -268,20 +274,19 @@ def _convert_run_stack(files: MetaFiles, white: float | None) -> None:
         (folder / "meta.safetensors").unlink(missing_ok=True)
         return
 
-    meta, held_out = (
-        read_json(folder / "meta.json"),
-        read_array(files.run.path / "meta" / "oof.npy"),
-    )
+    meta, held_out_file = read_json(folder / "meta.json"), files.run.path / "meta" / "oof.npy"
     unchanged = {
         name: record
         for name, record in files.run.finished_members().items()
         if files.run.features(name).is_whole(record, files.dataset)
         and files.run.features(name).content_hash() == meta["members"].get(name)
     }
-    oof = None
-    if unchanged.keys() == meta["members"].keys() == files.run.finished_members().keys():
-        oof = files.out_of_fold(meta["choice"]["image_features"])
-    stack = old_stack.upgrade(meta, *_stack_arrays(folder), oof, None if oof is None else held_out)
+    oof, held_out, held_out_digest = None, None, ""
+    with suppress(DamagedFile):
+        saved, held_out_digest = read_array(held_out_file), file_digest(held_out_file)
+        if unchanged.keys() == meta["members"].keys() == files.run.finished_members().keys():
+            oof, held_out = files.out_of_fold(meta["choice"]["image_features"]), saved
+    stack = old_stack.upgrade(meta, *_stack_arrays(folder), oof, held_out)
     members: dict[str, str | None] = dict.fromkeys(meta["members"], fingerprint("changed since"))
     members |= {name: fingerprint_of(record) for name, record in unchanged.items()}
     record = ModelRecord(
@@ -290,7 +295,7 @@ def _convert_run_stack(files: MetaFiles, white: float | None) -> None:
         decoding=decoding_of(meta["white_level"], white),
         features=meta["members"],
         settings_fingerprint=settings_fingerprint(pick(MetaSettings, meta["settings"])),
-        held_out_digest=file_digest(files.run.path / "meta" / "oof.npy"),
+        held_out_digest=held_out_digest,
     )
     files.run.model.write_stack(record, stack)
 

@@ -167,8 +167,11 @@ class MemberPlanner:
             weights_id = content_digest(as_trunk(Path(member.backbone), size))
             member = member.model_copy(update={"depth": "head", "shrink": 1.0})
         else:
-            is_own = member.backbone == OWN_BACKBONE
-            declaration = {"family": OWN_FAMILY} if is_own else spec.declaration()
+            declaration = spec.declaration()
+            if member.backbone == OWN_BACKBONE:  # Only its builder describes it.
+                declaration = (
+                    saved.declaration if saved and saved.is_own else {"family": OWN_FAMILY}
+                )
             weights_id = checkpoints.identify(spec, member.weights, seed)
         shrunk = [max(round(member.shrink * side), spec.min_side if spec else 1) for side in size]
         is_path = Path(member.backbone).is_absolute()

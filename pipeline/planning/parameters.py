@@ -12,7 +12,7 @@ from ..settings.data import IN_MEMORY, DataSettings
 from ..settings.layers import Layer, requested
 from ..settings.members import NO_WEIGHTS, OWN_BACKBONE
 from ..store.model import ModelFiles
-from ..store.records import MemberRecord
+from .request import settings_of
 
 #: What a `KerasMember` is, whatever the other members are.
 _OF_OWN_MEMBERS = {
@@ -43,7 +43,8 @@ def to_layers(parameters: Mapping[str, Any]) -> list[Layer]:
         )
     if flags.get("preset", settings.get("preset")) != settings.get("preset", flags.get("preset")):
         raise StackfoldError(
-            f"preset is '{flags['preset']}', but settings has '{settings['preset']}'. Keep one."
+            f"preset is '{flags['preset']}', but settings has '{settings['preset']}'. Keep one, "
+            "as with set_params(settings=None)."
         )
     if not isinstance(flags.get("learner", ""), str):
         del flags["learner"]
@@ -65,13 +66,16 @@ def from_config(config: Config, own: Sequence[KerasMember]) -> dict[str, Any]:
             by_name.get(member.name) or {"backbone": member.backbone, "name": member.name}
             for member in config.members
         ]
+    if "members" in settings:
+        # They would hide the members of another preset, so a change of preset must be noticed.
+        settings["preset"] = config.preset
     return {"preset": config.preset, "backbones": backbones, "settings": settings or None}
 
 
 def config_of_bundle(files: ModelFiles) -> Config:
     """A bundle has no settings, so these are read off its records."""
     stack = files.record().stack
-    members = [_as_entry(files.member(name).record) for name in stack.inputs]
+    members = [settings_of(files.member(name).record) for name in stack.inputs]
     seed = files.member(stack.inputs[0]).record.seed
     meta = {"learner": stack.learner, "image_features": stack.image_features}
     return presets.resolve([{**meta, **stack.goal.model_dump(), "seed": seed, "members": members}])
@@ -99,14 +103,3 @@ def _entry(member: Any, settings: Layer) -> Any:
             "Pass a builder as KerasMember(build, input_range=(0, 1)), with its range."
         )
     return os.fspath(member) if isinstance(member, os.PathLike) else member
-
-
-def _as_entry(record: MemberRecord) -> Layer:
-    same = {"name", "backbone", "depth", "image_size", "flips", "head_search", "class_weights"}
-    entry = record.model_dump(include=same)
-    entry["shrink"] = min(1, record.network_size[0] / record.image_size[0])
-    if record.head not in ("logreg_kernel" if record.depth == "head" else "logreg",):
-        entry["head"] = record.head
-    if record.weights_id.startswith("random:"):
-        entry["weights"] = NO_WEIGHTS
-    return entry | (record.fine_tuning.model_dump() if record.fine_tuning else {})

@@ -14,11 +14,12 @@ from ..errors import StackfoldError
 from ..learners.base import Learner
 from ..migrations import current_run
 from ..settings import presets
-from ..settings.config import Config
+from ..settings.config import Config, pick
 from ..settings.data import DEMO
 from ..settings.layers import Layer, merged
-from ..settings.members import IMPORTED, Member, Training
-from ..store.run import RUNS, Run
+from ..settings.members import IMPORTED, NO_WEIGHTS, Member, Training
+from ..store.records import MemberRecord
+from ..store.run import RUNS, Run, TimePlan
 from ..utils.log import logger
 
 
@@ -44,6 +45,12 @@ class Request:
     def members(self) -> tuple[Member, ...]:
         """Those to train now."""
         return tuple(m for m in self.config.trainable_members if m.name in (self.only or [m.name]))
+
+    @property
+    def time_plan(self) -> TimePlan | None:
+        """It is saved, so that the same request keeps its choice, and a longer limit can add."""
+        limit = self.config.compute.time_limit
+        return None if limit is None else TimePlan(time_limit=limit, wanted=self.members)
 
     @property
     def may_replace(self) -> bool:
@@ -72,9 +79,37 @@ def config_for(run: Run, layers: list[Layer]) -> Config:
     return presets.resolve(layers, saved)
 
 
-def with_backbones(config: Config, names: Sequence[str], keep_others: bool) -> Config:
-    """Apply `--backbone`. Imported members stay in any case."""
-    chosen = {member.name: member for member in presets.choose_members(config, list(names))}
+def named_members(run: Run, config: Config, names: Sequence[str], given: Layer) -> list[Member]:
+    """The members that `--backbone` names. One that has left the run comes back as it was."""
+    listed = {member.name for member in config.members}
+    records = (run.saved_record(name) for name in run.stored_members() if name not in listed)
+    dropped = [
+        pick(Member, {**config.flat(), **settings_of(record), **given})
+        for record in records
+        if record and record.name in map(str.lower, names)
+    ]
+    chosen = presets.choose_members(config.with_members([*config.members, *dropped]), list(names))
+    for member in chosen:
+        if member.backbone == IMPORTED and member.name not in listed:
+            raise StackfoldError(f"'{IMPORTED}' is no backbone. See 'stackfold import-member'.")
+    return list(chosen)
+
+
+def settings_of(record: MemberRecord) -> Layer:
+    """A member's entry in a config file, read off its record."""
+    same = {"name", "backbone", "depth", "image_size", "flips", "head_search", "class_weights"}
+    entry = record.model_dump(include=same)
+    entry["shrink"] = min(1, max(record.network_size) / max(record.image_size))
+    if record.head != Member(name="any", backbone="any", depth=record.depth).head_learner:
+        entry["head"] = record.head
+    if record.weights_id.startswith("random:"):
+        entry["weights"] = NO_WEIGHTS
+    return entry | (record.fine_tuning.model_dump() if record.fine_tuning else {})
+
+
+def with_members(config: Config, members: Sequence[Member], keep_others: bool) -> Config:
+    """Imported members stay in any case."""
+    chosen = {member.name: member for member in members}
     if keep_others:
         return config.with_members([*({m.name: m for m in config.members} | chosen).values()])
     imported = [m for m in config.members if m.backbone == IMPORTED and m.name not in chosen]

@@ -8,7 +8,6 @@ from functools import cached_property
 from ..members.device import CPU
 from ..members.job import MemberJob
 from ..settings.members import Member
-from ..store.run import TimePlan
 from ..utils.log import logger
 from .choice import Option, choose, forms_of
 from .forecast import Forecast
@@ -31,20 +30,13 @@ class Schedule:
         self._limit = planner.request.config.compute.time_limit
         self._has_announced = False
 
-    @property
-    def plan(self) -> TimePlan | None:
-        """What to save, so that the same request keeps its choice, and a longer limit can add."""
-        if self._limit is None:
-            return None
-        return TimePlan(time_limit=self._limit, wanted=self._request.members)
-
     def choose_members(self) -> list[Member]:
         """The members to train, in order."""
         run, wanted = self._planner.run, self._request.members
         if self._limit is None:
             return list(wanted)
         listed = {member.name: member for member in run.config().members}
-        if run.time_plan() == self.plan:
+        if run.time_plan() == self._request.time_plan:
             return [m for m in listed.values() if m.name in {member.name for member in wanted}]
 
         options, begun_seconds = [], 0.0

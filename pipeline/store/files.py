@@ -18,6 +18,8 @@ from safetensors import SafetensorError
 from ..errors import StackfoldError
 
 DRAFT_SUFFIX = ".part"
+#: The folder of a run that holds its locks and drafts, and nothing that a finished run needs.
+PRIVATE = ".stackfold"
 #: What file managers leave in any folder.
 LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 _MOST_INDENTED = 10**6
@@ -28,15 +30,14 @@ _FORMULA = re.compile(r"'*(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)([\t\r]|\s*[
 
 
 class DamagedFile(StackfoldError):
-    def __init__(self, path: Path) -> None:
-        super().__init__(
-            f"{path} is missing or damaged. Restore it from a copy, or let 'stackfold run' make "
-            "it again."
-        )
-        self.path = path
+    def __init__(self, path: Path, remedy: str = "let 'stackfold run' make it again") -> None:
+        super().__init__(path, remedy)
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return type(self), (self.path,)  # Ray sends errors between processes.
+    def __str__(self) -> str:
+        path, remedy = self.args
+        # A file in a draft goes by the name that it has in the run.
+        path = re.sub(rf"{re.escape(PRIVATE)}[/\\]\w+[/\\]", "", str(path))
+        return f"{path} is missing or damaged. Restore it from a copy, or {remedy}."
 
 
 @contextmanager

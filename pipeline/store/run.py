@@ -13,12 +13,12 @@ from ..settings.config import Config
 from ..settings.members import IMPORTED, Member
 from ..utils.log import logger
 from .features import FeatureFiles
-from .files import DRAFT_SUFFIX, LITTER, DamagedFile, read_json, reading, write_json
+from .files import DRAFT_SUFFIX, LITTER, PRIVATE, DamagedFile, read_json, reading, write_json
 from .inventory import DATA_FILES, DataFiles, Inventory
 from .model import ModelFiles
 from .records import FORMAT_VERSION, MemberRecord, Provenance, Record
 from .results import RESULT_FILES, ResultFiles
-from .transaction import PRIVATE, Transactions
+from .transaction import Transactions
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 RUNS = Path("runs")
 MANIFEST = "run.json"
 
+_START_ANEW = "train into a new --run"
 _WORK_FOLDERS = ("features", "model", "meta")
 #: Everything that stackfold writes into a run. `python.json` is of format 1.
 _ENTRIES = (MANIFEST, *DATA_FILES, *RESULT_FILES, *_WORK_FOLDERS, "figures", "python.json")
@@ -60,6 +61,10 @@ class Run:
 
     def exists(self) -> bool:
         return (self.path / MANIFEST).is_file()
+
+    @property
+    def name(self) -> str:
+        return (self.draft_of or self.path).resolve().name
 
     def owns(self, path: Path) -> bool:
         """Whether `path` is, or lies in, something that stackfold keeps here."""
@@ -114,7 +119,10 @@ class Run:
     # The manifest
 
     def manifest(self) -> dict[str, Any]:
-        manifest = read_json(self.path / MANIFEST)
+        try:
+            manifest = read_json(self.path / MANIFEST)
+        except DamagedFile as error:
+            raise DamagedFile(self.path / MANIFEST, _START_ANEW) from error
         if not isinstance(manifest, dict) or not {"format_version", "classes"} <= manifest.keys():
             raise StackfoldError(f"{self.path} is not a stackfold run. Pass another --run.")
         refuse_newer_format(self.path, manifest["format_version"])
@@ -133,7 +141,7 @@ class Run:
         try:
             return Config.from_flat(manifest["settings"])
         except (KeyError, TypeError, StackfoldError) as error:
-            raise DamagedFile(self.path / MANIFEST) from error
+            raise DamagedFile(self.path / MANIFEST, _START_ANEW) from error
 
     def write_config(self, config: Config) -> None:
         self.update_manifest(settings=config.flat())
@@ -235,6 +243,9 @@ class Run:
         with self.lock(), self._transactions.draft(resume_key) as folder:
             yield Run(folder, self.draft_of or self.path)
 
+    def has_unfinished_replacement(self) -> bool:
+        return self._transactions.has_resumable_draft()
+
     def recovered(self) -> Self:
         """Finish a transaction that was cut short as it took effect."""
         if self._transactions.is_unfinished():
@@ -254,15 +265,15 @@ class Run:
 
     @property
     def _transactions(self) -> Transactions:
-        return Transactions(self.path, _ENTRIES)
+        return Transactions(self.path, _ENTRIES, (MANIFEST, "inventory.json", "features", "model"))
 
     def _remove_folder(self, folder: Path) -> None:
         if folder.exists():
             # Renaming first means that a crash cannot leave half a member looking whole.
-            doomed = self.path / PRIVATE / f"removing-{folder.parent.name}-{folder.name}"
-            shutil.rmtree(doomed, ignore_errors=True)
-            doomed.parent.mkdir(exist_ok=True)
-            shutil.rmtree(folder.rename(doomed))
+            removed = self.path / PRIVATE / f"removing-{folder.parent.name}-{folder.name}"
+            shutil.rmtree(removed, ignore_errors=True)
+            removed.parent.mkdir(exist_ok=True)
+            shutil.rmtree(folder.rename(removed))
 
 
 def _seen_by_members(inventory: Inventory) -> dict[str, Any]:

@@ -7,16 +7,17 @@ moved over. If that is cut short, whoever opens the folder next finishes it from
 
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..utils.hashing import fingerprint
-from .files import DRAFT_SUFFIX, DamagedFile, read_json, reading, write_json
+from ..utils.log import logger
+from .files import DRAFT_SUFFIX, PRIVATE, DamagedFile, copy_file, read_json, reading, write_json
 
-#: Holds locks and drafts, and nothing that a finished run needs.
-PRIVATE = ".stackfold"
+_BRIEF, _RESUMABLE = "draft", "resumable"
 
 #: For each file, by its relative path: numbers that change when it is replaced.
 Stamps = dict[str, list[int]]
@@ -29,18 +30,19 @@ class Transactions:
     folder: Path
     #: The files and folders at the top that take part. The user's own are never touched.
     entries: Collection[str]
+    #: Those of them that must be unchanged for a draft to be resumed.
+    foundations: Collection[str] = ()
 
     @contextmanager
     def draft(self, resume_key: str | None = None) -> Iterator[Path]:
         """With a `resume_key`, a draft that fails is kept for the next one with that key."""
-        home = self.folder / PRIVATE / ("draft" if resume_key is None else "resumable")
-        draft = home / self.folder.resolve().name
-        start = self._begin(home, draft, resume_key)
+        draft = self.folder / PRIVATE / (_BRIEF if resume_key is None else _RESUMABLE)
+        start = self._begin(draft, resume_key)
         try:
             yield draft
         except BaseException:
             if resume_key is None or stamps(draft, self.entries) == start:
-                shutil.rmtree(home, ignore_errors=True)
+                shutil.rmtree(draft, ignore_errors=True)
             raise
         end = stamps(draft, self.entries)
         if end != start:
@@ -50,55 +52,62 @@ class Transactions:
                 "delete": [name for name in start if name not in end],
             }
             write_json(self._journal, journal)
-            self.finish()
-        shutil.rmtree(home, ignore_errors=True)
+            self._carry_out(journal)
+        shutil.rmtree(draft, ignore_errors=True)
+
+    def has_resumable_draft(self) -> bool:
+        return (self.folder / PRIVATE / _RESUMABLE).exists()
 
     def is_unfinished(self) -> bool:
         return self._journal.exists()
 
     def finish(self) -> None:
-        """Carry out the journal. Every step can be repeated."""
-        if not self.is_unfinished():
-            return
-        with reading(self._journal):
-            journal = read_json(self._journal)
-            draft = self._inside(journal["draft"])
-            moves = [(draft / name, self._inside(name)) for name in journal["replace"]]
-            doomed = [self._inside(name) for name in journal["delete"]]
-        for source, target in moves:
+        """Carry out a journal that was left behind."""
+        if self.is_unfinished():
+            with reading(self._journal):
+                journal = read_json(self._journal)
+                names = [journal["draft"], *journal["replace"], *journal["delete"]]
+                paths = [(self.folder / name).resolve() for name in names]
+            # A run may come from a stranger, so its journal must not reach other files.
+            if not all(path.is_relative_to(self.folder.resolve()) for path in paths):
+                raise DamagedFile(self._journal, "delete it and run 'stackfold run'")
+            self._carry_out(journal)
+
+    def _carry_out(self, journal: Mapping[str, Any]) -> None:
+        """Every step can be repeated."""
+        for name in journal["replace"]:
+            source, target = self.folder / journal["draft"] / name, self.folder / name
             if source.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                source.replace(target)
-        for path in doomed:
+                if source.stat().st_dev == target.parent.stat().st_dev:
+                    source.replace(target)
+                else:  # The user has linked a folder of the run to another disk.
+                    copy_file(source, target)
+        for path in (self.folder / name for name in journal["delete"]):
             path.unlink(missing_ok=True)
             with suppress(OSError):  # Only folders that are now empty go.
                 os.removedirs(path.parent)
         self._journal.unlink()
 
-    def _begin(self, home: Path, draft: Path, resume_key: str | None) -> Stamps:
+    def _begin(self, draft: Path, resume_key: str | None) -> Stamps:
         """Make the draft, or take up an earlier one. Returns its stamps as it was made."""
-        originals, note = stamps(self.folder, self.entries), home / ".start.json"
-        key = fingerprint([resume_key, originals])
+        note = draft / ".start.json"
+        key = resume_key and fingerprint([resume_key, stamps(self.folder, self.foundations)])
         with suppress(DamagedFile):
-            if resume_key is not None and (saved := read_json(note))["key"] == key:
+            saved = read_json(note)
+            if saved["key"] == key:
                 Transactions(draft, self.entries).finish()
                 return saved["stamps"]
-        shutil.rmtree(home, ignore_errors=True)
+            logger.info("An unfinished replacement is dropped, since the run or its data changed.")
+        shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
-        for name in originals:
+        for name in stamps(self.folder, self.entries):
             with suppress(FileNotFoundError):
                 _link(self.folder / name, draft / name)
         start = stamps(draft, self.entries)
-        if resume_key is not None:
+        if key:
             write_json(note, {"key": key, "stamps": start})
         return start
-
-    def _inside(self, name: str) -> Path:
-        """A run may come from a stranger, so its journal must not reach other files."""
-        path = self.folder / name
-        if not path.resolve().is_relative_to(self.folder.resolve()):
-            raise DamagedFile(self._journal)
-        return path
 
     @property
     def _journal(self) -> Path:

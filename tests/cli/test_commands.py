@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import sys
 from collections import Counter
@@ -63,11 +64,14 @@ def test_the_three_scripts_and_what_they_import(photos):
 
 
 @pytest.mark.parametrize("depth", ["head", "tail", "full"])
-def test_a_bundle_predicts_without_the_training_libraries(stackfold, photos, depth):
+def test_a_bundle_predicts_without_the_training_libraries(stackfold, photos, monkeypatch, depth):
     stackfold("run", "--data", photos, *TINY, "--depth", depth, "--folds", 2, "--learner", "tied")
     stackfold("export", "--out", "bundle")
     shutil.rmtree("cache")
-    command = ["predict", photos / "red/00.png", "--model", "bundle"]
+    # Not even a card that TensorFlow has no libraries for starts it.
+    Path("nvidia-smi").touch(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
+    command = ["predict", *[photos / "red"] * 11, "--model", "bundle"]
     result, imported = run_script("stackfold", *command)
     assert result.stdout.splitlines()[1].split(",")[1] == "red"
     heavy = {"tensorflow", "keras", "sklearn", "scipy", "onnx", "cv2", "matplotlib", "ruamel"}

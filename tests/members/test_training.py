@@ -37,7 +37,7 @@ def test_a_card_that_goes_unused_is_explained(cpu, monkeypatch, caplog):
     monkeypatch.setattr(device, "has_gpu", lambda: False)
     monkeypatch.setattr(shutil, "which", lambda name: f"/usr/bin/{name}")
     monkeypatch.setattr(platform, "system", lambda: "Linux")
-    monkeypatch.setattr(device, "find_spec", lambda name: None)
+    monkeypatch.setattr(device, "_has_cudnn", lambda: False)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert device.choose("auto") == device.CPU
     assert "NVIDIA card goes unused" in caplog.text

@@ -69,6 +69,14 @@ def test_a_bundle_opens_and_stays_as_it_is(stackfold, refused):
     assert "damaged" in refused("predict", "old/images", "--model", BUNDLE)
 
 
+def test_files_that_prediction_never_needed_may_be_missing(stackfold, monkeypatch):
+    shutil.rmtree(RUN / "meta")
+    (RUN / "excluded.csv").unlink()
+    monkeypatch.setenv("STACKFOLD_CACHE", "old/expected.csv/not a folder")
+    assert_predicts_as_before(stackfold, "--run", RUN)
+    assert_predicts_as_before(stackfold, "--model", BUNDLE)
+
+
 def test_a_read_only_run_is_opened_from_a_copy(stackfold, monkeypatch):
     before, access = files_of(RUN), os.access
     monkeypatch.setattr(os, "access", lambda path, mode: path != RUN and access(path, mode))

@@ -5,39 +5,33 @@ from pathlib import Path
 
 from ..data.sources.imported import read_predictions
 from ..errors import StackfoldError, unknown_name
-from ..members.lifecycle import announce
+from ..members.lifecycle import show_score
 from ..settings.data import DataSettings
 from ..settings.members import IMPORTED, Member, portable_name
 from ..store.features import MemberPredictions
-from ..store.run import Run, TimePlan
+from ..store.run import Run
 from ..utils.log import logger
 from .request import Request
 
 
-def save_members(
-    run: Run, request: Request, members: Sequence[Member], plan: TimePlan | None = None
-) -> None:
+def save_members(run: Run, request: Request, members: Sequence[Member]) -> None:
     """Save the request's settings, with `members` in place of those that it asks to train."""
+    asked, plan = {member.name for member in request.members}, request.time_plan
     with run.lock():
-        saved, asked = run.config().members, {member.name for member in request.members}
-        chosen = {member.name: member for member in members}
-        order = [*chosen, *(m.name for m in request.config.members)] if plan else None
-        listed = {m.name: m for m in request.config.members if m.name not in asked - chosen.keys()}
-        for member in saved:
-            # Training one member leaves the others as they are, also those of other processes.
-            is_started = run.model.has_member(member.name) and bool(request.only)
-            if member.name not in asked and (is_started or member.backbone == IMPORTED):
-                listed[member.name] = member
-        listed |= chosen
-        if order:
-            listed = {name: listed[name] for name in order if name in listed} | listed
-        left = [
-            m.name for m in saved if m.name not in listed and run.features(m.name).is_finished()
+        saved = run.config().members
+        # Training one member leaves the others as they are, also those of other processes.
+        untouched = [
+            member
+            for member in saved
+            if member.backbone == IMPORTED or (request.only and run.model.has_member(member.name))
         ]
-        for name in left:
-            logger.info(
-                f"{name} leaves the stack. Its work is kept, until 'stackfold remove-member'."
-            )
+        others = {m.name: m for m in (*request.config.members, *untouched) if m.name not in asked}
+        listed = {member.name: member for member in members} | others
+        if plan is None:  # A time limit sets an order of its own.
+            listed = {m.name: listed[m.name] for m in request.config.members} | listed
+        for name in (member.name for member in saved if member.name not in listed):
+            if run.features(name).is_finished():
+                logger.info(f"{name} leaves the stack. Its work is kept: see 'stackfold status'.")
         run.write_config(request.config.with_members([*listed.values()]))
         if plan or (not request.only and request.config.members != saved):
             run.update_manifest(plan=plan and plan.model_dump(mode="json"))
@@ -63,7 +57,7 @@ def import_member(
         draft.features(name).write(None, dataset, predictions)
         listed = {m.name: m for m in config.members} | {name: Member(name=name, backbone=IMPORTED)}
         draft.write_config(config.with_members([*listed.values()]))
-    announce(run.features(name), None, dataset, "imported")
+    show_score(run.features(name), None, dataset, "imported")
 
 
 def remove_member(run: Run, name: str) -> None:
