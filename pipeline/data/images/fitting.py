@@ -13,6 +13,7 @@ from PIL import Image
 
 from ...errors import StackfoldError
 from ...settings.pixels import PixelSettings
+from ...utils.log import logger
 from . import readers
 from .decode import load_pixels
 from .decoding import Decoding, ImageSource, Range, Scale
@@ -91,7 +92,7 @@ def describe(decoding: Decoding) -> str:
 
 
 def check_visible(images: Sequence[ImageSource], decoding: Decoding) -> None:
-    """Refuse a set of which a large part comes out blank, judged by a sample."""
+    """Refuse a set of which a large part comes out blank, and warn of less. A sample is judged."""
     blanks: list[tuple[bytes, ImageSource]] = []
     n_seen = 0
     for image in in_sampling_order(images)[:_CLOSER_LOOK]:
@@ -105,11 +106,15 @@ def check_visible(images: Sequence[ImageSource], decoding: Decoding) -> None:
     # Plain swatches in many colours can be told apart. Black and white ones cannot.
     commonest = dict(Counter(colour for colour, _ in blanks).most_common(2))
     alike = [image for colour, image in blanks if colour in commonest]
-    if len(alike) > max(2, _MOST_BLANK * n_seen):
-        raise StackfoldError(
-            f"The images come out blank: {len(alike)} of the {n_seen} that were checked show one "
-            f"flat colour. {name_of(alike[0])} {_why_blank(alike[0], decoding)}."
-        )
+    if len(alike) <= 2:
+        return
+    finding = (
+        f"come out blank: {len(alike)} of the {n_seen} that were checked show one flat colour. "
+        f"{name_of(alike[0])} {_why_blank(alike[0], decoding)}."
+    )
+    if len(alike) > _MOST_BLANK * n_seen:
+        raise StackfoldError(f"The images {finding}")
+    logger.warning(f"Some images {finding}")
 
 
 def in_sampling_order(images: Iterable[ImageSource]) -> list[ImageSource]:

@@ -20,7 +20,7 @@ _LEAST_CONTRAST = 1 / 8
 # This share of the images may lie outside a set's scale at either end.
 _STRAY_IMAGES = 0.02
 # What programs write for "no data" or "saturated" above the real values.
-_HIGH_FILL_VALUES = (9999, 32767, 65535)
+_HIGH_FILL_VALUES = (999, 9999, 32767, 65535, 99_999, 999_999)
 _HUGE = 2e9
 _MOST_INSPECTED = 2**22
 _BLOCK = 2**20
@@ -87,11 +87,15 @@ def robust_bounds(channel: np.ndarray, missing: np.ndarray | None = None) -> Ran
 
 
 def _bounds_of_patches(values: np.ndarray) -> Range:
-    """The extremes that a whole 2x2 patch reaches: a small spot does, a hot pixel or row not."""
-    if min(values.shape) > 1:
-        corners = values[1:, 1:], values[1:, :-1], values[:-1, 1:], values[:-1, :-1]
-        low = np.fmin.reduce(reduce(np.maximum, corners), axis=None)
-        high = np.fmax.reduce(reduce(np.minimum, corners), axis=None)
+    """The extremes that a whole 3x3 patch reaches: a small spot does, hot pixels or rows not."""
+
+    def of_each_patch(extreme: np.ufunc) -> np.ndarray:
+        rows = reduce(extreme, (values[:-2], values[1:-1], values[2:]))
+        return reduce(extreme, (rows[:, :-2], rows[:, 1:-1], rows[:, 2:]))
+
+    if min(values.shape) > 2:
+        low = np.fmin.reduce(of_each_patch(np.maximum), axis=None)
+        high = np.fmax.reduce(of_each_patch(np.minimum), axis=None)
         if low < high:
             return float(low), float(high)
     return float(np.nanmin(values)), float(np.nanmax(values))

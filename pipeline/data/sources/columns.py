@@ -39,7 +39,7 @@ _VAGUE_IMAGE_NAMES = 2
 _CELLS_SAMPLED = 50
 _IMAGE_SUFFIXES = tuple(IMAGE_SUFFIXES)
 
-_WORD_MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+_WORD_MARKS = {"true": 1, "yes": 1, "y": 1, "x": 1, "false": 0, "no": 0, "n": 0}
 _MOST_ILLEGIBLE = 0.05
 
 #: Whether a cell stands for an image that exists.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..dataset import TEST, VALIDATION
+from ..dataset import TEST, TRAIN, VALIDATION
 from .names import VIEW_WORDS, means_masks, split_named, squeezed, tidy
 from .places import Tree, folder_of, is_complete, placed_rows
 from .readings import NAMES, Fit, Reading
@@ -33,6 +33,9 @@ def propose(images: Mapping[str, Path], folder_labels: Mapping[str, str]) -> lis
         if not any(map(means_masks, folder_of(name)))
     }
     training = [n for n in parts if places[folder_of(n)].split not in (TEST, VALIDATION)]
+    # The folders may have taken train/ for a class, beside unlabelled images of any name.
+    in_train = [name for name in training if split_named(folder_labels.get(name, "")) == TRAIN]
+    training = in_train or training
     readings = []
     for position in range(_PARTS_TRIED):
         labels = {name: found[position] for name, found in parts.items() if len(found) > position}
@@ -52,10 +55,27 @@ def propose(images: Mapping[str, Path], folder_labels: Mapping[str, str]) -> lis
         example = next(iter(labels)).rpartition("/")[2]
         rows = placed_rows(images, places, labels)
         reading = Reading(f"{NAMES}:{position + 1}", f"names such as {example}", Fit.POOR, rows)
+        reading = _with_split_of_names(reading)
         if of_words and is_complete(sum(name in labels for name in training), len(training)):
             reading = replace(reading, fit=_fit(labels, parts, folder_labels))
         readings.append(reading)
     return readings
+
+
+def _with_split_of_names(reading: Reading) -> Reading:
+    """train_cat_1.jpg and test_cat_2.jpg are of one class."""
+    labels, splits = {}, {}
+    for name in reading.classes:
+        pieces = re.split(r"[ _.-]+", name)
+        labels[name] = "_".join(piece for piece in pieces if not split_named(piece))
+        splits[name] = next(filter(None, map(split_named, pieces)), "")
+    if not all([*labels.values(), *splits.values()]) or len(set(splits.values())) < 2:
+        return reading
+    rows = [
+        replace(row, label=labels[row.label], split=splits[row.label]) if row.label else row
+        for row in reading.rows
+    ]
+    return replace(reading, rows=rows, split_source="the names")
 
 
 def _fit(
@@ -76,4 +96,5 @@ def _fit(
     n_folders = len(set(folder_labels.values()))
     is_crossed = len(pairs) == n_folders * len(sizes) and len(sizes) <= n_folders
     is_plain = all(len(parts[name]) == 2 and parts[name][1].isdecimal() for name in labels)
-    return Fit.GOOD if is_crossed and is_plain else Fit.FAIR
+    is_in_train = all(split_named(folder or "") == TRAIN for folder, _ in pairs)
+    return Fit.GOOD if is_plain and (is_crossed or is_in_train) else Fit.FAIR

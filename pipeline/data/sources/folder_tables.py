@@ -14,6 +14,7 @@ from ..dataset import Row
 from .columns import IsImage, Table, open_table
 from .folders import Listing
 from .formats import PARQUET, TABLE_SUFFIXES, WORKBOOKS
+from .label_columns import possible_labels
 from .locate import ImageFinder
 from .names import filtered_out, split_mentioned, squeezed
 from .places import folder_of, is_complete
@@ -167,7 +168,8 @@ def _read(
         rows = [with_id_of_file(row) for row in columns.rows(finder, split)]
         rows = columns.labelled(rows, settings.task)
     except StackfoldError as error:
-        has_labels = columns.labels or (columns.problem and not settings.label_column)
+        is_unclear = columns.problem or possible_labels(columns.table, columns.other_columns())
+        has_labels = columns.labels or (is_unclear and not settings.label_column)
         fit = Fit.FAIR if has_labels and not _may_be_notes(name) else Fit.TRIVIAL
         return FoundTable(name, fit, columns, rows, error)
     return FoundTable(name, _fit(name, columns, rows), columns, rows)

@@ -31,5 +31,7 @@ def is_other_format(path: Path) -> bool:
 def refuse_other_format(path: Path) -> None:
     """Stop at a file that is known not to be a table. Any other is tried as text."""
     suffix = path.suffix.lower()
-    if remedy := "Unpack it first" if suffix == ZIP else _REMEDIES.get(suffix):
+    if suffix == ZIP:
+        raise StackfoldError(f"{path} is a zip file, which only --data takes. Unpack it first.")
+    if remedy := _REMEDIES.get(suffix):
         raise StackfoldError(f"{path} is a {suffix} file, a format that is not read. {remedy}.")

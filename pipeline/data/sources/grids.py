@@ -13,7 +13,7 @@ from ...errors import StackfoldError, some
 from ...utils.log import logger
 from ..images.decode import IMAGE_SUFFIXES
 from . import formats, parquet
-from .names import tidy
+from .names import split_named, tidy
 
 # Left to choose among all code pages, detectors misread short Western tables.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -71,16 +71,28 @@ def _parse_text(path: Path, text: str, header_score: HeaderScore) -> Grid:
     separator = max(fits, key=fits.__getitem__)
     if fits[separator] > (0, 1):
         return _parse(path, text, separator)
-    lines = enumerate(map(tidy, text.splitlines()), 1)
-    return [(n, _split_at_spaces(line)) for n, line in lines if line and not line.startswith("#")]
+    return _parse_list(text, header_score)
+
+
+def _parse_list(text: str, header_score: HeaderScore) -> Grid:
+    """Each word is a cell if a header or a last column of splits shows that."""
+    numbered = enumerate(map(tidy, text.splitlines()), 1)
+    lines = {n: line for n, line in numbered if line and not line.startswith("#")}
+    words = [line.split() for line in lines.values()]
+    has_header = bool(words) and header_score(words[0]) > 0
+    is_even = len(set(map(len, words))) == 1
+    if is_even and (has_header or all(split_named(row[-1]) for row in words)):
+        rows = [[word.strip('"') for word in row] for row in words]
+    else:
+        rows = [*words[:has_header], *map(_split_at_spaces, list(lines.values())[has_header:])]
+    return list(zip(lines, rows, strict=True))
 
 
 def _split_at_spaces(line: str) -> list[str]:
     """A line of a list such as Caffe's. The file's name and its label may have spaces too."""
-    end = _IMAGE_END.search(line.replace('"', " "))
-    if not end:
-        return line.split()
-    name, rest = line[: end.end()].strip('"'), line[end.end() :].strip('" \t')
+    suffix = _IMAGE_END.search(line.replace('"', " "))
+    end = suffix.end() if suffix else len(line.split()[0])
+    name, rest = line[:end].strip('"'), line[end:].strip('" \t')
     number, _, after = name.partition(" ")
     if not rest:
         return [number, after.strip()] if number.isdecimal() and "/" in after else [name]

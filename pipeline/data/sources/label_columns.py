@@ -86,10 +86,19 @@ def remaining_labels(table: Table, image: int, used: Collection[int]) -> LabelCo
     flags = [column for column in table.flags if column in names]
     if len(flags) > 1 and (table.has_header or len(flags) == len(names)):
         return LabelColumns(table, flags)
-    repeating = [c for c in names if 0 < len(table.distinct(c)) < len(table.rows)]
-    if not table.has_header:
-        found = [c for c in names if c == image + 1] or repeating[-1:]
+    if table.has_header:
+        found = possible_labels(table, names)
     else:
-        found = [c for c in repeating if _LIKELY.fullmatch(names[c])]
-        found = found or [c for c in repeating if not _NO_LABEL.search(names[c])]
+        found = [c for c in names if c == image + 1] or _repeating(table, names)[-1:]
     return LabelColumns(table, found, is_guess=True) if len(found) == 1 else None
+
+
+def possible_labels(table: Table, columns: Collection[int]) -> list[int]:
+    """Those of `columns` whose names and values could be those of labels."""
+    names = {column: squeezed(table.header[column]) for column in _repeating(table, columns)}
+    likely = [column for column, name in names.items() if _LIKELY.fullmatch(name)]
+    return likely or [column for column, name in names.items() if not _NO_LABEL.search(name)]
+
+
+def _repeating(table: Table, columns: Collection[int]) -> list[int]:
+    return [column for column in columns if 0 < len(table.distinct(column)) < len(table.rows)]

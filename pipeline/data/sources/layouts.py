@@ -1,5 +1,6 @@
 """Reads a folder: each reader proposes readings, one is chosen, and the tables add to it."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -14,9 +15,9 @@ from .folder_tables import FoundTable, find_tables, split_of_table
 from .folders import Listing
 from .formats import ZIP, is_other_format
 from .labels import without_filler_labels
-from .names import filtered_out, split_named
-from .readings import Fit, Reading, choose, completed, offer
-from .tables import with_split_of_folders
+from .names import filtered_out, split_named, squeezed
+from .readings import FOLDERS, Fit, Reading, choose, completed, offer
+from .tables import with_split_of_folders, with_test_folder
 
 #: Tables that make a whole, such as train.csv and test.csv.
 Family = list[FoundTable]
@@ -52,13 +53,16 @@ def read_folder(listing: Listing, settings: DataSettings) -> Reading:
     others = sorted([*by_tables, *by_names], key=lambda r: all(map(str.isdecimal, r.classes)))
     readings = [*by_folders, *others]
     if settings.label_column and not settings.labels_from:
-        readings = [reading for reading in by_tables if reading.fit > Fit.TRIVIAL] or readings
+        with_column = [reading for reading in by_tables if reading.fit > Fit.TRIVIAL]
+        readings = with_column or [reading for reading in by_tables if reading.problem] or readings
 
     chosen = choose(readings, settings.labels_from, settings.data)
     if chosen is None:
         raise _no_labels(listing, settings, readings)
     if chosen.fit == Fit.TRIVIAL and len(chosen.labels) < len(images):
         logger.info("If a folder that is left out is a class, pass --labels-from folders:ITS_NAME.")
+    if not (settings.labels_from or chosen.is_from_table):
+        _mention_other_labels(chosen, by_tables)
     chosen = _with_tables(completed(chosen, by_tables), tables, settings)
 
     listed = {row.id for row in chosen.rows}
@@ -69,6 +73,18 @@ def read_folder(listing: Listing, settings: DataSettings) -> Reading:
     ]
     order = {name: position for position, name in enumerate(listing.images)}
     return replace(chosen, rows=sorted(rows, key=lambda row: order.get(row.id, len(order))))
+
+
+def _mention_other_labels(chosen: Reading, by_tables: list[Reading]) -> None:
+    others = [
+        reading
+        for reading in by_tables
+        if reading.fit >= Fit.FAIR
+        and 2 * len(reading.labels.keys() & chosen.labels.keys()) > len(chosen.labels)
+        and not reading.agrees_with(chosen)
+    ]
+    if others:
+        logger.info(offer(others, "If the labels are in a table instead, choose it:"))
 
 
 def _families(
@@ -107,6 +123,8 @@ def _reading(family: Family, images: dict[str, Path], settings: DataSettings) ->
     if not first.split_source and len({row.split for row in rows}) == 1:
         rows = with_split_of_folders([replace(row, split="") for row in rows])
         split_source = "the folders"
+    elif first.split_source:
+        rows = with_test_folder(rows)
     listed = {row.id for row in rows}
     unlisted = [Row(n, p, skipped=f"not in {names}") for n, p in images.items() if n not in listed]
     return Reading(
@@ -169,20 +187,23 @@ def _report_if_unread(table: FoundTable, settings: DataSettings) -> None:
 
 
 def _with_split(reading: Reading, tables: list[FoundTable], settings: DataSettings) -> Reading:
-    """With the split that the tables give, unless it has one already and no other is asked for."""
-    if settings.ignores_split:
-        return reading
+    """With the split that the tables give. One that contradicts its own split is a choice."""
     wanted = settings.split_from
-    options = _splits_of_tables(reading, tables, wanted)
     own = {row.id: row.split for row in reading.rows if row.id in reading.labels}
-    if _divides(set(own.values())) and not wanted:
-        for option in options:
-            if _held_out(option.splits) - _held_out(own):
-                logger.warning(
-                    f"The split from {option.source} is not used, since the data has another. "
-                    f'To use it, pass --split-from "{option.key}".'
-                )
+    has_own = _divides(set(own.values()))
+    if settings.ignores_split or (has_own and wanted == FOLDERS):
         return reading
+    options = _splits_of_tables(reading, tables, wanted)
+    if has_own and not wanted:
+        key = next((option.key for option in options if option.splits == own), FOLDERS)
+        options = [option for option in options if _held_out(option.splits) - _held_out(own)]
+        if not options:
+            return reading
+        if len(options) == 1 and _adds_validation(options[0].splits, own):
+            splits = {name: options[0].splits[name] or own[name] for name in own}
+            options = [_SplitOption(key, f"{reading.split_source} and {options[0].source}", splits)]
+        else:
+            options.insert(0, _SplitOption(key, reading.split_source, own))
     if len(options) > 1:
         lines = [f'\n  --split-from "{option.key}": {option.source}' for option in options[:8]]
         raise StackfoldError(f"{settings.data} has several splits. Choose one:{''.join(lines)}")
@@ -208,7 +229,10 @@ def _splits_of_tables(
     options: list[_SplitOption] = []
     for family in _families(with_split, lambda a, b: a.split_source == b.split_source):
         first, names = family[0], [table.name for table in family]
-        given = {row.id: row.split for table in family for row in table.rows}
+        rows = [row for table in family for row in table.rows]
+        given = {
+            row.id: row.split for row in (with_test_folder(rows) if first.split_source else rows)
+        }
         splits = {name: given.get(name, "") for name in reading.labels}
         # test_results.csv alone is no test set.
         is_meant = first.split_source or TRAIN in given.values() or _is_split_list(first)
@@ -224,8 +248,15 @@ def _held_out(splits: dict[str, str]) -> set[str]:
     return {name for name, split in splits.items() if split in (TEST, VALIDATION)}
 
 
+def _adds_validation(splits: dict[str, str], own: dict[str, str]) -> bool:
+    """Whether `splits` only picks a validation set from the training images of `own`."""
+    changes = {(own[name], split) for name, split in splits.items() if split not in ("", own[name])}
+    return changes == {(TRAIN, VALIDATION)} and VALIDATION not in own.values()
+
+
 def _is_split_list(table: FoundTable) -> bool:
-    return bool(split_named(PurePosixPath(table.name).stem))
+    stem = squeezed(PurePosixPath(table.name).stem)
+    return bool(split_named(re.sub("list|files|names|ids|split", "", stem)))
 
 
 def _divides(splits: set[str]) -> bool:

@@ -15,8 +15,10 @@ _SPLITS = {
 }
 _UNLABELLED = (
     "(seg|single|to|for)?(pred|predict|predictions?|inference)|to(label|sort|annotate|classify)|"
-    "no(label|tag)s?|(un|not)(labell?ed|tagged|annotated|sorted|classified|sup|supervised)"
+    "(no|needs?|without)(label|tag)s?|needs?labell?ing|"
+    "(un|not|notyet|tobe)(labell?ed|tagged|annotated|sorted|classified|sup|supervised)"
 )
+_ANY_IMAGES = "images?|imgs|photos|pictures|pics|files|samples|set|data|dataset|pool|test|these"
 
 #: What annotation masks, and their folders, are called.
 MASK_WORDS = (
@@ -67,7 +69,8 @@ def split_mentioned(name: str) -> str:
 
 
 def means_unlabelled(name: str) -> bool:
-    return bool(re.fullmatch(f"(images?)?({_UNLABELLED})(set|data|images)?", squeezed(name)))
+    pattern = rf"({_ANY_IMAGES})?({_UNLABELLED})({_ANY_IMAGES})?\d*"
+    return bool(re.fullmatch(pattern, squeezed(name)))
 
 
 def means_images(name: str) -> bool:

@@ -18,7 +18,7 @@ from .names import means_images, means_unlabelled, split_mentioned, split_named,
 Folder = tuple[str, ...]
 
 _FEW = 0.1
-_DATA = ("data", "dataset")
+_DATA = ("data", "dataset", "labeled", "labelled", "sorted", "annotated", "classes")
 
 
 class Place(NamedTuple):
@@ -52,10 +52,11 @@ class Tree:
             for parent in self._sure_splits
             if len(rest := [n for n in self._ordinary(parent) if not self._split(n)]) > 1
             for name in rest
+            if not self._repeats_siblings(parent, name)
         }
 
     def places(self, strict: bool = False) -> dict[Folder, Place]:
-        """If `strict`, a lone train/, test/ or all/ among other folders is no class."""
+        """If `strict`, a doubtful folder, such as a lone train/, test/ or all/, is no class."""
         places: dict[Folder, Place] = {(): Place()}
         for parent in sorted(self._sure_splits, key=len):
             for name, place in self._below(parent, places[parent], strict).items():
@@ -69,7 +70,7 @@ class Tree:
         splits = self._splits_in(parent, place, strict)
         ordinary = set(self._ordinary(parent)) - splits.keys()
         if not place.levels:
-            ordinary = {name for name in ordinary if not self._is_plain_store(parent, name)}
+            ordinary = self._may_lead_to_classes(parent, ordinary, strict)
         if strict and not place.levels:
             ordinary -= {"all", "All"} - {self._a_class}
         beside = TRAIN if splits and not place.split else place.split
@@ -129,8 +130,32 @@ class Tree:
             share_classes = sum(map(len, inside.values())) > len(set().union(*inside.values()))
             if share_classes or len(set(plain.values())) > 1:
                 return splits
-        is_beside_data = all(means_images(name) or squeezed(name) in _DATA for name in rest)
-        return plain if len(names) > 1 and is_beside_data else {}
+        # pets-test-set/cat beside pets/cat.
+        if TRAIN not in kinds and len(rest) == 1:
+            classes = set(self._names((*parent, *rest)))
+            if all(len(classes & found) > 1 for found in inside.values()):
+                return splits
+        return plain if len(names) > 1 and all(map(_means_data, rest)) else {}
+
+    def _may_lead_to_classes(self, parent: Folder, names: set[str], strict: bool) -> set[str]:
+        """Those of the sibling folders `names` that can be a class or hold the classes."""
+        inside = {name: set(self._names((*parent, name))) for name in names}
+        flat = {name for name in names if not inside[name]}
+        nested = {name for name in names if len(inside[name]) > 1}
+        no_classes = {name for name in flat if means_images(name)}
+        no_classes |= {name for name in nested if self._repeats_siblings(parent, name)}
+        # pool/1.jpg beside labelled/cat/1.jpg. Several such folders may be the classes themselves.
+        is_beside_data = any(map(_means_data, nested - no_classes))
+        if is_beside_data and (strict or len(flat) == 1) and self._a_class not in names:
+            no_classes |= flat
+        return names - (no_classes - {self._a_class})
+
+    def _repeats_siblings(self, parent: Folder, name: str) -> bool:
+        """Some downloads hold the whole set once more, in a folder beside its classes."""
+        inside = self._names((*parent, name))
+        are_siblings = all((*parent, other) in self.sizes for other in inside)
+        is_most = 2 * len(inside) > len(self._names(parent))
+        return are_siblings and is_most and (*parent, name) not in self.sizes
 
     def _may_be_split(self, parent: Folder, name: str) -> bool:
         if self._split(name) == TRAIN:
@@ -146,10 +171,6 @@ class Tree:
         is_nested = sum(inside.values()) >= (1 - _FEW) * self._children[parent][name]
         return is_nested and name not in self._have_siblings and name != self._a_class
 
-    def _is_plain_store(self, parent: Folder, name: str) -> bool:
-        """Whether this is a folder such as images/ with nothing but images in it."""
-        return means_images(name) and name != self._a_class and not self._names((*parent, name))
-
     def _ordinary(self, parent: Folder) -> list[str]:
         return [n for n in self._names(parent) if n == self._a_class or not means_unlabelled(n)]
 
@@ -158,6 +179,10 @@ class Tree:
 
     def _names(self, parent: Folder) -> list[str]:
         return list(self._children.get(parent, ()))
+
+
+def _means_data(name: str) -> bool:
+    return means_images(name) or squeezed(name) in _DATA
 
 
 def is_complete(n_labelled: int, n_images: int) -> bool:

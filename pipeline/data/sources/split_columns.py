@@ -11,8 +11,13 @@ from .names import split_mentioned, split_named, squeezed, words
 
 _USUAL = re.compile(".*(split|partition|traintest|trainval).*|set|subset")
 _MAY_BE_USUAL = re.compile("usage|dataset|.*(train|test).*")
-# With any other word, as in 'test_result', a column of 0 and 1 is about something else.
-_AROUND_A_FLAG = {"is", "in", "for", "use", "used", "as", "set", "split", "image", "data", "flag"}
+_MAY_BE_CODED = re.compile("usage|use|dataset|phase|stage|mode|role|purpose|part")
+# With any other word, as in 'test_result', a column of 0 and 1 may be about something else.
+_AROUND_A_FLAG = re.compile(
+    r"is|in|for|used?|as|of|the|my|only|final|official|flag|(sub)?set|split|fold|part|group|data|"
+    r"(image|img|photo|sample|example|row|patient|subject|case)s?"
+)
+_ABBREVIATIONS = {"tr": TRAIN, "trn": TRAIN, "va": VALIDATION, "te": TEST, "tst": TEST}
 _MOST_VALUES = 8
 # Of two codes, the rarer is the test set only if it is clearly so.
 _MOST_TESTED = 0.4
@@ -26,14 +31,25 @@ def split_columns(table: Table, used: Collection[int]) -> list[int]:
     names = {column: squeezed(table.header[column]) for column in free}
     for holds_split in (
         lambda c: names[c] == "split" and not _flagged_split(table, c),
-        lambda c: _USUAL.fullmatch(names[c]) and _holds_words(table, c),
-        lambda c: _holds_words(table, c),
+        lambda c: _USUAL.fullmatch(names[c]) and holds_split_words(table, c),
+        lambda c: holds_split_words(table, c),
         lambda c: _flagged_split(table, c),
         lambda c: _USUAL.fullmatch(names[c]) and _holds_codes(table, c),
     ):
         if found := list(filter(holds_split, free)):
             return found
     return []
+
+
+def may_hold_split(table: Table, column: int) -> bool:
+    """Whether a column that is not evidently the split could still be one."""
+    name, values = table.header[column], table.distinct(column)
+    is_telling = (
+        any(usual.fullmatch(squeezed(name)) for usual in (_USUAL, _MAY_BE_CODED))
+        or split_mentioned(name)
+        or any(map(split_mentioned, values))
+    )
+    return len(values) in (2, 3) if is_telling else len(values) == 2 and column in table.flags
 
 
 def read_splits(table: Table, columns: Sequence[int], tested: str = "") -> list[str]:
@@ -55,7 +71,7 @@ def read_splits(table: Table, columns: Sequence[int], tested: str = "") -> list[
                 f"It holds {some(sorted(sizes))}."
             )
     else:
-        splits = _decoded(sizes) or {value: split_mentioned(value) for value in sizes}
+        splits = _decoded(sizes) or {value: _split_of_cell(value) for value in sizes}
     for line, value in zip(table.lines, values, strict=True):
         if value and not splits[value]:
             name = table.header[column]
@@ -89,11 +105,15 @@ def _is_code(value: str) -> bool:
     return value.isdecimal() or mark(value) in (Mark.ON, Mark.OFF)
 
 
-def _holds_words(table: Table, column: int) -> bool:
+def _split_of_cell(value: str) -> str:
+    return split_mentioned(value) or _ABBREVIATIONS.get(value.casefold(), "")
+
+
+def holds_split_words(table: Table, column: int) -> bool:
     values = table.distinct(column)
     if not 0 < len(values) <= _MOST_VALUES:
         return False
-    mentioned = {split_mentioned(value) for value in values} - {""}
+    mentioned = {_split_of_cell(value) for value in values} - {""}
     if TRAIN in mentioned and len(mentioned) > 1:
         return True
     name = squeezed(table.header[column])
@@ -112,9 +132,8 @@ def _flagged_split(table: Table, column: int) -> str:
     """The split whose rows a column such as is_valid marks. Else empty."""
     name = table.header[column]
     split = split_mentioned(name)
-    if not split or not all(split_named(word) or word in _AROUND_A_FLAG for word in words(name)):
-        return ""
-    if column not in table.flags:
+    is_plain = all(split_named(word) or _AROUND_A_FLAG.fullmatch(word) for word in words(name))
+    if not (split and is_plain and column in table.flags):
         return ""
     share = table.marks([column]).count([Mark.ON]) / len(table.rows)
     return split if 0 < share < (_MOST_VALIDATED if "valid" in words(name) else 1) else ""

@@ -7,15 +7,15 @@ from pathlib import Path
 from ...errors import StackfoldError, some
 from ...settings.data import DataSettings
 from ...utils.log import logger
-from ..dataset import TRAIN, Row
+from ..dataset import TEST, TRAIN, VALIDATION, Row
 from .columns import Table, open_table
 from .label_columns import LabelColumns, evident_labels, remaining_labels
 from .labels import without_filler_labels
 from .locate import ImageFinder
 from .names import split_mentioned
 from .places import Tree, folder_of
-from .readings import Fit, Reading
-from .split_columns import read_splits, split_columns
+from .readings import FOLDERS, Fit, Reading
+from .split_columns import holds_split_words, may_hold_split, read_splits, split_columns
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class ImageTable:
             return table.named(name) if name and table.has(name) else None
 
         fold, group = table.find("fold"), if_present(settings.group_column)
+        if fold is not None and holds_split_words(table, fold):
+            fold = None
         table.refuse_swallowed_lines(image, fold, group)
         split_name, _, tested = (settings.split_from or "").partition("=")
         split = None if settings.ignores_split else if_present(split_name)
@@ -99,14 +101,13 @@ class ImageTable:
     def mention_possible_split(self) -> None:
         """For a table in which no split was found, since a name need not tell."""
         table = self.table
-        if found := [
-            c for c in self.other_columns() if c in table.flags and len(table.distinct(c)) == 2
-        ]:
-            rarer = min(sorted(table.distinct(found[0])), key=table.values(found[0]).count)
+        if found := [column for column in self.other_columns() if may_hold_split(table, column)]:
+            values = sorted(table.distinct(found[0]), reverse=True)
+            rarest = min(values, key=table.values(found[0]).count)
             names = [table.header[column] for column in found]
             logger.info(
-                f"{table.path.name} seems to have no split. If a column of 0 and 1 ({some(names)}) "
-                f'marks your test set, name it as in --split-from "{names[0]}={rarer}".'
+                f"{table.path.name} seems to have no split. If a column ({some(names)}) marks "
+                f'your test set, name it as in --split-from "{names[0]}={rarest}".'
             )
 
 
@@ -114,13 +115,16 @@ def read_table(path: Path, settings: DataSettings) -> Reading:
     """The table that --data names. Its ids are the cells of its image column."""
     finder = ImageFinder(path.parent, settings)
     table, image = _open_with_images(path, settings, finder)
-    split_name = None if settings.ignores_split else (settings.split_from or "").partition("=")[0]
+    names_a_column = not (settings.ignores_split or settings.split_from == FOLDERS)
+    split_name = (settings.split_from or "").partition("=")[0] if names_a_column else None
     for name in filter(None, (settings.group_column, split_name)):
         table.named(name)
     described = ImageTable.of(table, image, settings)
     rows = without_filler_labels(described.labelled(described.rows(finder), settings.task))
     _refuse_if_none_is_found(rows, table, image, settings, finder)
-    if not (described.splits or settings.ignores_split):
+    if described.splits:
+        rows = with_test_folder(rows)
+    elif not settings.ignores_split:
         rows = with_split_of_folders(rows)
         if not any(row.split for row in rows):
             described.mention_possible_split()
@@ -154,12 +158,26 @@ def image_rows(table: Table, column: int, finder: ImageFinder, splits: list[str]
 
 def with_split_of_folders(rows: list[Row]) -> list[Row]:
     """For a table that has no split, while its images lie in train/ and test/."""
-    names = [row.path.as_posix() for row in rows]
-    places = Tree(names).places()
-    splits = [places[folder_of(name)].split for name in names]
+    splits = _splits_of_folders(rows)
     if TRAIN not in splits or not set(splits) - {"", TRAIN}:
         return rows
     return [replace(row, split=split) for row, split in zip(rows, splits, strict=True)]
+
+
+def with_test_folder(rows: list[Row]) -> list[Row]:
+    """A column that only picks validation images from train/ leaves test/ the test set."""
+    if {row.split for row in rows} - {"", TRAIN} != {VALIDATION}:
+        return rows
+    placed = list(zip(rows, _splits_of_folders(rows), strict=True))
+    if any(row.split == VALIDATION and folder == TEST for row, folder in placed):
+        return rows
+    return [replace(row, split=TEST) if folder == TEST else row for row, folder in placed]
+
+
+def _splits_of_folders(rows: list[Row]) -> list[str]:
+    names = [row.path.as_posix() for row in rows]
+    places = Tree(names).places()
+    return [places[folder_of(name)].split for name in names]
 
 
 def _open_with_images(

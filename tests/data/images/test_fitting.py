@@ -67,6 +67,8 @@ def test_any_range_keeps_its_contrast(black, white, dtype):
     ("where", "value", "dtype"),
     [
         (np.s_[5, 5], 60_000, "uint16"),
+        (np.s_[5:7, 5:7], 60_000, "uint16"),
+        (np.s_[:12], 99_999, "float32"),
         (np.s_[:, 7], 60_000, "uint16"),
         (np.s_[:12], 65_535, "uint16"),
         (np.s_[:20], -9999, "int16"),
@@ -164,10 +166,13 @@ def test_blank_images_are_refused_with_the_cause(images, settings, cause):
         check_visible(images, fitted(images, **settings))
 
 
-def test_a_few_blank_images_and_swatches_pass():
+def test_swatches_pass_and_some_blank_images_get_a_warning(caplog):
     swatches = [np.full((8, 8, 3), 10 * index, "uint8") for index in range(20)]
-    for images in (swatches, [*greys(20), *greys(3, white=0), Path("gone.png")]):
-        assert check_visible(images, fitted(images)) is None
+    check_visible(swatches, fitted(swatches))
+    assert not caplog.text
+    images = [*greys(8), *greys(4, white=0), Path("gone.png")]
+    check_visible(images, fitted(images))
+    assert "Some images come out blank: 4 of the 12" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,8 @@ def choices(message):
         ("{two}/{label}.{i}.jpg", TWO_WAY),
         ("{label}/{label}.{i}.jpg", UNSPLIT),
         ("{label}/{i}_{place}.jpg", UNSPLIT),
+        ("{two}_{label}_{i}.jpg", TWO_WAY),
+        ("{label}-{three}-{i}.jpg", THREE_WAY),
     ],
 )
 def test_classes_and_splits_at_any_level(pattern, splits):
@@ -137,7 +139,17 @@ def test_numbered_classes_are_fewer_than_numbered_groups(pattern):
 
 
 @pytest.mark.parametrize(
-    "unlabelled", ["no_label", "Unlabeled/may", "unsorted", "images", "seg_pred/seg_pred", "."]
+    "unlabelled",
+    [
+        "no_label",
+        "Unlabeled/may",
+        "unsorted",
+        "images",
+        "seg_pred/seg_pred",
+        ".",
+        "not_yet_labeled",
+        "unlabelled photos 2024",
+    ],
 )
 def test_unlabelled_images_beside_the_classes_are_set_aside(unlabelled):
     put("{label}/{i}.jpg", range(16))
@@ -179,6 +191,26 @@ def test_a_folder_beside_the_splits_is_left_out():
 
 
 @pytest.mark.parametrize(
+    ("used", "other"),
+    [
+        ("cells/{label}/{i}.jpg", "cells/cells/{label}/{i}.jpg"),
+        ("{label}/{i}.jpg", "pets/{label}/{i}.jpg"),
+        ("labelled/{label}/{i}.jpg", "pool/{i}.jpg"),
+    ],
+)
+def test_a_second_copy_or_a_pool_of_images_is_no_class(used, other):
+    put(used, range(16))
+    put(other)
+    check(read(), [""] * 16)
+
+
+def test_a_test_set_named_after_the_set_beside_it():
+    put("pets/{label}/{i}.jpg", range(16))
+    put("pets-test-set/{label}/{i}.jpg", range(16, 24))
+    check(read(), TWO_WAY)
+
+
+@pytest.mark.parametrize(
     ("patterns", "expected"),
     [
         (["{place}/{label}/{i}.jpg"], [["indoor", "outdoor"], ["cat", "dog"]]),
@@ -187,6 +219,8 @@ def test_a_folder_beside_the_splits_is_left_out():
         (["{label}/{i}.jpg", "test1/{i}.jpg"], [["cat", "dog"], ["cat", "dog", "test1"]]),
         (["{label}/{i}.jpg", "all/{i}.jpg"], [["cat", "dog"], ["all", "cat", "dog"]]),
         (["train/{label}/{i}.jpg", "car/{i}.jpg"], [["cat", "dog"], ["car", "train"]]),
+        (["train/{label}.{i}.jpg", "new/{i}.jpg"], [["new", "train"], ["cat", "dog"]]),
+        (["data/{label}/{i}.jpg", "{number}/{i}.jpg"], [["cat", "dog"], ["0", "1", "data"]]),
     ],
 )
 def test_two_readings_stop_the_run_and_each_option_picks_one(patterns, expected):
@@ -366,13 +400,65 @@ def test_several_splits_are_a_choice():
     check(read(split_from="none"))
 
 
-def test_a_table_with_another_split_than_the_folders_is_pointed_out(caplog):
+def test_a_table_with_another_split_than_the_folders_is_a_choice():
     put("{two}/{label}/{i}.jpg")
     for i in IMAGES:
         table("l.csv", "image,split", "{i}.jpg," + TWO_WAY[-1 - i], [i])
-    check(read(), TWO_WAY)
-    assert '--split-from "l.csv"' in caplog.text
+    assert re.findall(r'--split-from "(.+)":', refusal()) == ["folders", "l.csv"]
+    check(read(split_from="folders"), TWO_WAY)
     check(read(split_from="l.csv"), TWO_WAY[::-1])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "data", "n_listed"),
+    [
+        ("{two}/{i}.jpg", "l.csv", 24),
+        ("{two}/{i}.jpg", ".", 24),
+        ("{two}/{label}/{i}.jpg", ".", 16),
+        ("{two}/{label}/{i}.jpg", ".", 24),
+    ],
+)
+def test_a_validation_column_leaves_the_test_folder_the_test_set(pattern, data, n_listed):
+    put(pattern)
+    for i in range(n_listed):
+        table("l.csv", "image,label,is_valid", "{i}.jpg,{label}," + str(i < 4), [i])
+    check(read(ROOT / data), ["validation"] * 4 + TWO_WAY[4:])
+    check(read(ROOT / data, split_from="folders"), TWO_WAY)
+
+
+def test_a_lone_list_of_test_images():
+    put("{label}/{i}.jpg")
+    table("testing_list.txt", "", "{label}/{i}.jpg", range(16, 24))
+    check(read(), [""] * 16 + ["test"] * 8)
+
+
+@pytest.mark.parametrize("header", ["", "image label split"])
+def test_a_list_with_a_split(header):
+    put("{i}.jpg")
+    table("l.txt", header, "{i}.jpg {label} {two}")
+    check(read(ROOT / "l.txt"), TWO_WAY)
+
+
+def test_a_list_of_ids_keeps_labels_of_several_words():
+    put("{i}.jpg")
+    table("l.txt", "", "{i} big {label}")
+    check(read(ROOT / "l.txt"), classes=("big cat", "big dog"))
+
+
+def test_an_unclear_label_column_is_not_passed_over_for_folders_of_patients():
+    put("patient{group}/{i}.jpg")
+    table("l.csv", "image,kind,age", "{i}.jpg,{label},4{half}")
+    assert "--label-column" in refusal()
+    assert "Did you mean 'kind'" in refusal(label_column="kinds")
+    check(read(label_column="kind"))
+
+
+def test_a_table_that_may_have_other_labels_is_pointed_out(caplog):
+    put("{place}/{i}.jpg")
+    table("l.csv", "image,finding", "{i}.jpg,{label}")
+    with caplog.at_level(logging.INFO):
+        read()
+    assert choices(caplog.text) == [["cat", "dog"]]
 
 
 def test_a_training_set_of_one_class_can_be_pooled(caplog):
@@ -400,6 +486,10 @@ def test_one_line_says_how_the_data_was_read(caplog):
         ("is_training_image", [1] * 16 + [0] * 8, TWO_WAY),
         ("Held out", [""] * 16 + ["yes"] * 8, TWO_WAY),
         ("is_val,is_test", ["0,0"] * 16 + ["1,0"] * 4 + ["0,1"] * 4, THREE_WAY),
+        ("is_test_patient", ["N"] * 16 + ["Y"] * 8, TWO_WAY),
+        ("for testing only", [""] * 16 + ["x"] * 8, TWO_WAY),
+        ("subset", ["tr"] * 16 + ["te"] * 8, TWO_WAY),
+        ("fold", TWO_WAY, TWO_WAY),
         ("split", [1] * 16 + [0] * 8, TWO_WAY),
         ("partition", [0] * 16 + [1] * 4 + [2] * 4, THREE_WAY),
         ("Phase", THREE_WAY, THREE_WAY),
@@ -432,6 +522,20 @@ def test_a_split_in_doubt_is_asked_about(caplog):
         check(read(ROOT / "odd.csv"))
     assert '--split-from "later=True"' in caplog.text
     check(read(ROOT / "odd.csv", split_from="later=True"), TWO_WAY)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"), [("set", "AB"), ("is_test", "ft"), ("Teil", ("Training", "Probe"))]
+)
+def test_a_split_in_unknown_words_is_pointed_out(header, cells, caplog):
+    put("{i}.jpg")
+    for i in IMAGES:
+        table("l.csv", f"image,label,{header}", "{i}.jpg,{label}," + cells[i >= 16], [i])
+    with caplog.at_level(logging.INFO):
+        read(ROOT / "l.csv")
+    check(
+        read(ROOT / "l.csv", split_from=re.search('--split-from "(.+)"', caplog.text)[1]), TWO_WAY
+    )
 
 
 def test_a_class_called_train_is_no_split():
