@@ -153,6 +153,13 @@ def test_12_no_damaged_file_is_used_and_run_makes_it_again(stackfold, photos, ha
         assert other_fold.items() <= stamps(RUN).items(), name
 
 
+def test_overwrite_retrains_a_member_whose_trunk_stays_the_same(stackfold, photos):
+    stackfold("run", "--data", photos, *HEAD)
+    before = features(RUN)
+    stackfold("run", "--run", RUN, "--head", "knn", "--overwrite")
+    assert np.abs(features(RUN) - before).max() > 0.01
+
+
 def test_a_folder_of_the_run_may_be_a_link(stackfold, photos):
     stackfold("run", "--data", photos, *HEAD)
     (RUN / "model").symlink_to((RUN / "model").rename("elsewhere").resolve())

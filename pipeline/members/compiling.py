@@ -28,7 +28,8 @@ def compile_missing(job: MemberJob) -> dict[Path, Path]:
     This is where a download can fail, so it changes nothing in the run.
     """
     files = job.files
-    cached = {file: _cached(job, file) for file in files.starting_files() if not file.is_whole()}
+    lacking = [file for file in files.starting_files() if job.replaces or not file.is_whole()]
+    cached = {file: _cached(job, file) for file in lacking}
     absent = [file for file, copy in cached.items() if not copy.is_whole()]
     if absent:
         job.cache.make_room(0)
