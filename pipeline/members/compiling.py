@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..store.files import DamagedFile, copy_file
+from ..store.files import DamagedFile
 from ..store.tensors import TensorFile, as_array
 from ..utils.hashing import content_digest
 from ..utils.log import logger
@@ -28,7 +28,8 @@ def compile_missing(job: MemberJob) -> dict[Path, Path]:
     This is where a download can fail, so it changes nothing in the run.
     """
     files = job.files
-    cached = {file: _cached(job, file) for file in files.starting_files() if not file.is_whole()}
+    lacking = [file for file in files.starting_files() if job.replaces or not file.is_whole()]
+    cached = {file: _cached(job, file) for file in lacking}
     absent = [file for file, copy in cached.items() if not copy.is_whole()]
     if absent:
         job.cache.make_room(0)
@@ -54,11 +55,6 @@ def graph_of_onnx_file(job: MemberJob) -> bytes:
 
     graph = as_trunk(Path(job.member.backbone), job.record.image_size)
     return quantise(graph) if job.record.precision == "int8" else graph
-
-
-def install(places: dict[Path, Path]) -> None:
-    for source, target in places.items():
-        copy_file(source, target)
 
 
 def write_trunk(network: "Network", target: TensorFile) -> None:
