@@ -257,9 +257,9 @@ def _folds(
             f"There are too few {_noun(units)} for {fewest} folds: training has {n_units}. "
             f"Add more{', or lower --folds' if fewest > 2 else ''}."
         )
-    n_folds = settings.folds or min(DEFAULT_FOLDS, n_units)
+    n_folds = settings.folds or max(fewest, _mixed_folds(labels, units))
     if not settings.folds and n_folds < DEFAULT_FOLDS:
-        logger.info(f"Training has only {n_units} groups, so each is a fold of its own.")
+        logger.info(f"Using {n_folds} folds, since training has only {n_units} groups.")
     kept = follow_units(kept, certain)
     folds = complete_partition(kept, labels, units, [1.0] * n_folds, settings.seed)
     if empty := sorted(set(range(n_folds)) - set(folds.tolist())):
@@ -267,6 +267,18 @@ def _folds(
             f"No image of this run's fold {empty[0]} is left. Put them back, or {_RESPLIT}"
         )
     return folds
+
+
+def _mixed_folds(labels: np.ndarray, units: np.ndarray) -> int:
+    """The default number of folds, or fewer, so that a few groups give each fold two classes.
+
+    A fold of one class leaves that class rarer in training, so its predictions lean the other
+    way. A meta-learner would learn to invert them, and score well on arbitrary labels.
+    """
+    if len(np.unique(units)) >= 2 * DEFAULT_FOLDS:
+        return DEFAULT_FOLDS
+    n_units = sorted(len(np.unique(units[labels == label])) for label in np.unique(labels))
+    return min(DEFAULT_FOLDS, n_units[-2])
 
 
 def _refuse_moved(rows: Sequence[Row], before: np.ndarray, now: np.ndarray, where: str) -> None:

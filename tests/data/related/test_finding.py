@@ -85,13 +85,19 @@ def subjects(sizes, name="{c}/clip{s}/{n}.png", column=""):
         {"name": "{n}.png", "column": "patient_id"},
     ],
 )
-@pytest.mark.parametrize(("n_subjects", "n_folds"), [(4, 3), (5, 4), (6, 4)])
+@pytest.mark.parametrize(("n_subjects", "n_folds"), [(4, 2), (5, 2), (6, 2)])
 def test_9_a_few_groups_stay_whole_in_fewer_folds(layout, n_subjects, n_folds):
     rows = subjects([6] * n_subjects, **layout)
     first = split(rows)
     assert (len(tied(first)), parted(first), first.dataset.n_folds) == (n_subjects, [], n_folds)
     assert first.grouping.given_up == ()
     assert split(rows, first).dataset.fingerprint == first.dataset.fingerprint
+
+
+@pytest.mark.parametrize("n_subjects", range(5, 11))
+def test_no_fold_of_a_few_groups_gives_its_class_away(n_subjects):
+    train = split(subjects([4] * n_subjects)).dataset.train
+    assert {len(set(train.labels[train.folds == fold])) for fold in set(train.folds)} == {2}
 
 
 @pytest.mark.parametrize(("n_subjects", "n_tested"), [(5, 1), (6, 2)])
