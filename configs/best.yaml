@@ -1,10 +1,12 @@
-# The highest accuracy: balanced, with a longer training for DINOv2.
+# The highest accuracy: balanced, with DINOv2 fine-tuned, and more pixels for large images.
 #   stackfold run --preset best
 # Scores and times: docs/benchmarks.md
 members:
   - mobilenetv2
-  - densenet121
-  - inceptionresnetv2
+  - {backbone: densenet121, depth: head}
+  - {backbone: inceptionresnetv2, depth: head}
   - {backbone: convnext_tiny, depth: head}
   - {backbone: dinov2_small, epochs: 12}
+  - {backbone: siglip2_base, depth: head}
 depth: tail
+max_resolution: 320

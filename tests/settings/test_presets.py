@@ -19,8 +19,8 @@ def resolve(text="", saved=None, **flags):
     ("name", "backbones", "depths"),
     [
         ("fast", [THE_THREE[0], *NEWER], ["head"] * 3),
-        ("balanced", THE_THREE + NEWER, ["tail"] * 3 + ["head", "tail"]),
-        ("best", THE_THREE + NEWER, ["tail"] * 3 + ["head", "tail"]),
+        ("balanced", [*THE_THREE, *NEWER, "siglip2_base"], ["tail"] + ["head"] * 5),
+        ("best", [*THE_THREE, *NEWER, "siglip2_base"], ["tail", *["head"] * 3, "tail", "head"]),
         ("classic", THE_THREE, ["full"] * 3),
     ],
 )
