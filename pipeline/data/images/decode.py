@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 #: Part of every cache key. Raise it whenever a file would decode to other pixels.
-DECODER_VERSION = 2
+DECODER_VERSION = 3
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -47,6 +47,8 @@ class Decoding(BaseModel):
     colour_profiles: bool = True
     #: Whether a TIFF's further pages, and what it calls alpha, can be channels.
     tiff_channels: bool = True
+    #: Whether a TIFF's thumbnail is passed over where it comes before the image.
+    skips_thumbnails: bool = True
     #: Whether the value that a file declares as no data or padding is shown as black.
     no_data: bool = True
     #: Whether DICOM's rescaling and lookup tables all count, or only a plain window.

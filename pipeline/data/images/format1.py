@@ -13,6 +13,7 @@ def decoding_of(white_level: float | None, array_white: float | None) -> Decodin
         background="white",
         colour_profiles=False,
         tiff_channels=False,
+        skips_thumbnails=False,
         no_data=False,
         dicom_tables=False,
     )

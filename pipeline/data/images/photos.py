@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from ...errors import install_hint
 from .colour import GREY_MODES
@@ -33,7 +33,7 @@ def is_deep(image: Image.Image) -> bool:
     return image.mode == "F" or image.mode.startswith("I")
 
 
-def open_image(path: Path, start: bytes) -> Image.Image:
+def open_image(path: Path, start: bytes) -> ImageFile.ImageFile:
     """Read the header of a file that begins with `start`."""
     _configure_pillow()
     try:
@@ -60,6 +60,15 @@ def read(path: Path, start: bytes, decoding: Decoding, least_side: int | None = 
             return _frame(image, _sixteen_bit_colour(path, decoding))
         frame = _frame(image, _content(path, image, decoding))
         return replace(frame, full_size=full_size, box=drafted[1]) if drafted else frame
+
+
+def read_tiff_page(path: Path, position: tuple[int, ...], decoding: Decoding) -> Frame:
+    """`position` is the page's number, and then that of its SubIFD if the image lies in one."""
+    with open_image(path, b"") as file:
+        file.seek(position[0])
+        image = file.get_child_images()[position[1]] if position[1:] else file
+        image.load()
+        return _frame(image, _content(path, image, decoding))
 
 
 def from_memory(image: Image.Image, decoding: Decoding) -> Frame:

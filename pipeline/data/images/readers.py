@@ -42,8 +42,7 @@ def read(image: ImageSource, decoding: Decoding, least_side: int | None = None) 
         if start[:4] in _TIFF_STARTS:
             from . import tiff
 
-            if frame := tiff.read(image, decoding):
-                return frame
+            return tiff.read(image, decoding)
         return photos.read(image, start, decoding, least_side)
 
 

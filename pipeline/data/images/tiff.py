@@ -4,13 +4,14 @@ import logging
 import math
 import re
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffFrame, TiffPage, TiffPageSeries
 
+from . import photos
 from .decoding import Decoding
 from .frame import Alpha, Frame, Raster, raster_of, shown_channels
 from .refusals import RefusedImage, refuse_oversized
@@ -18,6 +19,8 @@ from .refusals import RefusedImage, refuse_oversized
 # A longer run of grey pages that are not described is a film or a volume.
 _MOST_UNNAMED_CHANNELS = 8
 _COLOUR_MODELS = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB)
+_RAW_MODELS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
+_MOST_THUMBNAILS = 64
 _READ_AHEAD = 2**20
 _CUT_OFF = "it is cut off"
 
@@ -27,24 +30,23 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 def is_deep(path: Path) -> bool:
     with TiffFile(path) as file:
-        page = file.pages.first
+        page = _main_page(file)
         return page.bitspersample > 8 or page.dtype == np.int8
 
 
-def read(path: Path, decoding: Decoding) -> Frame | None:
-    """The first image. None for a palette, CMYK and the like, which Pillow turns into RGB."""
+def read(path: Path, decoding: Decoding) -> Frame:
+    """The first image. Pillow turns a palette, CMYK and the like into RGB."""
     with TiffFile(path) as file:
-        first = file.pages.first
+        first = _main_page(file) if decoding.skips_thumbnails else file.pages.first
         _refuse_unsupported(path, first)
-        planes = _channel_pages(file, decoding) if decoding.tiff_channels else [first]
+        planes = _channel_pages(first, decoding) if decoding.tiff_channels else [first]
         if len(planes) > 1:
             shown = shown_channels(path, len(planes), decoding.channels)
             values = np.dstack([_samples(planes[index], [0]) for index in shown])
             raster = Raster(values, len(planes))
         elif _needs_pillow(first):
-            return None
-        elif decoding.tiff_channels and _has_rows_as_pages(file):
-            series = file.series[0]
+            return photos.read_tiff_page(path, first.treeindex, decoding)
+        elif decoding.tiff_channels and (series := _rows_as_pages(first)):
             refuse_oversized(path, math.prod(series.shape[:2]), series.nbytes)
             raster = raster_of(path, series.asarray(maxworkers=1), decoding.channels)
         else:
@@ -59,6 +61,29 @@ def read(path: Path, decoding: Decoding) -> Frame | None:
         return Frame(
             raster, "TIFF ", orientation if isinstance(orientation, int) else 1, first.iccprofile
         )
+
+
+def _main_page(file: TiffFile) -> TiffPage:
+    """The first page, unless it is marked as a thumbnail of a later page or of a SubIFD."""
+    first = file.pages.first
+    if not first.is_reduced:
+        return first
+    for page in islice(chain(first.pages or (), file.pages), _MOST_THUMBNAILS):
+        page = page.aspage()
+        # A camera's raw data is no picture yet, so its preview serves better.
+        if not (page.is_reduced or page.is_mask or page.photometric in _RAW_MODELS):
+            return page
+    if len(first.pages or ()) < len(first.subifds or ()):
+        raise ValueError(_CUT_OFF)
+    _refuse_lost_pages(file)
+    return first
+
+
+def _series_of(first: TiffPage) -> TiffPageSeries | None:
+    every = first.parent.series
+    if first.treeindex == (0,):
+        return every[0]
+    return next((series for series in every if series.keyframe.offset == first.offset), None)
 
 
 def _needs_pillow(page: TiffPage) -> bool:
@@ -79,18 +104,23 @@ def _refuse_unsupported(path: Path, page: TiffPage) -> None:
         raise RefusedImage(path, "it holds complex numbers. Save their magnitude instead")
 
 
-def _channel_pages(file: TiffFile, decoding: Decoding) -> list[TiffPage | TiffFrame]:
+def _channel_pages(first: TiffPage, decoding: Decoding) -> list[TiffPage | TiffFrame]:
     """The pages that hold the channels of the first time point and depth."""
-    first = file.pages.first
-    if first.samplesperpixel > 1 or first.bitspersample < 8 or _has_rows_as_pages(file):
+    file = first.parent
+    if (
+        first.samplesperpixel > 1
+        or first.bitspersample < 8
+        or first.is_subifd
+        or _rows_as_pages(first)
+    ):
         return [first]
     if file.is_imagej or file.is_ome or file.is_lsm or file.is_shaped:
         # Reading the series of such a file would open the other files that it names.
         if len(set(re.findall(r'FileName="([^"]*)"', file.ome_metadata or ""))) > 1:
             return [first]
-        series = file.series[0]
-        axes, shape = series.axes[:-2], series.shape[:-2]
-        if "C" in axes:
+        series = _series_of(first)
+        axes, shape = (series.axes[:-2], series.shape[:-2]) if series else ("", ())
+        if series and "C" in axes:
             index = axes.index("C")
             stride = math.prod(shape[index + 1 :])
             return [_plane(series, channel * stride) for channel in range(shape[index])]
@@ -101,7 +131,7 @@ def _channel_pages(file: TiffFile, decoding: Decoding) -> list[TiffPage | TiffFr
         return (page.shape, page.dtype) == (first.shape, first.dtype)
 
     most = max(_MOST_UNNAMED_CHANNELS, *decoding.channels or (0,))
-    pages = list(takewhile(is_like_first, islice(file.pages, most + 1)))
+    pages = list(takewhile(is_like_first, islice(file.pages, first.index, first.index + most + 1)))
     if len(pages) <= most:
         _refuse_lost_pages(file)
     are_channels = decoding.channels or len(pages) <= most
@@ -134,13 +164,13 @@ def _refuse_lost_pages(file: TiffFile) -> None:
         raise ValueError(_CUT_OFF)
 
 
-def _has_rows_as_pages(file: TiffFile) -> bool:
+def _rows_as_pages(first: TiffPage) -> TiffPageSeries | None:
     """By default, tifffile saves a (height, width, bands) array as a narrow page for each row."""
-    height, width = file.pages.first.imagelength, file.pages.first.imagewidth
-    if not file.is_shaped or width > 64 or 2 * width >= height:
-        return False
-    series = file.series[0]
-    return series.axes == "QYX" and 2 * width < series.shape[0]
+    height, width = first.imagelength, first.imagewidth
+    if not first.parent.is_shaped or width > 64 or 2 * width >= height:
+        return None
+    series = _series_of(first)
+    return series if series and series.axes == "QYX" and 2 * width < series.shape[0] else None
 
 
 def _page_raster(path: Path, page: TiffPage, decoding: Decoding) -> Raster:

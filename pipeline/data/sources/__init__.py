@@ -22,6 +22,7 @@ from .layouts import NO_GROUP_COLUMN, read_folder
 from .masks import refuse_masks
 from .names import filtered_out, tidy
 from .readings import Fit, Reading
+from .split_names import with_split_of_names
 from .tables import read_images, read_table
 from .tfds import read_tfds
 
@@ -61,22 +62,32 @@ def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
 
 
 def list_unlabelled(
-    paths: Sequence[Path], settings: DataSettings, usual_column: str | None = None
+    paths: Sequence[Path],
+    settings: DataSettings,
+    usual_column: str | None = None,
+    unpack_to: Path | None = None,
 ) -> list[Row]:
-    """The images in files, folders and tables. `usual_column` is preferred if a table has it."""
-    if len(paths) == 1 and paths[0].is_file():
-        refuse_other_format(paths[0])
+    """The images in files, folders and tables. `usual_column` is preferred if a table has it.
+
+    With `unpack_to`, a zip file is unpacked below that, and its images are called 'new.zip/1.jpg'.
+    """
     rows = []
     for path in paths:
-        if path.is_dir():
+        folder = path
+        if unpack_to and path.suffix.lower() == ZIP and path.is_file():
+            folder = unpack_zip(path, settings.encoding, unpack_to)
+        if folder.is_dir():
+            files = {file.relative_to(folder): file for file in image_files(folder)}
             rows += [
-                Row(str(file), file)
-                for file in image_files(path)
-                if not filtered_out(settings, file.relative_to(path).as_posix())
+                Row(str(path / name), file)
+                for name, file in files.items()
+                if not filtered_out(settings, name.as_posix())
             ]
         elif path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
             rows += [row for row in read_images(path, settings, usual_column) if not row.skipped]
         else:
+            if len(paths) == 1 and path.is_file():
+                refuse_other_format(path)
             rows.append(Row(str(path), path))
     if not rows:
         raise StackfoldError(f"There are no images in {some(paths)}.")
@@ -114,13 +125,13 @@ def _read_path(settings: DataSettings, unpack_to: Path) -> Reading:
     elif path.suffix.lower() in IMAGE_SUFFIXES:
         raise StackfoldError(f"{path} is a single image. Pass its folder, or a table of images.")
     else:
-        return read_table(path, settings)
+        return with_split_of_names(read_table(path, settings), settings)
     tables = {name: p for name, p in listing.others.items() if p.suffix.lower() in PARQUET}
     if not listing.images and (
         packed := {n: p for n, p in tables.items() if parquet.file_column(p)}
     ):
         listing = Listing.of(parquet.unpack(packed, unpack_to))
-    return read_folder(listing, settings)
+    return with_split_of_names(read_folder(listing, settings), settings)
 
 
 def _without_split(rows: list[Row]) -> list[Row]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...errors import StackfoldError, some
 from ..dataset import TEST, TRAIN, VALIDATION
+from .joint_folders import taken_apart
 from .names import VIEW_WORDS, means_images, means_masks, squeezed
 from .places import Folder, Place, Tree, folder_of, is_complete, placed_rows
 from .readings import FOLDERS, Fit, Reading
@@ -60,14 +61,29 @@ def propose(images: Mapping[str, Path], wanted: str | None) -> list[Reading]:
     a_class = a_class if reader == FOLDERS else ""
     tree = Tree(images, a_class)
     usual, strict = tree.places(), tree.places(strict=True)
+    views = [usual] if usual == strict else [strict, usual]
+    apart = taken_apart(tree.sizes)
+    joint_names = {name for folder in apart for name in folder if name not in apart[folder]}
+    if joint_names:
+        renamed = Tree(
+            ("/".join([*apart[folder_of(name)], ""]) for name in images), a_class
+        ).places()
+        views.append({folder: renamed[apart[folder]] for folder in apart})
     readings = []
     taken: set[str] = set()
-    for places in [usual] if usual == strict else [strict, usual]:
+    for places in views:
         levels = _levels(places, tree.sizes)
         for level in levels:
             fit = _fit(level, levels)
-            unique = [name for name in level.names if name not in taken]
-            if not unique or (places is not usual and fit < Fit.GOOD):
+            if joint_names and places is views[-1]:
+                # train_1/ and train_2/ are more often pieces of one set than classes.
+                is_named = level.kind in (_Kind.WORDS, _Kind.VARIANTS) and fit > Fit.TRIVIAL
+                fit = Fit.FAIR if is_named else Fit.POOR
+            elif places is not usual and fit < Fit.GOOD:
+                continue
+            elif joint_names.intersection(level.names):
+                fit = Fit.POOR
+            if not (unique := [name for name in level.names if name not in taken]):
                 continue
             taken.update(unique)
             is_wanted = a_class in unique
@@ -145,8 +161,8 @@ def _fit(level: _Level, levels: list[_Level]) -> Fit:
 def _source(labels: Mapping[str, str]) -> str:
     name, label = next(iter(labels.items()))
     folder = folder_of(name)
-    last = len(folder) - folder[::-1].index(label)
-    return f"folders such as {'/'.join(folder[:last])}/"
+    last = max(range(len(folder)), key=lambda n: (label == folder[n], label in folder[n], n))
+    return f"folders such as {'/'.join(folder[: last + 1])}/"
 
 
 def _repeated_variants(

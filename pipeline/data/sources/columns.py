@@ -192,7 +192,12 @@ def open_table(path: Path, settings: DataSettings, is_image: IsImage) -> Table:
     grid, position = read_grid(path, settings.encoding, lambda row: _header_score(row, settings))
     line, header = grid[position]
     is_known = line == 0 or _header_score(header, settings) > 0
-    has_header = is_known or not (any(map(is_file_name, header)) or is_image(header[0]))
+    # In 'cat 17', the label comes first. Unlike a column's name, it comes again in other rows.
+    is_label_first = len(header) == 2 and any(
+        cells[0] == header[0] and cells != header for _, cells in grid
+    )
+    is_row = any(map(is_file_name, header)) or any(map(is_image, header[: 1 + is_label_first]))
+    has_header = is_known or not is_row
     if has_header:
         # A header that repeats is where two files were joined.
         body = [(line, cells) for line, cells in grid[position + 1 :] if cells != header]

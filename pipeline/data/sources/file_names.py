@@ -8,7 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..dataset import TEST, TRAIN, VALIDATION
-from .names import VIEW_WORDS, means_masks, split_named, squeezed, tidy
+from .names import (
+    VIEW_WORDS,
+    means_labelled,
+    means_masks,
+    means_remainder,
+    split_named,
+    squeezed,
+    tidy,
+)
 from .places import Tree, folder_of, is_complete, placed_rows
 from .readings import NAMES, Fit, Reading
 
@@ -33,9 +41,8 @@ def propose(images: Mapping[str, Path], folder_labels: Mapping[str, str]) -> lis
         if not any(map(means_masks, folder_of(name)))
     }
     training = [n for n in parts if places[folder_of(n)].split not in (TEST, VALIDATION)]
-    # The folders may have taken train/ for a class, beside unlabelled images of any name.
-    in_train = [name for name in training if split_named(folder_labels.get(name, "")) == TRAIN]
-    training = in_train or training
+    holders = _holders(set(folder_labels.values()))
+    training = [name for name in training if folder_labels.get(name) in holders] or training
     readings = []
     for position in range(_PARTS_TRIED):
         labels = {name: found[position] for name, found in parts.items() if len(found) > position}
@@ -55,14 +62,21 @@ def propose(images: Mapping[str, Path], folder_labels: Mapping[str, str]) -> lis
         example = next(iter(labels)).rpartition("/")[2]
         rows = placed_rows(images, places, labels)
         reading = Reading(f"{NAMES}:{position + 1}", f"names such as {example}", Fit.POOR, rows)
-        reading = _with_split_of_names(reading)
+        reading = _with_split_of_labels(reading)
         if of_words and is_complete(sum(name in labels for name in training), len(training)):
             reading = replace(reading, fit=_fit(labels, parts, folder_labels))
         readings.append(reading)
     return readings
 
 
-def _with_split_of_names(reading: Reading) -> Reading:
+def _holders(classes: set[str]) -> set[str]:
+    """Those of the class folders that may instead hold the labelled images, beside the others."""
+    named = {name for name in classes if split_named(name) == TRAIN or means_labelled(name)}
+    kept = {name for name in classes if not means_remainder(name)}
+    return named or (kept if len(kept) == 1 < len(classes) else set())
+
+
+def _with_split_of_labels(reading: Reading) -> Reading:
     """train_cat_1.jpg and test_cat_2.jpg are of one class."""
     labels, splits = {}, {}
     for name in reading.classes:
@@ -97,4 +111,7 @@ def _fit(
     is_crossed = len(pairs) == n_folders * len(sizes) and len(sizes) <= n_folders
     is_plain = all(len(parts[name]) == 2 and parts[name][1].isdecimal() for name in labels)
     is_in_train = all(split_named(folder or "") == TRAIN for folder, _ in pairs)
-    return Fit.GOOD if is_plain and (is_crossed or is_in_train) else Fit.FAIR
+    # So is labelled/cat.1.jpg beside rest/. A folder called train is more often a class.
+    holders = _holders(set(folder_labels.values()))
+    is_set_apart = n_folders > 1 and any(split_named(name) != TRAIN for name in holders)
+    return Fit.GOOD if is_set_apart or (is_plain and (is_crossed or is_in_train)) else Fit.FAIR

@@ -15,6 +15,7 @@ from .columns import IsImage, Table, open_table
 from .folders import Listing
 from .formats import PARQUET, TABLE_SUFFIXES, WORKBOOKS
 from .label_columns import possible_labels
+from .lists import with_leading_labels
 from .locate import ImageFinder
 from .names import filtered_out, split_mentioned, squeezed
 from .places import folder_of, is_complete
@@ -70,11 +71,11 @@ def find_tables(listing: Listing, settings: DataSettings) -> list[FoundTable]:
     found = []
     for name in _table_names(listing, settings):
         path = listing.others[name]
-        is_image = partial(finder.knows, beside=path.parent)
         try:
-            columns = _open(path, settings, is_image)
+            columns = _open(path, settings, finder)
         except StackfoldError as error:
             if not _may_be_notes(name) or name == settings.labels_from:
+                is_image = partial(finder.knows, beside=path.parent)
                 is_meant = _start_names_an_image(path, is_image)
                 found.append(FoundTable(name, Fit.FAIR if is_meant else Fit.TRIVIAL, problem=error))
         else:
@@ -113,12 +114,13 @@ def _table_names(listing: Listing, settings: DataSettings) -> list[str]:
     return [n for n in listing.others if n in chosen or n == settings.labels_from]
 
 
-def _open(path: Path, settings: DataSettings, is_image: IsImage) -> ImageTable | None:
+def _open(path: Path, settings: DataSettings, finder: ImageFinder) -> ImageTable | None:
     """None for a table that is about something else."""
+    is_image = partial(finder.knows, beside=path.parent)
     is_text = path.suffix.lower() not in PARQUET | WORKBOOKS
     if is_text and path.stat().st_size > _LARGE_BYTES and not _start_names_an_image(path, is_image):
         return None
-    table = open_table(path, settings, is_image)
+    table = with_leading_labels(open_table(path, settings, is_image), finder)
     given = settings.image_column
     image = table.image_column(given if given and table.has(given) else None, is_image)
     are_predictions = table.has("confidence") and any(c.startswith("p_") for c in table.header)

@@ -32,6 +32,6 @@ def refuse_other_format(path: Path) -> None:
     """Stop at a file that is known not to be a table. Any other is tried as text."""
     suffix = path.suffix.lower()
     if suffix == ZIP:
-        raise StackfoldError(f"{path} is a zip file, which only --data takes. Unpack it first.")
+        raise StackfoldError(f"{path} is a zip file, and not a table. Unpack it first.")
     if remedy := _REMEDIES.get(suffix):
         raise StackfoldError(f"{path} is a {suffix} file, a format that is not read. {remedy}.")

@@ -15,8 +15,8 @@ from .folder_tables import FoundTable, find_tables, split_of_table
 from .folders import Listing
 from .formats import ZIP, is_other_format
 from .labels import without_filler_labels
-from .names import filtered_out, split_named, squeezed
-from .readings import FOLDERS, Fit, Reading, choose, completed, offer
+from .names import divides, filtered_out, split_named, squeezed
+from .readings import FOLDERS, NAMES, Fit, Reading, choose, completed, offer
 from .tables import with_split_of_folders, with_test_folder
 
 #: Tables that make a whole, such as train.csv and test.csv.
@@ -190,8 +190,8 @@ def _with_split(reading: Reading, tables: list[FoundTable], settings: DataSettin
     """With the split that the tables give. One that contradicts its own split is a choice."""
     wanted = settings.split_from
     own = {row.id: row.split for row in reading.rows if row.id in reading.labels}
-    has_own = _divides(set(own.values()))
-    if settings.ignores_split or (has_own and wanted == FOLDERS):
+    has_own = divides(set(own.values()))
+    if settings.ignores_split or wanted == NAMES or (has_own and wanted == FOLDERS):
         return reading
     options = _splits_of_tables(reading, tables, wanted)
     if has_own and not wanted:
@@ -238,7 +238,7 @@ def _splits_of_tables(
         is_meant = first.split_source or TRAIN in given.values() or _is_split_list(first)
         is_wanted = not wanted or wanted in names or (first.split_source and not is_table_wanted)
         is_new = all(splits != option.splits for option in options)
-        if is_meant and is_wanted and is_new and _divides(set(splits.values())):
+        if is_meant and is_wanted and is_new and divides(set(splits.values())):
             source = " of ".join(filter(None, (first.split_source, some(names, 3))))
             options.append(_SplitOption(first.name, source, splits))
     return options
@@ -257,10 +257,6 @@ def _adds_validation(splits: dict[str, str], own: dict[str, str]) -> bool:
 def _is_split_list(table: FoundTable) -> bool:
     stem = squeezed(PurePosixPath(table.name).stem)
     return bool(split_named(re.sub("list|files|names|ids|split", "", stem)))
-
-
-def _divides(splits: set[str]) -> bool:
-    return len(splits) > 1 and bool(splits & {TEST, VALIDATION})
 
 
 def _no_images(listing: Listing) -> StackfoldError:

@@ -73,6 +73,12 @@ class ImageFinder:
     def knows(self, name: str, beside: Path) -> bool:
         return bool(name) and bool(self._candidates(name, beside))
 
+    def ends_a_path(self, name: str, beside: Path) -> bool:
+        """Whether all of `name` is the end of a file's path, and not just its last part."""
+        end = "/" + tidy(name).replace("\\", "/").removeprefix("./").lstrip("/").casefold()
+        paths = (tidy(path.absolute().as_posix()) for path in self._candidates(name, beside))
+        return any(path.casefold().endswith(end) for path in paths)
+
     def _candidates(self, name: str, beside: Path) -> list[Path]:
         if len(name) > _LONGEST_PATH:
             return []

@@ -18,6 +18,11 @@ _UNLABELLED = (
     "(no|needs?|without)(label|tag)s?|needs?labell?ing|"
     "(un|not|notyet|tobe)(labell?ed|tagged|annotated|sorted|classified|sup|supervised)"
 )
+_LABELLED = (
+    "data|dataset|classes|(with|has)labels|"
+    "(hand|already)?(labell?ed|tagged|annotated|sorted|classified)"
+)
+_REMAINDER = "rest|remaining|remainder|leftovers?|todo|pending|inbox|pool"
 _ANY_IMAGES = "images?|imgs|photos|pictures|pics|files|samples|set|data|dataset|pool|test|these"
 
 #: What annotation masks, and their folders, are called.
@@ -68,9 +73,24 @@ def split_mentioned(name: str) -> str:
     return mentioned.pop() if len(mentioned) == 1 else ""
 
 
+def divides(splits: set[str]) -> bool:
+    """Whether images in these splits are held out from others."""
+    return len(splits) > 1 and bool(splits & {TEST, VALIDATION})
+
+
 def means_unlabelled(name: str) -> bool:
     pattern = rf"({_ANY_IMAGES})?({_UNLABELLED})({_ANY_IMAGES})?\d*"
     return bool(re.fullmatch(pattern, squeezed(name)))
+
+
+def means_labelled(name: str) -> bool:
+    """Whether a folder's name says that its images have labels, but not which."""
+    return bool(re.fullmatch(f"({_LABELLED})({_ANY_IMAGES})?", squeezed(name)))
+
+
+def means_remainder(name: str) -> bool:
+    """Whether a folder's name suggests what is left to label. It may still be a class."""
+    return bool(re.fullmatch(rf"(the)?({_REMAINDER})({_ANY_IMAGES})?\d*", squeezed(name)))
 
 
 def means_images(name: str) -> bool:

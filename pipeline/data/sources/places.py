@@ -12,13 +12,19 @@ from typing import NamedTuple
 
 from ..dataset import TEST, TRAIN, VALIDATION, Row
 from .labels import without_filler_labels
-from .names import means_images, means_unlabelled, split_mentioned, split_named, squeezed
+from .names import (
+    means_images,
+    means_labelled,
+    means_unlabelled,
+    split_mentioned,
+    split_named,
+    squeezed,
+)
 
 #: A folder's path from the data's root.
 Folder = tuple[str, ...]
 
 _FEW = 0.1
-_DATA = ("data", "dataset", "labeled", "labelled", "sorted", "annotated", "classes")
 
 
 class Place(NamedTuple):
@@ -182,7 +188,7 @@ class Tree:
 
 
 def _means_data(name: str) -> bool:
-    return means_images(name) or squeezed(name) in _DATA
+    return means_images(name) or means_labelled(name)
 
 
 def is_complete(n_labelled: int, n_images: int) -> bool:

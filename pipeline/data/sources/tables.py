@@ -11,10 +11,11 @@ from ..dataset import TEST, TRAIN, VALIDATION, Row
 from .columns import Table, open_table
 from .label_columns import LabelColumns, evident_labels, remaining_labels
 from .labels import without_filler_labels
+from .lists import with_leading_labels
 from .locate import ImageFinder
 from .names import split_mentioned
 from .places import Tree, folder_of
-from .readings import FOLDERS, Fit, Reading
+from .readings import FOLDERS, NAMES, Fit, Reading
 from .split_columns import holds_split_words, may_hold_split, read_splits, split_columns
 
 
@@ -115,7 +116,7 @@ def read_table(path: Path, settings: DataSettings) -> Reading:
     """The table that --data names. Its ids are the cells of its image column."""
     finder = ImageFinder(path.parent, settings)
     table, image = _open_with_images(path, settings, finder)
-    names_a_column = not (settings.ignores_split or settings.split_from == FOLDERS)
+    names_a_column = not (settings.ignores_split or settings.split_from in (FOLDERS, NAMES))
     split_name = (settings.split_from or "").partition("=")[0] if names_a_column else None
     for name in filter(None, (settings.group_column, split_name)):
         table.named(name)
@@ -188,6 +189,7 @@ def _open_with_images(
     table = open_table(
         path, settings.model_copy(update={"image_column": given or usual_column}), is_image
     )
+    table = with_leading_labels(table, finder)
     if usual_column and not given and table.has(usual_column):
         given = usual_column
     image = table.image_column(given, is_image)

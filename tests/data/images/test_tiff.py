@@ -9,6 +9,7 @@ from PIL import Image
 
 from stackfold.data.images.decode import Decoding, RefusedImage, UnreadableImage
 from stackfold.data.images.fitting import describe
+from stackfold.data.images.format1 import decoding_of
 
 DEEP = RGB.astype("uint16") * 16
 PLANES = np.moveaxis(DEEP, 2, 0)
@@ -122,6 +123,48 @@ def test_a_file_that_is_cut_off_after_its_first_channel_is_damaged(options):
     path = cut_off(write_tiff(PLANES, photometric="minisblack", **options), 0.5)
     with pytest.raises(UnreadableImage, match="damaged"):
         shown(path)
+
+
+THUMBNAIL = 255 - RGB[::4, ::4]
+
+
+def after_a_thumbnail(values, subifds=None, **options):
+    with tifffile.TiffWriter("a.tif") as file:
+        file.write(THUMBNAIL, subfiletype=1, subifds=subifds, metadata=options.get("metadata", {}))
+        file.write(values, **options)
+    return Path("a.tif")
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (RGB, {}),
+        (DEEP, {"metadata": None}),
+        (DEEP, {"subifds": 1}),
+        (PLANES, {"photometric": "minisblack", "metadata": None}),
+        (PLANES, {"photometric": "minisblack", "metadata": {"axes": "CYX"}}),
+        (np.dstack([255 - RGB, 0 * GREY]), {"photometric": "separated"}),
+        (np.dstack([255 - RGB, 0 * GREY]), {"photometric": "separated", "subifds": 1}),
+    ],
+)
+def test_a_thumbnail_is_passed_over_except_by_old_models(values, options):
+    path = after_a_thumbnail(values, **options)
+    assert distance(path, RGB) < 1
+    assert distance(path, THUMBNAIL, decoding_of(None, None)) == 0
+
+
+@pytest.mark.parametrize("subifds", [None, 1])
+def test_a_thumbnail_does_not_stand_in_for_a_lost_image(subifds):
+    path = after_a_thumbnail(RGB, subifds)
+    with tifffile.TiffFile(path) as file:
+        end = file.pages.first.dataoffsets[0] + THUMBNAIL.nbytes
+    path.write_bytes(path.read_bytes()[:end])
+    with pytest.raises(UnreadableImage, match="damaged"):
+        shown(path)
+
+
+def test_a_lone_thumbnail_is_the_image():
+    assert distance(write_tiff(RGB, subfiletype=1), RGB) == 0
 
 
 def with_tags(path, **values):

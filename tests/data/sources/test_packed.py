@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 from helpers import picture
 
-from stackfold.data.sources import list_labelled, unpacked
+from stackfold.data.sources import list_labelled, list_unlabelled, unpacked
 from stackfold.errors import StackfoldError
 from stackfold.settings.data import DataSettings
 
@@ -35,6 +35,14 @@ def test_a_zip_is_read_like_its_folder():
     assert [row.label for row in rows] == ["café"] * 3 + ["cat"] * 4
     assert all(row.path.read_text("utf-8") == f"{row.label} {row.path.stem}" for row in rows)
     assert all(row.path.is_relative_to(CACHE) for row in rows)
+
+
+def test_a_zip_of_images_to_predict():
+    path = pack({**PETS, "notes.md": "?"})
+    rows = list_unlabelled([path], DataSettings(exclude="café"), unpack_to=CACHE)
+    assert [(row.id, row.path.read_text()) for row in rows] == [
+        (str(path / f"pets/cat/{i}.jpg"), f"cat {i}") for i in range(3)
+    ]
 
 
 def test_a_table_inside_a_zip():
