@@ -64,10 +64,9 @@ def propose(images: Mapping[str, Path], wanted: str | None) -> list[Reading]:
     views = [usual] if usual == strict else [strict, usual]
     apart = taken_apart(tree.sizes)
     joint_names = {name for folder in apart for name in folder if name not in apart[folder]}
-    if joint_names:
-        renamed = Tree(
-            ("/".join([*apart[folder_of(name)], ""]) for name in images), a_class
-        ).places()
+    if joint_names:  # The last view has train_cat/ as train/cat/.
+        names = ("/".join([*apart[folder_of(name)], Path(name).name]) for name in images)
+        renamed = Tree(names, a_class).places()
         views.append({folder: renamed[apart[folder]] for folder in apart})
     readings = []
     taken: set[str] = set()

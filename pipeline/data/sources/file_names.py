@@ -13,9 +13,11 @@ from .names import (
     means_labelled,
     means_masks,
     means_remainder,
+    split_mentioned,
     split_named,
     squeezed,
     tidy,
+    words,
 )
 from .places import Tree, folder_of, is_complete, placed_rows
 from .readings import NAMES, Fit, Reading
@@ -41,7 +43,11 @@ def propose(images: Mapping[str, Path], folder_labels: Mapping[str, str]) -> lis
         if not any(map(means_masks, folder_of(name)))
     }
     training = [n for n in parts if places[folder_of(n)].split not in (TEST, VALIDATION)]
-    holders = _holders(set(folder_labels.values()))
+    # The folders may have taken labelled/ or train/ for a class, beside images of any name.
+    classes = set(folder_labels.values())
+    holders = _labelled_folders(classes)
+    is_set_apart = 0 < len(holders) < len(classes)
+    holders = holders or {name for name in classes if split_named(name) == TRAIN}
     training = [name for name in training if folder_labels.get(name) in holders] or training
     readings = []
     for position in range(_PARTS_TRIED):
@@ -64,16 +70,18 @@ def propose(images: Mapping[str, Path], folder_labels: Mapping[str, str]) -> lis
         reading = Reading(f"{NAMES}:{position + 1}", f"names such as {example}", Fit.POOR, rows)
         reading = _with_split_of_labels(reading)
         if of_words and is_complete(sum(name in labels for name in training), len(training)):
-            reading = replace(reading, fit=_fit(labels, parts, folder_labels))
+            fit = _fit(labels, parts, folder_labels, is_set_apart)
+            reading = replace(reading, fit=fit, is_set_apart=is_set_apart)
         readings.append(reading)
     return readings
 
 
-def _holders(classes: set[str]) -> set[str]:
-    """Those of the class folders that may instead hold the labelled images, beside the others."""
-    named = {name for name in classes if split_named(name) == TRAIN or means_labelled(name)}
+def _labelled_folders(classes: set[str]) -> set[str]:
+    """Those of the supposed classes that hold the labelled images, as labelled/ beside rest/."""
     kept = {name for name in classes if not means_remainder(name)}
-    return named or (kept if len(kept) == 1 < len(classes) else set())
+    return set(filter(means_labelled, classes)) or (
+        kept if len(kept) == 1 < len(classes) else set()
+    )
 
 
 def _with_split_of_labels(reading: Reading) -> Reading:
@@ -93,7 +101,10 @@ def _with_split_of_labels(reading: Reading) -> Reading:
 
 
 def _fit(
-    labels: Mapping[str, str], parts: Mapping[str, list[str]], folder_labels: Mapping[str, str]
+    labels: Mapping[str, str],
+    parts: Mapping[str, list[str]],
+    folder_labels: Mapping[str, str],
+    is_set_apart: bool,
 ) -> Fit:
     sizes = Counter(labels.values())
     unlikely = [
@@ -103,7 +114,10 @@ def _fit(
         or split_named(label)
         or _NO_CLASS.fullmatch(squeezed(label))
     ]
-    if 2 * sum(unlikely) >= sizes.total():
+    # train_img and test_img differ only in their split.
+    wordings = {tuple(word for word in words(label) if not split_named(word)) for label in sizes}
+    is_only_split = len(wordings) == 1 and any(map(split_mentioned, sizes))
+    if is_only_split or 2 * sum(unlikely) >= sizes.total():
         return Fit.POOR
     # indoor/cat.1.jpg beside outdoor/cat.2.jpg is as good a reading as that of the folders.
     pairs = {(folder_labels.get(name), label) for name, label in labels.items()}
@@ -111,7 +125,5 @@ def _fit(
     is_crossed = len(pairs) == n_folders * len(sizes) and len(sizes) <= n_folders
     is_plain = all(len(parts[name]) == 2 and parts[name][1].isdecimal() for name in labels)
     is_in_train = all(split_named(folder or "") == TRAIN for folder, _ in pairs)
-    # So is labelled/cat.1.jpg beside rest/. A folder called train is more often a class.
-    holders = _holders(set(folder_labels.values()))
-    is_set_apart = n_folders > 1 and any(split_named(name) != TRAIN for name in holders)
-    return Fit.GOOD if is_set_apart or (is_plain and (is_crossed or is_in_train)) else Fit.FAIR
+    is_likely = is_set_apart or (is_plain and (is_crossed or is_in_train))
+    return Fit.GOOD if is_likely else Fit.FAIR

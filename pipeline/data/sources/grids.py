@@ -78,11 +78,11 @@ def _parse_list(text: str, header_score: HeaderScore) -> Grid:
     """Each word is a cell if a header or a last column of splits shows that."""
     numbered = enumerate(map(tidy, text.splitlines()), 1)
     lines = {n: line for n, line in numbered if line and not line.startswith("#")}
-    words = [line.split() for line in lines.values()]
+    words = [[word.strip('"') for word in line.split()] for line in lines.values()]
     has_header = bool(words) and header_score(words[0]) > 0
     is_even = len(set(map(len, words))) == 1
     if is_even and (has_header or all(split_named(row[-1]) for row in words)):
-        rows = [[word.strip('"') for word in row] for row in words]
+        rows = words
     else:
         rows = [*words[:has_header], *map(_split_at_spaces, list(lines.values())[has_header:])]
     return list(zip(lines, rows, strict=True))

@@ -31,18 +31,18 @@ def taken_apart(folders: Collection[Folder]) -> dict[Folder, Folder]:
 
 def _joint_names(siblings: set[str]) -> dict[str, tuple[str, ...]]:
     """The split and the class of each. Unlike test_tube and train_station, these share classes."""
-    # Of two such words, as in test_train, the other is the class.
-    for position in (0, -1):
-        joint = {name: parts for name in siblings if (parts := _split_and_rest(name, position))}
-        trained = {rest for split, rest in joint.values() if split == TRAIN}
-        tested = {rest for split, rest in joint.values() if split != TRAIN}
-        others = siblings - joint.keys()
-        is_beside_splits = not tested and bool(others) and all(map(split_named, others))
-        is_most = len(joint) > len(others)
-        is_shared = 2 * len(tested & trained) > len(tested) and is_most
-        if len(trained) > 1 and (is_shared or is_beside_splits):
-            return joint
-    return {}
+    # Of two such words, as in test_train, the class is the one that leaves the fewest classes.
+    by_position = (
+        {name: parts for name in siblings if (parts := _split_and_rest(name, position))}
+        for position in (0, -1)
+    )
+    joint = min(by_position, key=lambda found: len({rest for _, rest in found.values()}))
+    trained = {rest for split, rest in joint.values() if split == TRAIN}
+    tested = {rest for split, rest in joint.values() if split != TRAIN}
+    others = siblings - joint.keys()
+    is_beside_splits = not tested and bool(others) and all(map(split_named, others))
+    is_shared = 2 * len(tested & trained) > len(tested) and len(joint) > len(others)
+    return joint if len(trained) > 1 and (is_shared or is_beside_splits) else {}
 
 
 def _split_and_rest(name: str, position: int) -> tuple[str, ...]:

@@ -38,6 +38,8 @@ class Reading:
     split_source: str = "the folders"
     #: Only a table can give an image several labels.
     is_from_table: bool = False
+    #: Whether the folders' names explain why it labels only some of the images.
+    is_set_apart: bool = False
 
     @property
     def is_from_folders(self) -> bool:
@@ -109,7 +111,7 @@ def offer(readings: Sequence[Reading], heading: str = " Choose one:") -> str:
 
 def _fit_among(reading: Reading, readings: Sequence[Reading]) -> Fit:
     """A reading fits less well if another reader labels over twice as many images."""
-    is_small = any(
+    is_small = not reading.is_set_apart and any(
         len(other.labels) > 2 * len(reading.labels) > 0
         and other.fit >= Fit.FAIR
         and not (reading.is_from_folders and other.is_from_folders)

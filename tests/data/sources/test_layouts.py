@@ -252,7 +252,7 @@ def test_joint_folder_names_beside_unlabelled_images(other, splits):
         ("labelled/{label}.{i}.jpg", "rest/{}.jpg"),
         ("Annotated images/IMG_{i}_{label}.jpg", "new/IMG_{}.jpg"),
         ("may/{label}_{i}.jpg", "todo/DSC{}.jpg"),
-        ("train/{label}.{i}.jpg", "new/{}.jpg"),
+        ("train/{label}.{i}.jpg", "rest/{}.jpg"),
     ],
 )
 def test_labelled_names_beside_other_images_are_a_choice(labelled, other, n_others):
@@ -261,6 +261,12 @@ def test_labelled_names_beside_other_images_are_a_choice(labelled, other, n_othe
         write(other.format(i), f"image {i}")
     folders = sorted(pattern.split("/")[0] for pattern in (labelled, other))
     assert choices(refusal()) == [folders, ["cat", "dog"]]
+
+
+def test_a_class_called_train_may_have_kinds_in_its_names():
+    put("train/{label}_{i}.jpg", range(8))
+    put("{place}/{i}.jpg", range(8, 24))
+    assert {row.label for row in read().values()} == {"train", "indoor", "outdoor"}
 
 
 def test_labelled_names_beside_unlabelled_images():

@@ -147,6 +147,7 @@ def test_a_class_called_train_is_no_split():
         ("{label}/{i}-{three}.jpg", THREE_WAY),
         ("{label}/{two}_{label}_{i}.jpg", TWO_WAY),
         ("{label}/pets_{two}{i}.jpg", TWO_WAY),
+        ("{label}/{two}_img_{i}.jpg", TWO_WAY),
         ("{two}_{i}_{label}.jpg", TWO_WAY),
     ],
 )
@@ -177,8 +178,8 @@ def test_a_split_in_the_names_of_a_class_called_train(name):
     ],
 )
 def test_names_that_may_mark_the_test_images(usual, marked, split, is_pointed_out, caplog):
-    put(f"{{label}}/{usual}.jpg", range(16))
-    put(f"{{label}}/{marked}.jpg", range(16, 24))
+    put(f"{{label}}/{usual}_1.jpg", range(16))
+    put(f"{{label}}/{marked}_1.jpg", range(16, 24))
     with caplog.at_level(logging.INFO):
         check(read(), [""] * 16 + [split] * 8)
     assert ("--split-from names" in caplog.text) == is_pointed_out
