@@ -57,7 +57,12 @@ _TRAINING = ("run", "preset", "backbone", "config", "overwrite", "resplit", *FIE
 _MODEL = ("run", "model", "out")
 _FILES = ("images", "image_column", "encoding", "include", "exclude")
 _PATHS = {
-    "paths": {"nargs": "+", "type": Path, "metavar": "PATH", "help": "images, folders or a table"}
+    "paths": {
+        "nargs": "+",
+        "type": Path,
+        "metavar": "PATH",
+        "help": "images, folders, tables or zips",
+    }
 }
 _NAME = {"name": {"help": "the member's name"}}
 _TABLES = {"nargs": "+", "type": Path, "metavar": "TABLE", "help": "ids and class probabilities"}

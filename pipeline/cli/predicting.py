@@ -18,6 +18,7 @@ from ..inference.predictor import Predictor
 from ..settings.compute import ComputeSettings
 from ..settings.data import DataSettings
 from ..settings.members import Training
+from ..store.cache import Cache
 from ..store.files import as_text, atomic, write_bytes, write_rows
 from ..utils.log import logger
 from .common import open_model, refuse_to_replace_input, settings
@@ -92,7 +93,8 @@ def explain(arguments: Namespace) -> int:
 
 
 def list_images(arguments: Namespace, paths: Sequence[Path], model: SavedModel) -> list[Row]:
-    return list_unlabelled(paths, settings(arguments, DataSettings), model.provenance.image_column)
+    reading, unpack_to = settings(arguments, DataSettings), Cache.default().unpacked_images
+    return list_unlabelled(paths, reading, model.provenance.image_column, unpack_to=unpack_to)
 
 
 def _predictor(arguments: Namespace, model: SavedModel, n_images: int) -> Predictor:

@@ -20,7 +20,7 @@ from .related.keys import cell_value, group_key
 from .related.matching import match_images
 from .related.paths import possible_names
 from .related.sketches import recognise
-from .sources import _group_in_name
+from .sources import group_in_name
 from .sources.names import tidy
 from .survey import Survey, read_thumbnails
 
@@ -142,7 +142,7 @@ def _groups_by_pattern(rows: Sequence[Row], index: TrainingIndex) -> list[str]:
     if not index.group_pattern:
         return [""] * len(rows)
     pattern = re.compile(tidy(index.group_pattern))
-    return [_group_in_name(pattern, row) for row in rows]
+    return [group_in_name(pattern, row) for row in rows]
 
 
 def _pattern_clue(rows: Sequence[Row], index: TrainingIndex) -> Clue:

@@ -87,7 +87,10 @@ def convert_run(run: Run) -> None:
         plan=plan and {**plan, "wanted": [pick(Member, m).model_dump() for m in plan["wanted"]]},
     )
     run.write_data(
-        config, inventory, TrainingIndex.of(dataset, config.data.group_column), keep_results=True
+        config,
+        inventory,
+        TrainingIndex.of(dataset, config.data.group_column, config.data.group_pattern),
+        keep_results=True,
     )
     _convert_run_stack(MetaFiles(run, inventory), python.get("white"))
     for obsolete in ("python.json", "model/conformal.safetensors"):

@@ -118,6 +118,6 @@ class Schedule:
 
 
 def readable_time(seconds: float) -> str:
-    if seconds < 90:
-        return f"{5 * math.ceil(seconds / 5)} s"
+    if seconds < 300:
+        return f"{math.ceil(seconds) if seconds < 30 else 5 * round(seconds / 5)} s"
     return f"{seconds / 60:.0f} min" if seconds < 1.5 * _HOUR else f"{seconds / _HOUR:.1f} hours"

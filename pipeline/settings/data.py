@@ -31,7 +31,8 @@ class DataSettings(Settings):
     split_from: Text | None = setting(
         None,
         "WHERE",
-        "your own split: a column, COLUMN=VALUE for the test rows, a table's name, folders or none",
+        "your own split: a column, COLUMN=VALUE for the test rows, a table's name, folders, names "
+        "or none",
     )
     task: Literal["auto", "single"] = setting(
         "auto", "TASK", "single takes a cell as one class even if it looks like several labels"

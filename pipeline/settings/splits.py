@@ -19,7 +19,7 @@ class SplitSettings(Settings):
         lt=1,
     )
     folds: Whole | None = setting(
-        None, "N", "cross-validation folds: 5, unless the data has its own", ge=2
+        None, "N", "cross-validation folds: 5, or fewer with few groups, or the data's own", ge=2
     )
     seed: Whole = setting(42, "N", "fixes a new split, and the training", ge=0, lt=2**32)
     duplicates: Literal["near", "exact"] = setting("near", "KIND", "the copies to look for")

@@ -146,6 +146,8 @@ def test_predict_labels_folders_files_and_tables(stackfold, refused):
         assert row["label"] == Path(row["image"]).parent.name
         assert row["confidence"] == row[f"p_{row['label']}"]
 
+    assert len(stackfold("predict", shutil.make_archive("new", "zip", new)).out.splitlines()) == 7
+
     asked = write_table(Path("asked.csv"), [rows[5], rows[0], rows[5]], ["image"])
     lines = stackfold("predict", asked, "--images", "photos").out.splitlines()
     assert [line.split(",")[:2] for line in lines[1:]] == [

@@ -155,7 +155,7 @@ def _with_groups(rows: list[Row], settings: DataSettings) -> list[Row]:
         raise StackfoldError("Pass either --group or --group-pattern, not both.")
     if settings.group_pattern:
         pattern = re.compile(tidy(settings.group_pattern))
-        rows = [replace(row, group=_group_in_name(pattern, row)) for row in rows]
+        rows = [replace(row, group=group_in_name(pattern, row)) for row in rows]
     loose = [row.id for row in rows if row.label and not row.skipped and not row.group]
     if loose and settings.group_pattern:
         raise StackfoldError(
@@ -169,6 +169,6 @@ def _with_groups(rows: list[Row], settings: DataSettings) -> list[Row]:
     return rows
 
 
-def _group_in_name(pattern: re.Pattern[str], row: Row) -> str:
+def group_in_name(pattern: re.Pattern[str], row: Row) -> str:
     match = pattern.search(tidy(row.path.name)) or pattern.search(tidy(row.id).replace("\\", "/"))
     return "/".join(match.groups("") or [match[0]]) if match else ""
