@@ -28,6 +28,12 @@ def export(arguments: Namespace) -> None:
         f"Wrote {target.out}. On {count(n_images, 'image')}, its probabilities are within "
         f"{max(difference, 1e-7):.1g} of the stack's."
     )
+    if difference > exporting.TOLERANCE:
+        logger.warning(
+            "Keras computes the run's int8 layers in float32, so close calls can get another "
+            "label. For the very model that was scored, export onnx, or train with --precision "
+            "float32."
+        )
     if target.kind == "keras" and model.files.record().stack.rule != DecisionRule():
         logger.warning(
             "The model gives probabilities. Only onnx and bundle have the decision rule."

@@ -21,6 +21,10 @@ _PLATEAU_FACTOR = 0.2
 # MobileNetV2's own 0.999 leaves a short run with stale statistics.
 _BATCH_NORM_MOMENTUM = 0.9
 _WARM_UP_SHARE = 0.2
+# Adam's first steps move every weight at the full rate, which a pretrained network cannot take.
+_FEWEST_WARM_UP_STEPS = 10
+# A whole transformer forgets its pretraining at the rates that suit a convolutional network.
+_RATE_OF_WHOLE_TRANSFORMERS = 0.03
 _OPTIMIZERS = {"adam": keras.optimizers.Adam, "adamw": keras.optimizers.AdamW}
 
 
@@ -65,6 +69,11 @@ class FineTuner:
         # A user's model that ends in one unit for each class is trained as plain Keras trains it.
         self._has_own_head = network.record.is_own and network.tail.output_shape[1] == n_classes
 
+        self._learning_rate = self._recipe.learning_rate
+        has_attention = any(hasattr(layer, "num_heads") for layer in network.body.layers)
+        if has_attention and network.record.depth == "full":
+            self._learning_rate *= _RATE_OF_WHOLE_TRANSFORMERS
+
         with network.device.scope():
             self._optimizer = _OPTIMIZERS[self._recipe.optimizer](self._recipe.learning_rate)
             self._dense = keras.layers.Dense(
@@ -95,7 +104,7 @@ class FineTuner:
         for variable, value in zip(variables, self._new_optimizer, strict=True):
             variable.assign(value)
 
-        history, rate, best = History(), recipe.learning_rate, None
+        history, rate, best = History(), self._learning_rate, None
         for epoch in range(recipe.epochs):
             with self._network.device.scope():
                 history.loss.append(self._train_epoch(data, epoch, rate, rng, advance))
@@ -126,14 +135,16 @@ class FineTuner:
         steps = math.ceil(len(data.labels) / recipe.batch_size)
         for step, batch in enumerate(prefetched(self._batches(data, steps, rng))):
             done = (epoch + (step + 0.5) / steps) / recipe.epochs
-            factor = _cosine(done) if recipe.schedule == "cosine" else 1.0
+            factor = _cosine(done, steps * recipe.epochs) if recipe.schedule == "cosine" else 1.0
             self._optimizer.learning_rate = rate * factor
             self._model.reset_metrics()
             total += float(self._model.train_on_batch(*batch))
             advance(1 / (steps * recipe.epochs))
         if not math.isfinite(total):
             name = self._network.record.name
-            raise StackfoldError(f"Training {name} diverged. Lower --learning-rate, now {rate:g}.")
+            raise StackfoldError(
+                f"Training {name} diverged. Lower --learning-rate, now {recipe.learning_rate:g}."
+            )
         return total / steps
 
     def _batches(
@@ -178,6 +189,7 @@ def _batch_norms(layer: keras.Layer) -> Iterator[keras.Layer]:
             yield from _batch_norms(part)
 
 
-def _cosine(done: float) -> float:
-    """Adam's first steps move every weight at the full rate, so they start small."""
-    return min(1, done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * done)) / 2
+def _cosine(done: float, n_steps: int) -> float:
+    """The share of the learning rate once the share `done` of training is over, with a warm-up."""
+    warm_up = max(_WARM_UP_SHARE, _FEWEST_WARM_UP_STEPS / n_steps)
+    return min(1, done / warm_up) * (1 + math.cos(math.pi * done)) / 2

@@ -92,4 +92,4 @@ class TrainedMember:
             started = time.perf_counter()
             self.predict_by_fold(pixels)
             seconds.append(time.perf_counter() - started)
-        return 1000 * min(seconds)
+        return 1000 * float(np.median(seconds))

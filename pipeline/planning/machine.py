@@ -71,8 +71,8 @@ def _seconds_an_item(step: Callable[[Graph, str], str]) -> float:
 
 
 def _python_step() -> float:
-    steps = 50_000
-    return _quickest(lambda: {str(step): step for step in range(steps)}) / steps
+    steps = 20_000
+    return _quickest(lambda: sum(len(str(step)) for step in range(steps))) / steps
 
 
 def _gpu_multiply_add(device: Device) -> float:

@@ -61,6 +61,9 @@ def find_spec(member: Member, request: Request, saved: MemberRecord | None) -> B
                 "pass its KerasMember among the backbones."
             )
         return request.own_backbones[member.name]
+    if _has_moved(member, saved):
+        assert saved is not None
+        return backbones.from_declaration(saved.declaration) if saved.has_keras_network else None
     if is_onnx_file(member.backbone):
         if not Path(member.backbone).is_file():
             raise StackfoldError(f"The backbone {member.backbone} does not exist.")
@@ -68,6 +71,12 @@ def find_spec(member: Member, request: Request, saved: MemberRecord | None) -> B
     if saved and saved.backbone == member.backbone:
         return backbones.from_declaration(saved.declaration)
     return checkpoints.find(member.backbone)
+
+
+def _has_moved(member: Member, saved: MemberRecord | None) -> bool:
+    """Whether it came from a file or folder that is gone. The run has its own copy."""
+    path = Path(member.backbone)
+    return bool(saved and saved.backbone == path.name and path.is_absolute() and not path.exists())
 
 
 def automatic_size(typical: tuple[float, float] | None, max_resolution: int) -> Size:
@@ -78,6 +87,12 @@ def automatic_size(typical: tuple[float, float] | None, max_resolution: int) -> 
     sides = (side * stretch, side / stretch)
     rows, columns = (max(1, round(length / _SIDE_STEP)) * _SIDE_STEP for length in sides)
     return rows, columns
+
+
+def shrunk(size: Size, factor: float, spec: BackboneSpec) -> Size:
+    """In whole strides, so that no patch is part padding."""
+    rows, columns = (round(factor * side / spec.stride) * spec.stride for side in size)
+    return max(rows, spec.min_side), max(columns, spec.min_side)
 
 
 def warn_of_lost_detail(members: Sequence[Member], typical: tuple[float, float] | None) -> None:
@@ -158,22 +173,25 @@ class MemberPlanner:
     ) -> tuple[BackboneSpec | None, MemberRecord]:
         """What the settings leave open stays as it is in `saved`."""
         spec, seed = find_spec(member, self.request, saved), self.request.config.split.seed
-        size = member.image_size or self._automatic_size(member, spec)
         if spec is None:
-            declaration = {"family": ONNX_FAMILY}
-            from ..graphs.foreign import as_trunk
+            member = member.model_copy(update={"depth": "head", "shrink": 1.0})
+        if saved and spec is None and _has_moved(member, saved):
+            size, declaration, weights_id = saved.image_size, saved.declaration, saved.weights_id
+        elif spec is None:
+            from ..graphs.foreign import as_trunk, fixed_size
 
+            # A file that takes only one size gets that, whatever the other members get.
+            size = fixed_size(Path(member.backbone)) or self._image_size(member, 1)
+            declaration = {"family": ONNX_FAMILY}
             # Of the whole graph, since its weights may lie in a second file.
             weights_id = content_digest(as_trunk(Path(member.backbone), size))
-            member = member.model_copy(update={"depth": "head", "shrink": 1.0})
         else:
-            declaration = spec.declaration()
+            size, declaration = self._image_size(member, spec.min_side), spec.declaration()
             if member.backbone == OWN_BACKBONE:  # Only its builder describes it.
                 declaration = (
                     saved.declaration if saved and saved.is_own else {"family": OWN_FAMILY}
                 )
             weights_id = checkpoints.identify(spec, member.weights, seed)
-        shrunk = [max(round(member.shrink * side), spec.min_side if spec else 1) for side in size]
         is_path = Path(member.backbone).is_absolute()
         fine_tuning = FineTuning(**member.model_dump(include=set(FineTuning.model_fields)))
         return spec, MemberRecord(
@@ -183,7 +201,7 @@ class MemberPlanner:
             weights_id=weights_id,
             depth=member.depth,
             image_size=size,
-            network_size=(shrunk[0], shrunk[1]),
+            network_size=shrunk(size, member.shrink, spec) if spec and member.shrink < 1 else size,
             decoding=self.inventory.decoding,
             flips=member.flips,
             precision=self._precision(member, spec, saved),
@@ -196,17 +214,13 @@ class MemberPlanner:
             seed=seed,
         )
 
-    def _automatic_size(self, member: Member, spec: BackboneSpec | None) -> Size:
+    def _image_size(self, member: Member, min_side: int) -> Size:
+        if member.image_size:
+            return member.image_size
         if member.backbone == OWN_BACKBONE:  # Its builder may take no other shape.
             return USUAL_SIDE, USUAL_SIDE
-        if spec is None:
-            from ..graphs.foreign import fixed_size
-
-            if size := fixed_size(Path(member.backbone)):
-                return size
         rows, columns = automatic_size(self.inventory.typical_size, member.max_resolution)
-        smallest = spec.min_side if spec else 1
-        return max(rows, smallest), max(columns, smallest)
+        return max(rows, min_side), max(columns, min_side)
 
     def _precision(
         self, member: Member, spec: BackboneSpec | None, saved: MemberRecord | None

@@ -15,6 +15,7 @@ from .members import MemberPlanner
 
 # The share of the time that is planned for. The rest absorbs errors in the forecast.
 _PLANNED_SHARE = 0.9
+_NEARLY_AS_QUICK = 1.2
 _HOUR = 3600
 
 
@@ -58,8 +59,13 @@ class Schedule:
                 )
         chosen = choose(options, _PLANNED_SHARE * self._seconds_left() - begun_seconds)
         if not chosen:
-            logger.warning("No member fits the time limit, so the quickest one is trained.")
-            chosen = [min((form for forms in options for form in forms), key=lambda f: f.seconds)]
+            logger.warning("No member fits the time limit, so a quick one is trained.")
+            every = [form for forms in options for form in forms]
+            soon = _NEARLY_AS_QUICK * (
+                min(form.seconds for form in every) + self._seconds_to_finish
+            )
+            quick = (form for form in every if form.seconds + self._seconds_to_finish <= soon)
+            chosen = [max(quick, key=lambda form: (form.gain, -form.seconds))]
         members = [option.member for option in chosen]
         described = ", ".join(map(self._described, members))
         logger.info(f"To finish within {self._limit:g} s: {described}")

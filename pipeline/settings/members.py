@@ -64,7 +64,9 @@ class Training(Settings):
     epochs: Whole = setting(4, "N", "passes over the data", ge=1)
     batch_size: Whole = setting(32, "N", "images at a time: lower it if memory runs out", ge=1)
     optimizer: Literal["adamw", "adam"] = setting("adamw", "NAME", "the optimiser")
-    learning_rate: Real = setting(3e-4, "RATE", "the highest learning rate", gt=0)
+    learning_rate: Real = setting(
+        3e-4, "RATE", "the highest learning rate; whole transformers get 3% of it", gt=0
+    )
     schedule: Literal["cosine", "plateau", "constant"] = setting(
         "cosine", "NAME", "how the learning rate changes"
     )

@@ -159,6 +159,7 @@ def test_an_onnx_file_is_a_frozen_member_that_the_run_keeps(stackfold, refused, 
     stackfold("run", "--data", photos, "--backbone", "Mine.onnx")
     assert metrics("runs/photos")["members"]["mine"]["accuracy"] > 0.8
     Path("Mine.onnx").unlink()
+    assert "already trained" in stackfold("run", "--data", photos).err
     stackfold("export", "--format", "onnx", "--out", "stack.onnx")
     assert "mine is an ONNX file" in refused("export", "--format", "keras", "--out", "stack.keras")
 

@@ -111,7 +111,7 @@ def test_running_out_of_time_keeps_earlier_folds(stackfold, command):
 def test_only_a_size_that_nobody_chose_is_shrunk(stackfold, photos, monkeypatch):
     forecast(monkeypatch, lambda job: job.record.network_size[0])
     command = ["train-oof", "--data", photos, *TINY[:4], "--folds", 2, "--time-limit", 0.01]
-    assert "(head, 65x65)" in stackfold(*command, "--run", "a").err
+    assert "(head, 64x64)" in stackfold(*command, "--run", "a").err
     assert "224x224)" in stackfold(*command, "--run", "b", "--image-size", 224).err
 
 

@@ -93,9 +93,10 @@ def export(
             errors = _write_one_file(target.kind, predictor, images, own, draft)
         difference = float(np.abs(errors).max())
         if not difference <= tolerance:
+            other_way = " or onnx, or train with --precision float32" * (tolerance > TOLERANCE)
             raise StackfoldError(
                 f"The export's probabilities are up to {difference:.2g} from the run's, which is "
-                f"over {tolerance:g}, so nothing was written. Use --format bundle."
+                f"over {tolerance:g}, so nothing was written. Use --format bundle{other_way}."
             )
         _put_in_place(draft, target.out)
     return difference, len(images)
