@@ -6,6 +6,6 @@ members:
   - {backbone: densenet121, depth: head}
   - {backbone: inceptionresnetv2, depth: head}
   - {backbone: convnext_tiny, depth: head}
-  - {backbone: dinov2_small, depth: head, shrink: 0.625}
+  - {backbone: dinov2_small, depth: head, shrink: 0.75}
   - {backbone: siglip2_base, depth: head}
 depth: tail
