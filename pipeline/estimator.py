@@ -3,42 +3,47 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from . import learners, stages
 from .backbones import BackboneSpec
-from .data.dataset import Row
+from .data.examples import Examples, images_in
 from .data.images import arrays
-from .data.images.decode import Decoding, ImageSource
+from .data.images.decode import ImageSource
 from .data.images.fitting import fit_decoding
-from .data.sources import with_digest
-from .data.sources.labels import refuse_too_many
-from .data.targets import as_column, as_labels
+from .data.sources.labels import MAX_CLASSES, refuse_too_many
 from .errors import StackfoldError, some
+from .evaluation.label_issues import find_label_issues
+from .evaluation.results import Scores
 from .inference import export as exporting
+from .inference.explain import Explanation, explain
 from .inference.loading import SavedModel
 from .inference.predictor import Predictor
 from .inference.rescoring import score_new_data
 from .members.own import KerasMember
 from .planning import parameters
-from .planning.request import Request, check
+from .planning.request import Request, checked
+from .report.notebook import ReportPage, verdict_html
 from .settings import presets
 from .settings.compute import ComputeSettings
 from .settings.config import pick
 from .settings.data import DataSettings
 from .settings.layers import merged
 from .stacking.stack import Predictions, Stack
-from .store.bundle import is_bundle
 from .store.meta import MetaFiles
 from .store.run import Run
+from .tasks import MULTILABEL, SINGLE
+from .tasks.multilabel import MAX_LABELS
+
+_NO_NEIGHBOURS = "This model has no embeddings of its training images. Train it again."
 
 
 class StackClassifier(ClassifierMixin, BaseEstimator):
@@ -49,6 +54,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         preset: `fast`, `balanced` (the default), `best` or `classic`.
+        task: `auto` (the default), `single`, `multilabel` or `ordinal`.
         backbones: the members, as names, `KerasMember`s or dictionaries of a member's settings.
         depth: how much of each network trains: `head`, `tail` or `full`.
         image_size: one side, or (height, width). By default it follows the images' shape.
@@ -75,10 +81,14 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         (100, 3)
     """
 
+    # With scikit-learn's metadata routing on, `fit` gets the groups without being asked to.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
     def __init__(
         self,
         preset: str | None = None,
         *,
+        task: str | None = None,
         backbones: Sequence[str | KerasMember | Mapping[str, Any]] | None = None,
         depth: str | None = None,
         image_size: int | tuple[int, int] | str | None = None,
@@ -93,6 +103,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self.preset = preset
+        self.task = task
         self.backbones = backbones
         self.depth = depth
         self.image_size = image_size
@@ -106,42 +117,47 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         self.time_limit = time_limit
         self.settings = settings
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Train on all of `X`. Copies and images of one group stay in one fold.
 
-        `y` holds a label or a one-hot row for each image. Without `groups`, related images are
-        found from their paths and their pixels.
+        Args:
+            X: the images, or a DataFrame with a column of them.
+            y: for each image a label, a set of labels, or a row of 0 and 1, in which -1 or NaN is
+                unknown. With a DataFrame, it may name the column or the 0/1 columns, and by
+                default is the column `label`.
+            groups: each image's group, or the name of their column. Without it, related images are
+                found from a DataFrame's other columns, the paths and the pixels.
         """
-        started, images = time.monotonic(), arrays.as_images(X)
-        labels = as_labels(y, len(images))
-        classes = np.unique(labels)
-        refuse_too_many(classes.tolist())
-        if np.ndim(y) == 2 and 1 < np.shape(y)[1] != len(classes):
-            raise StackfoldError("A column of the one-hot y has no image. Remove that column.")
+        started, layers = time.monotonic(), parameters.to_layers(self.get_params(deep=False))
+        examples = Examples.of(X, y, groups, pick(DataSettings, merged(layers)))
+        texts, classes, is_multilabel = examples.labels
+        refuse_too_many(classes.tolist(), MAX_LABELS if is_multilabel else MAX_CLASSES)
+        task = MULTILABEL if is_multilabel else SINGLE
+        if unused := set(map(str, classes)) - set(task.classes_in(texts)):
+            raise StackfoldError(f"No image has the class {some(unused)}. Remove that column of y.")
         own_learner = None
         if not isinstance(self.learner, str | None):
             from .learners.estimators import from_classifier
 
-            own_learner = from_classifier(self.learner, sorted(classes.tolist(), key=str))
-        layers = parameters.to_layers(self.get_params(deep=False))
-        config = presets.resolve([*layers, {} if groups is None else {"group": "groups"}])
-        decoding = fit_decoding(images, config.pixels)
+            answers = [0, 1] if is_multilabel else sorted(classes.tolist(), key=str)
+            own_learner = learners.for_task(from_classifier(self.learner, answers), task)
+        config = presets.resolve([*layers, {"group": "groups"} if examples.groups else {}])
+        decoding = fit_decoding(examples.images, config.pixels)
 
+        # It also holds any images from memory, and is removed when the estimator is.
         folder = tempfile.TemporaryDirectory(prefix="stackfold-")
-        run = Run(Path(folder.name))
-        with _as_rows(images, labels, groups, decoding) as rows:
-            request = Request(
-                config,
-                started=started,
-                rows=rows,
-                decoding=decoding,
-                own_backbones=self._own_backbones(len(classes)),
-                own_learner=own_learner,
-            )
-            check(request, merged(layers))
-            stack = stages.run(run, request, evaluated=False)
+        run = Run(Path(folder.name, "model"))
+        request = Request(
+            config,
+            started=started,
+            rows=examples.rows(decoding, Path(folder.name)),
+            decoding=decoding,
+            own_backbones=self._own_backbones(len(classes)),
+            own_learner=own_learner,
+        )
+        stack = stages.run(run, checked(request, merged(layers)), evaluated=False)
         run.update_manifest(python_classes=classes.tolist())
-        self._folder = folder  # It is removed when the estimator is.
+        self._folder = folder
         return self._attach(SavedModel.from_run(run.path), stack)
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -149,49 +165,86 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         return self._predict(X).probabilities[:, self._columns]
 
     def predict(self, X: Any) -> np.ndarray:
-        """A label for each image, under the stack's decision rule."""
-        labels = self._predict(X).labels
-        return self.classes_[np.argsort(self._columns)[labels]]
+        """A label for each image under the decision rule or, with several, a row of 0 and 1."""
+        return self._as_given(self._predict(X).labels)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Whether each image is unlike the training images, so that its label means little."""
+        if (flags := self._predict(X).unfamiliar) is None:
+            raise StackfoldError(_NO_NEIGHBOURS)
+        return flags
+
+    def embed(self, X: Any) -> np.ndarray:
+        """Vectors of shape (images, 256 x members), in which similar images lie close together."""
+        images, predictor = self._images(X)
+        if not (found := predictor.meta_features(images).embeddings):
+            raise StackfoldError(_NO_NEIGHBOURS)
+        return np.hstack(list(found.values()))
+
+    def explain(self, X: Any) -> list[Explanation]:
+        """For each image, a heat map of the evidence for its label."""
+        images, predictor = self._images(X)
+        return list(explain(predictor, images))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Plain accuracy on all of `X`, as in scikit-learn. `evaluate` guards against leaks."""
-        return float(super().score(X, as_labels(y, len(X)), sample_weight))
+        examples, task = self._examples(X, y, None), self._stack.task
+        texts = examples.labels.texts
+        # A class that fit did not see counts as an error.
+        classes = list(dict.fromkeys([*self._stack.classes, *task.classes_in(texts)]))
+        answers = task.decode(self._predict(examples.images).labels, self._stack.classes)
+        hits = task.hits(task.encode(texts, classes), task.encode(answers, classes))
+        return float(np.average(hits, weights=sample_weight))
 
-    def evaluate(self, X: Any, y: Any, groups: Any = None) -> dict[str, Any]:
+    def evaluate(self, X: Any, y: Any = None, groups: Any = None) -> dict[str, Any]:
         """The scores of `stackfold evaluate`, as `metrics.json` holds them.
 
         Training images, and images of the training groups, are left out.
         """
-        check_is_fitted(self)
-        images = arrays.as_images(X)
-        labels = as_labels(y, len(images)).tolist()
-        names = {
-            c: self._stack.classes[at]
-            for c, at in zip(self.classes_.tolist(), self._columns, strict=True)
-        }
-        if unknown := set(labels) - names.keys():
+        examples, stack = self._examples(X, y, groups), self._stack
+        if unknown := set(stack.task.classes_in(examples.labels.texts)) - set(stack.classes):
             raise StackfoldError(f"y has classes that fit did not see: {some(map(repr, unknown))}.")
         predictor = self._predictor(every_member=True)
-        guesses_groups = groups is None and pick(DataSettings, self.settings or {}).guesses_groups
-        with _as_rows(
-            images, [names[label] for label in labels], groups, predictor.decoding
-        ) as rows:
-            scores = score_new_data(predictor, self._model.files, rows, guesses_groups)
+        guesses = not examples.groups and pick(DataSettings, self.settings or {}).guesses_groups
+        with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
+            rows = examples.rows(predictor.decoding, Path(scratch))
+            scores = score_new_data(predictor, self._model.files, rows, guesses)
         return scores.model_dump(mode="json")
+
+    def report(self) -> ReportPage:
+        """The report. After `fit`, its scores come from cross-validation on the training images."""
+        return ReportPage(self._scored_run().results.report.read_text(encoding="utf-8"))
+
+    def label_issues(self) -> list[dict[str, Any]]:
+        """The training images, those whose label is most likely wrong first.
+
+        Each has its `index` in `X`, its `id`, `label`, `suggested_label` and `suspicion`, and
+        whether it is a `suspect`. `pandas.DataFrame` takes the list as it is.
+        """
+        files = MetaFiles(run := self._run(), run.data.read())
+        train = files.dataset.train
+        issues = find_label_issues(train.labels, files.held_out(), self._stack.task)
+        columns = {
+            "index": range(len(train)),
+            "id": train.ids,
+            "label": self._as_given(issues.labels).tolist(),
+            "suggested_label": self._as_given(issues.suggested).tolist(),
+            "suspicion": issues.suspicion.tolist(),
+            "suspect": issues.is_suspect.tolist(),
+        }
+        return [{name: cells[row] for name, cells in columns.items()} for row in issues.ranking]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a run folder, which `load` and the commands open."""
         self._refuse_own_learner()
-        if self._model.run is None:
-            raise StackfoldError("A model that came from a bundle has no run. Use export.")
-        self._model.run.copy_to(Path(path))
+        self._run().copy_to(Path(path))
 
     def export(self, path: str | os.PathLike[str], format: str = "bundle", X: Any = None) -> None:
         """Write a `bundle`, `onnx` or `keras` model, checked on `X` or on the training files."""
         self._refuse_own_learner()
         images: Sequence[ImageSource]
         if X is not None:
-            images = arrays.as_images(X)[: exporting.CHECK_IMAGES]
+            images = images_in(X, self._model.provenance.image_column)[: exporting.CHECK_IMAGES]
             arrays.check_range(images, self._model.files.record().decoding)
         elif self._model.run is None:
             raise StackfoldError("A bundle holds no images. Pass a few as X, to check on.")
@@ -203,8 +256,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
     @classmethod
     def load(cls, path: str | os.PathLike[str], members: Sequence[KerasMember] = ()) -> Self:
         """Open a run or a bundle. They store no code, so pass any `KerasMember`s again."""
-        folder = Path(path).absolute()
-        model = SavedModel.from_bundle(folder) if is_bundle(folder) else SavedModel.from_run(folder)
+        model = SavedModel.open(Path(path).absolute())
         config = model.run.config() if model.run else parameters.config_of_bundle(model.files)
         return cls(**parameters.from_config(config, members))._attach(model, model.files.stack())
 
@@ -212,6 +264,20 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         if hasattr(self, "classes_"):
             raise StackfoldError("A fitted StackClassifier cannot be pickled. Use save and load.")
         return super().__getstate__()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _repr_html_(self) -> str:
+        """In a notebook, a fitted model shows its verdict."""
+        if not hasattr(self, "classes_") or self._model.run is None:
+            return estimator_html_repr(self)
+        return verdict_html(repr(self), Scores.model_validate(self._scored_run().results.metrics()))
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def _attach(self, model: SavedModel, stack: Stack) -> Self:
         self._model, self._stack = model, stack
@@ -227,10 +293,45 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
             self.member_oof_proba_ = {name: p[:, self._columns] for name, p in members.items()}
         return self
 
-    def _predict(self, X: Any) -> Predictions:
+    def _run(self) -> Run:
         check_is_fitted(self)
-        images, predictor = arrays.as_images(X), self._predictor(every_member=False)
+        if self._model.run is None:
+            raise StackfoldError("This needs the run, and the model came from a bundle.")
+        return self._model.run
+
+    def _scored_run(self) -> Run:
+        if not (run := self._run()).results.are_whole():
+            stages.evaluate(run, self._stack)
+        return run
+
+    def _examples(self, X: Any, y: Any, groups: Any) -> Examples:
+        """Labelled images for the fitted model, with its classes as its run spells them."""
+        check_is_fitted(self)
+        asked = {**(self.settings or {}), "task": self._stack.task.name, "grades": ()}
+        named = pick(DataSettings, asked if hasattr(X, "columns") else {"task": asked["task"]})
+        found = Examples.of(X, y, groups, named, self.classes_.tolist())
+        if found.labels.is_multilabel:
+            return found
+        ours = {name: str(name) for name in self.classes_.tolist()}  # 1.0 and 1 are one class.
+        texts = {str(name): ours.get(name, str(name)) for name in found.labels.classes.tolist()}
+        labels = found.labels._replace(texts=[texts[text] for text in found.labels.texts])
+        return replace(found, labels=labels)
+
+    def _as_given(self, targets: np.ndarray) -> np.ndarray:
+        """The run's targets in the caller's own classes, and in their order."""
+        if self._stack.task == MULTILABEL:
+            return targets[:, self._columns].astype(np.int64)
+        return self.classes_[np.argsort(self._columns)[targets]]
+
+    def _images(self, X: Any) -> tuple[list[ImageSource], Predictor]:
+        check_is_fitted(self)
+        images = images_in(X, self._model.provenance.image_column)
+        predictor = self._predictor(every_member=False)
         arrays.check_range(images, predictor.decoding)
+        return images, predictor
+
+    def _predict(self, X: Any) -> Predictions:
+        images, predictor = self._images(X)
         return predictor.predict(images)
 
     def _predictor(self, every_member: bool) -> Predictor:
@@ -257,17 +358,3 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
                 "A meta-learner from outside the registry could only be saved as a pickle, which "
                 "runs code when it is loaded. Fit with a registered learner to save the model."
             )
-
-
-@contextmanager
-def _as_rows(
-    images: Sequence[ImageSource], labels: Any, groups: Any, decoding: Decoding
-) -> Iterator[list[Row]]:
-    """Labelled images as the commands have them. Those in memory are files for this while."""
-    names = [""] * len(images) if groups is None else as_column(groups, len(images), "groups")
-    with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
-        rows = arrays.to_rows(images, decoding, Path(scratch))
-        yield [
-            with_digest(replace(row, label=str(label), group=str(group)))
-            for row, label, group in zip(rows, labels, names, strict=True)
-        ]

@@ -9,15 +9,19 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from .data.images import fitting
-from .data.sources import list_labelled
 from .evaluation.results import Scores
 from .evaluation.scoring import LabelledFeatures, score_by_cross_validation, score_test_set
 from .inference.reporting import save_results
 from .learners.base import Learner
 from .members import compiling, lifecycle
 from .members.executors import executor_for
-from .planning import changes
-from .planning.data import saved_inventory, take_inventory
+from .planning.data import (
+    Source,
+    check_change,
+    has_new_corrections,
+    saved_inventory,
+    take_inventory,
+)
 from .planning.member_list import save_members
 from .planning.members import MemberPlanner, check_backbones, warn_of_lost_detail
 from .planning.request import Request
@@ -26,12 +30,11 @@ from .report import text
 from .settings.meta import MetaSettings
 from .stacking.fitting import check_settings, fit_stack
 from .stacking.stack import Stack
-from .store.cache import Cache
-from .store.inventory import Inventory, Listing, paths_of
+from .store.inventory import Inventory, paths_of
 from .store.meta import MetaFiles
 from .store.run import Run
 from .utils.hashing import fingerprint
-from .utils.log import logger
+from .utils.log import logger, recorded_warnings
 
 
 def run(saved: Run, request: Request, evaluated: bool = True) -> Stack:
@@ -54,24 +57,25 @@ def prepare(run: Run, request: Request) -> Inventory:
     """Read the data and fix the split. An image that the run already has keeps its place."""
     config = request.config
     check_backbones(run, request)
-    rows = request.rows or list_labelled(config.data, Cache.default().unpacked_images)
-    with run.lock():
-        saved = saved_inventory(run)
-        is_current = saved and saved.listing.covers(Listing.of(rows, config))
-        if saved and is_current and not request.resplit and run.model.training_index.is_whole():
-            inventory = saved.model_copy(update={"paths": paths_of(rows)})
-            check_settings(config.meta, inventory.classes)
-            if inventory != saved or not run.data.tables_are_whole(saved):
-                run.data.write(inventory)
-        else:
-            inventory, index = take_inventory(run, request, rows, saved)
-            check_settings(config.meta, inventory.classes)
-            changed = changes.in_data(run, saved, inventory)
-            if changed and not request.may_replace:
-                raise changes.data_conflict(run, changed)
+    with recorded_warnings() as warnings:
+        source = Source.read(run, request)
+        with run.lock():
+            saved = saved_inventory(run)
+            is_current = saved and saved.listing.covers(source.listing) and not request.resplit
+            if saved and is_current and run.model.training_index.is_whole():
+                inventory = saved.model_copy(update={"paths": paths_of(source.rows)})
+                check_settings(config.meta, inventory.classes, inventory.task)
+                if inventory != saved or not run.data.tables_are_whole(saved):
+                    run.data.write(inventory)
+                return inventory
+
+            inventory, index = take_inventory(run, request, source, saved)
+            check_settings(config.meta, inventory.classes, inventory.task)
+            has_changed = check_change(run, request, saved, inventory)
             warn_of_lost_detail(request.members, inventory.typical_size)
             with run.transaction() as draft, lifecycle.locked(run, run.stored_members()):
-                draft.write_data(config, inventory, index, keep_results=not changed)
+                draft.write_data(config, inventory, index, keep_results=not has_changed)
+                draft.write_warnings("prepare", warnings)
     return inventory
 
 
@@ -87,31 +91,39 @@ def train_oof(saved: Run, request: Request) -> Inventory:
     with _draft_if_replacing(saved, request) as run:
         inventory = prepare(run, request)
         logger.info(summary(inventory))
-        executor = executor_for(request.config.compute)
-        planner = MemberPlanner(run, request, inventory, lambda: executor.device)
-        schedule = Schedule(planner)
-
-        # Plan what to keep, resume or replace. Any mistake shows now, not after hours of training.
-        members = schedule.choose_members()
-        todo = lifecycle.unfinished([planner.checked_job(member) for member in members])
-
-        with suppress(OutOfTime):
-            for batch in schedule.batches(todo):
-                schedule.check()
-                # Downloads can fail, so they come before any change to the run.
-                compiled = [compiling.compile_missing(job) for job in batch]
-                schedule.announce(todo)
-                with lifecycle.started(batch, lambda: save_members(run, request, members)):
-                    lifecycle.train(batch, compiled, executor, schedule.check)
-
-        late = lifecycle.out_of_time(todo)
-        save_members(run, request, [member for member in members if member.name not in late])
+        with recorded_warnings() as warnings:
+            if _train_members(run, request, inventory):
+                run.write_warnings("train-oof", [*request.warnings, *warnings])
     return inventory
+
+
+def _train_members(run: Run, request: Request, inventory: Inventory) -> bool:
+    """Returns whether there was anything to do."""
+    executor = executor_for(request.config.compute)
+    planner = MemberPlanner(run, request, inventory, lambda: executor.device)
+    schedule = Schedule(planner)
+
+    # Plan what to keep, resume or replace. Any mistake shows now, not after hours of training.
+    members = schedule.choose_members()
+    todo = lifecycle.unfinished([planner.checked_job(member) for member in members])
+
+    with suppress(OutOfTime):
+        for batch in schedule.batches(todo):
+            schedule.check()
+            # Downloads can fail, so they come before any change to the run.
+            compiled = [compiling.compile_missing(job) for job in batch]
+            schedule.announce(todo)
+            with lifecycle.started(batch, lambda: save_members(run, request, members)):
+                lifecycle.train(batch, compiled, executor, schedule.check)
+
+    late = lifecycle.out_of_time(todo)
+    save_members(run, request, [member for member in members if member.name not in late])
+    return bool(todo)
 
 
 def train_meta(run: Run, settings: MetaSettings, own_learner: Learner | None = None) -> Stack:
     """Fit the meta-learner on the out-of-fold rows of the run's finished members."""
-    with run.transaction() as draft:
+    with run.transaction() as draft, recorded_warnings() as warnings:
         files = MetaFiles(draft, draft.data.read())
         if settings.image_features:
             files.describe_images()
@@ -121,39 +133,41 @@ def train_meta(run: Run, settings: MetaSettings, own_learner: Learner | None = N
         )
         files.write_stack(fitted, settings)
         draft.write_config(draft.config().model_copy(update={"meta": settings}))
+        draft.write_warnings("train-meta", warnings)
     return fitted.stack
 
 
-def evaluate(run: Run) -> Scores:
+def evaluate(run: Run, stack: Stack | None = None) -> Scores:
     """Score the stack: on the test set or, where the run has none, by cross-validation.
 
-    This is the only stage that looks at the test labels.
+    This is the only stage that looks at the test labels. `stack` stands in for the saved one, where
+    that has a learner of the user's own.
     """
     with run.transaction() as draft:
         files = MetaFiles(draft, draft.data.read())
-        stack, settings = draft.model.stack(), draft.config().meta
+        stack, settings = stack or draft.model.stack(), draft.config().meta
         files.refuse_outdated_stack()
         oof, grouping = files.out_of_fold(stack.record.image_features), files.inventory.grouping
         test = files.dataset.test
         if len(test):
             has_relative = np.isin(test.units, oof.units)
             data = LabelledFeatures(
-                test.labels, test.units, files.test_features(stack), has_relative
+                test.labels, test.units, files.test_features(stack), has_relative, test.groups
             )
             evaluation = score_test_set(stack, data, grouping)
         else:
             evaluation = score_by_cross_validation(stack, oof, settings, grouping)
-        save_results(files, stack, oof, evaluation)
-    return evaluation.scores
+        return save_results(files, stack, oof, evaluation)
 
 
 @contextmanager
 def _draft_if_replacing(run: Run, request: Request) -> Iterator[Run]:
     """Work that may replace a member is done in a draft, which the same request resumes."""
-    if run.draft_of or not (run.exists() and request.may_replace):
+    if run.draft_of or not (run.exists() and (request.may_replace or has_new_corrections(run))):
         yield run
         return
     subjects = [request.config.data, request.config.pixels, request.config.split]
-    key = fingerprint([request.resplit, *(s.model_dump(mode="json") for s in subjects)])
+    asked = [subject.model_dump(mode="json") for subject in subjects]
+    key = fingerprint([request.resplit, run.corrections.digest(), *asked])
     with run.transaction(resume_key=key) as draft:
         yield draft

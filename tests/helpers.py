@@ -80,6 +80,18 @@ def make_rows(folder, n_images=60, n_classes=3, tint=70):
     return rows
 
 
+def make_tagged(folder, n_images=90):
+    """As `make_rows`, but each channel is tinted or not, on its own, and has a 0/1 column."""
+    rows, rng = [], np.random.default_rng(0)
+    for index in range(n_images):
+        has = rng.random(3) < [0.5, 0.4, 0.3]
+        save(picture(index, np.flatnonzero(has)), folder / f"{index:03}.png")
+        split = "test" if index >= 0.8 * n_images else "train"
+        marks = dict(zip(CLASSES, has.astype(int).tolist(), strict=True))
+        rows.append({"image": f"{index:03}.png", **marks, "split": split})
+    return rows
+
+
 def write_table(path, rows, columns=None):
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, columns or list(rows[0]), extrasaction="ignore")

@@ -106,7 +106,7 @@ def test_grey_arrays_and_a_scale_that_is_fixed_at_fit():
         (IMAGES.transpose(0, 3, 1, 2), LABELS, "shape"),
         (IMAGES, LABELS[1:], "30 images"),
         (IMAGES, [None, *LABELS[1:]], "missing"),
-        (IMAGES, np.ones((30, 3)), "multi-label"),
+        (IMAGES, np.full((30, 3), 2), "must hold 1, 0"),
         (["gone.png"] * 30, LABELS, "gone.png"),
     ],
 )

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from ..errors import StackfoldError, count
 from ..inference import export as exporting
-from ..stacking.decision import DecisionRule
+from ..tasks.rule import DecisionRule
 from ..utils.log import logger
 from .common import open_model, refuse_to_replace_input
 from .predicting import list_images

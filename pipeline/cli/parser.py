@@ -87,10 +87,32 @@ COMMANDS = {
         "score the held-out test set and write the report, or score new --data",
         (*_MODEL, "overwrite", *DataSettings.model_fields, "device"),
     ),
+    "compare": Command(
+        "comparing",
+        "say whether a model is better than its previous version, or than other models",
+        ("run", "model", *DataSettings.model_fields),
+        {
+            "others": {
+                "nargs": "*",
+                "type": Path,
+                "metavar": "OTHER",
+                "help": "a run, a bundle, or the number of one of this run's versions",
+            }
+        },
+    ),
     "predict": Command(
         "predicting",
         "label new images",
-        (*_MODEL, "overwrite", "coverage", *_FILES, "device", "batch_size"),
+        (
+            *_MODEL,
+            "overwrite",
+            "coverage",
+            "group",
+            "group_pattern",
+            *_FILES,
+            "device",
+            "batch_size",
+        ),
         _PATHS,
     ),
     "explain": Command(
@@ -106,7 +128,7 @@ COMMANDS = {
         {**_NAME, "tables": _TABLES},
     ),
     "remove-member": Command("training", "delete a member and its work", ("run",), _NAME),
-    "status": Command("status", "show a run's members, finished folds and scores", ("run",)),
+    "status": Command("status", "show a run's members, folds, scores and versions", ("run",)),
     "cache": Command(
         "status",
         "show the cache's place and size, or clear it",

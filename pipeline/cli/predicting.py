@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
@@ -18,6 +18,9 @@ from ..inference.predictor import Predictor
 from ..settings.compute import ComputeSettings
 from ..settings.data import DataSettings
 from ..settings.members import Training
+from ..stacking.features import MetaFeatures
+from ..stacking.pooling import Groups
+from ..stacking.stack import Predictions, Stack
 from ..store.cache import Cache
 from ..store.files import as_text, atomic, write_bytes, write_rows
 from ..utils.log import logger
@@ -45,6 +48,7 @@ class _Unreadable:
 
 def predict(arguments: Namespace) -> int:
     coverage, out = arguments.coverage, arguments.out
+    by_group = settings(arguments, DataSettings).group_column or arguments.group_pattern
     if coverage is not None and not 0 < coverage < 1:
         raise StackfoldError("--coverage is a share between 0 and 1, such as 0.9.")
     model = open_model(arguments)
@@ -52,25 +56,56 @@ def predict(arguments: Namespace) -> int:
     if out and out.exists():
         _refuse_to_replace(arguments, model, rows)
     predictor, unreadable = _predictor(arguments, model, len(rows)), _Unreadable()
-    stack, classes = predictor.stack, predictor.classes
+    if coverage and by_group:
+        raise StackfoldError("--coverage is for single images, and cannot be used with groups.")
+    if coverage:
+        predictor.stack.check_sets()
 
+    header = tables.header(predictor.classes, "group" if by_group else "image")
+    further = ["images"] if by_group else ["prediction_set"] if coverage else []
+    blocks = predictor.stream([row.path for row in rows], unreadable)
     with _output(out) as stream:
-        write_rows(stream, [[*tables.header(classes), *(["prediction_set"] if coverage else [])]])
-        for positions, features in predictor.stream([row.path for row in rows], unreadable):
-            ids = [rows[position].id for position in positions]
-            table = list(tables.rows(ids, stack.predict(features), classes))
-            if coverage:
-                for cells, held in zip(
-                    table, stack.prediction_sets(features, coverage), strict=True
-                ):
-                    cells.append("|".join(compress(classes, held)))
-            write_rows(stream, table)
-            stream.flush()
+        write_rows(stream, [[*header, *further, "unfamiliar"]])
+        if by_group:
+            write_rows(stream, _group_rows(predictor.stack, rows, blocks))
+        else:
+            for positions, features in blocks:
+                ids = [rows[position].id for position in positions]
+                write_rows(stream, _image_rows(predictor.stack, ids, features, coverage))
+                stream.flush()
         if unreadable.number == len(rows):
             raise StackfoldError("No image could be read, as listed above.")
     if out:
         logger.info(f"Labelled {count(len(rows) - unreadable.number, 'image')} in {out}")
     return unreadable.status()
+
+
+def _image_rows(
+    stack: Stack, ids: Sequence[str], features: MetaFeatures, coverage: float | None
+) -> Iterator[list[object]]:
+    sets = [stack.prediction_sets(features, coverage)] if coverage else []
+    columns = (["|".join(compress(stack.classes, held)) for held in column] for column in sets)
+    return tables.rows(ids, stack.predict(features), stack.classes, *columns)
+
+
+def _group_rows(
+    stack: Stack, rows: Sequence[Row], blocks: Iterable[tuple[list[int], MetaFeatures]]
+) -> Iterator[list[object]]:
+    """An image without a group stands alone, under its own id."""
+    if stack.record.pooling is None:
+        logger.warning(
+            "The model was not trained on groups with one label each, so the groups' probabilities "
+            "are the plain average of their images' logits, and are not calibrated."
+        )
+    read, found = [], []
+    for positions, features in blocks:
+        read += [rows[position] for position in positions]
+        found.append(stack.predict(features))
+    if read:
+        groups = Groups.named([row.group for row in read])
+        names = [read[first].group or read[first].id for first in groups.first]
+        pooled = stack.pool(Predictions.joined(found), groups)
+        yield from tables.rows(names, pooled, stack.classes, groups.sizes.tolist())
 
 
 def explain(arguments: Namespace) -> int:
@@ -131,7 +166,8 @@ def _refuse_to_replace(arguments: Namespace, model: SavedModel, rows: Sequence[R
         raise StackfoldError(f"{some(absent)} does not exist, so {out} is left as it is.")
     with out.open("rb") as file:
         header = file.readline(10**6)
-    is_foreign = not header.startswith(b"image,label,confidence,") or b",true_" in header
+    starts = (b"image,label,confidence,", b"group,label,confidence,")
+    is_foreign = not header.startswith(starts) or b",true_" in header
     if header and is_foreign and not arguments.overwrite:
         raise StackfoldError(
             f"{out} exists, and is not from predict. Name a new file, or pass --overwrite."

@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from .. import stages
+from ..data.dataset import Row
 from ..data.sources import list_labelled
 from ..errors import StackfoldError
 from ..evaluation.results import Scores
@@ -16,6 +17,7 @@ from ..settings.data import DataSettings
 from ..settings.layers import merged
 from ..store.cache import Cache
 from ..store.files import write_json
+from ..tasks import MULTILABEL
 from .common import layers, open_model, refuse_to_replace_input, settings
 from .parser import flag
 from .training import show_results
@@ -30,9 +32,24 @@ def evaluate(arguments: Namespace) -> None:
         write_json(arguments.out, scores.model_dump(mode="json"))
 
 
-def _on_new_data(arguments: Namespace, model: SavedModel) -> Scores:
-    data = settings(arguments, DataSettings)
+def list_new_data(arguments: Namespace, model: SavedModel) -> tuple[list[Row], DataSettings]:
+    """What --data holds, read for the model's own task."""
+    data, task = settings(arguments, DataSettings), model.files.record().stack.goal.task
+    if data.asked_task not in ("auto", task.name) or data.grades:
+        raise StackfoldError(f"The model keeps its task, which is {task.name}, and its classes.")
+    if task == MULTILABEL:
+        data = data.model_copy(update={"task": task.name})
     rows = list_labelled(data, Cache.default().unpacked_images)
+    if task != MULTILABEL and any(row.is_multilabel for row in rows):
+        raise StackfoldError(
+            f"The data has several labels for an image, and the model gives one. Name a column "
+            f"with --label-column, or pass --task {task.name} to leave out such images."
+        )
+    return rows, data
+
+
+def _on_new_data(arguments: Namespace, model: SavedModel) -> Scores:
+    rows, data = list_new_data(arguments, model)
     if arguments.out:
         source = Path(data.data)
         beside = source.rglob("*") if source.is_dir() else []

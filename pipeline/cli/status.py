@@ -1,16 +1,23 @@
 """The commands that say where a run, and the cache, stand."""
 
 from argparse import Namespace
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
 
 from ..data.dataset import Dataset
 from ..errors import count
-from ..learners import metrics
+from ..members.lifecycle import out_of_fold_scores
 from ..migrations import readable_run
-from ..report.text import percent, table
+from ..planning.data import has_new_corrections
+from ..report.text import table
 from ..settings.members import IMPORTED, Member
 from ..store.cache import Cache, readable_size
+from ..store.files import DamagedFile
 from ..store.meta import MetaFiles
 from ..store.run import Run
+from ..store.versions import Version
+from ..tasks.names import score_name, score_text
 
 
 def status(arguments: Namespace) -> None:
@@ -21,7 +28,13 @@ def status(arguments: Namespace) -> None:
         f"{run.path}: {len(dataset.train):,} training and {count(len(dataset.test), 'test image')} "
         f"in {len(dataset.classes):,} classes, from {config.data.data}"
     )
-    header = ("member", "depth", "folds", "out-of-fold accuracy", "log-loss")
+    header = (
+        "member",
+        "depth",
+        "folds",
+        f"out-of-fold {score_name(dataset.task.headline)}",
+        "log-loss",
+    )
     parts = [heading, table([header, *(_row(run, member, dataset) for member in config.members)])]
     if dropped := sorted(set(run.stored_members()) - {member.name for member in config.members}):
         parts.append(
@@ -30,7 +43,13 @@ def status(arguments: Namespace) -> None:
         )
     if run.has_unfinished_replacement():
         parts.append("A command with --overwrite or --resplit is unfinished. Repeat it to go on.")
-    print("\n\n".join([*parts, _stack(files)]))
+    if versions := run.versions.all():
+        header = ("version", "saved", "corrections", "learner", "score at the time")
+        parts.append(table([header, *map(_version, versions)]))
+    parts.append(_stack(files))
+    if has_new_corrections(run):
+        parts.append("corrections.csv has changed. Next: stackfold run")
+    print("\n\n".join(parts))
 
 
 def cache(arguments: Namespace) -> None:
@@ -48,8 +67,8 @@ def _row(run: Run, member: Member, dataset: Dataset) -> tuple[str, ...]:
     features, record = run.features(member.name), run.saved_record(member.name)
     scores = ("damaged", "-") if features.is_finished() else ("-", "-")
     if features.is_whole(record, dataset):
-        scored = dataset.train.labels, features.read(record, dataset).oof
-        scores = (percent(metrics.accuracy(*scored)), f"{metrics.log_loss(*scored):.3f}")
+        score, log_loss = out_of_fold_scores(features, record, dataset)
+        scores = (score_text(dataset.task.headline, score), f"{log_loss:.3f}")
     if member.backbone == IMPORTED:
         return member.name, IMPORTED, "-", *scores
     folds = f"{len(features.finished_folds())}/{dataset.n_folds}"
@@ -68,7 +87,26 @@ def _stack(files: MetaFiles) -> str:
     if scores is None:
         return f"{fitted}\nThe stack is not scored yet. Next: stackfold evaluate"
     return (
-        f"{fitted}\nStack ({scores['scored_on']}): "
-        f"accuracy {percent(scores['stack']['accuracy'])}, "
-        f"log-loss {scores['stack']['log_loss']:.3f}"
+        f"{fitted}\nStack ({scores['scored_on']}): {_score(scores, record.goal.task.headline)}, "
+        f"{_score(scores, 'log_loss')}"
     )
+
+
+def _version(version: Version) -> tuple[str, ...]:
+    try:
+        note, scores = version.note(), version.metrics()
+    except DamagedFile:
+        return str(version.number), "damaged", "-", "-", "-"
+    saved = datetime.fromisoformat(note["saved"]).astimezone()
+    score = _score(scores, scores["verdict"]["score"])
+    return (
+        str(version.number),
+        f"{saved:%Y-%m-%d %H:%M}",
+        note["n_corrections"],
+        scores["learner"],
+        score,
+    )
+
+
+def _score(scores: Mapping[str, Any], name: str) -> str:
+    return f"{score_name(name)} {score_text(name, scores['stack'][name])}"

@@ -79,5 +79,4 @@ def _request(arguments: Namespace, keep_others: bool = False) -> tuple[Run, Requ
     request = Request(
         config, tuple(only), arguments.overwrite, arguments.resplit, arguments.started
     )
-    requests.check(request, merged(given))
-    return run, request
+    return run, requests.checked(request, merged(given))

@@ -1,15 +1,16 @@
 """Turns a source's rows into a split `Dataset` and a list of the images left out."""
 
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ..errors import StackfoldError, count, some
 from ..settings.splits import SplitSettings
+from ..tasks import SINGLE, Task
 from ..utils.log import logger
-from .dataset import TEST, TRAIN, VALIDATION, Checked, Dataset, Exclusion, Row
+from .dataset import TEST, VALIDATION, Checked, Dataset, Exclusion, Row
 from .grouping import Ties, find_clues, tie
 from .held_out import build_index
 from .images.decode import Decoding
@@ -26,6 +27,8 @@ def check_and_split(
     decoding: Decoding,
     guess_groups: bool,
     earlier: Placements | None = None,
+    task: Task = SINGLE,
+    grades: Sequence[str] = (),
 ) -> Checked:
     """Read the images, tie the related ones, and give each a split and a fold.
 
@@ -35,6 +38,8 @@ def check_and_split(
         decoding: how an image becomes pixels.
         guess_groups: whether to look for related images, if the rows have no groups.
         earlier: the places that the run's images already have. None makes a new split.
+        task: what the labels mean.
+        grades: the order of an ordinal task's classes, unless it is that of their numbers.
     """
     excluded = [Exclusion(row.id, row.skipped) for row in listed if row.skipped]
     rows = _without_unlabelled_splits([row for row in listed if not row.skipped], excluded)
@@ -52,8 +57,9 @@ def check_and_split(
     survey, found = survey.take(order), found[order]
     places = [earlier.images[position] if earlier and position >= 0 else None for position in found]
 
-    ties = _tie(survey, places, settings, guess_groups)
-    dataset = split_rows(survey.rows, ties, settings, places)
+    ties = _tie(survey, places, settings, guess_groups, task)
+    dataset = split_rows(survey.rows, ties, settings, places, task)
+    dataset = replace(dataset, classes=task.ordered(dataset.classes, grades))
     _warn_of_rare_classes(dataset)
     if not earlier:
         earlier, found = Placements.of(dataset.samples, settings), np.arange(len(found))
@@ -70,7 +76,11 @@ def check_and_split(
 
 
 def _tie(
-    survey: Survey, places: Sequence[Placement | None], settings: SplitSettings, guess: bool
+    survey: Survey,
+    places: Sequence[Placement | None],
+    settings: SplitSettings,
+    guess: bool,
+    task: Task,
 ) -> Ties:
     """Labels only bound the groups, and only those that the split was stratified by.
 
@@ -78,10 +88,11 @@ def _tie(
     """
     rows = survey.rows
     labels = [place.label if place else row.label for row, place in zip(rows, places, strict=True)]
-    is_fixed = [row.split == TEST or bool(row.fold) for row in rows]
-    bounds = Bounds(np.where(is_fixed, "", labels).tolist())
+    is_fixed = np.array([row.split == TEST or bool(row.fold) for row in rows])
+    strata = task.strata_of(np.where(is_fixed, "", labels).tolist())
+    bounds = Bounds(np.where(is_fixed, "", strata).tolist())
     clues = find_clues(survey, bounds) if guess and not any(row.group for row in rows) else None
-    return tie(survey, clues, bounds, partial(can_split, rows, np.array(labels), settings))
+    return tie(survey, clues, bounds, partial(can_split, rows, task.strata_of(labels), settings))
 
 
 def _leaks(survey: Survey, excluded: list[Exclusion]) -> np.ndarray:
@@ -95,8 +106,9 @@ def _leaks(survey: Survey, excluded: list[Exclusion]) -> np.ndarray:
 
 
 def _warn_of_rare_classes(dataset: Dataset) -> None:
-    sizes = Counter(sample.label for sample in dataset.samples if sample.split == TRAIN)
-    if rare := [f"{name} ({size})" for name, size in sizes.items() if size < dataset.n_folds]:
+    sizes = dataset.task.class_sizes(dataset.train.labels, len(dataset.classes))
+    by_class = zip(dataset.classes, sizes, strict=True)
+    if rare := [f"{name} ({size})" for name, size in by_class if size < dataset.n_folds]:
         logger.warning(
             f"Classes with fewer training images than folds will be learnt poorly: {some(rare)}."
         )

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from ..errors import count
+from ..tasks import SINGLE, Task
 from ..utils.hashing import fingerprint
 
 if TYPE_CHECKING:
@@ -38,11 +39,23 @@ class Row:
     skipped: str = ""
     #: A table's other cells by their header, in which a group may show.
     columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    #: Whether `label` is a set of labels, as `tasks.multilabel.join` writes it.
+    is_multilabel: bool = False
+    #: Whether it got its first label in corrections.csv, and so is not drawn for the test set.
+    is_added: bool = False
 
 
 class Exclusion(NamedTuple):
     id: str
     reason: str
+
+
+class Correction(NamedTuple):
+    """An image's label in the data and in corrections.csv. Either is empty if it has none there."""
+
+    id: str
+    before: str
+    after: str
 
 
 @dataclass(frozen=True)
@@ -61,13 +74,15 @@ class Sample:
 
 @dataclass(frozen=True)
 class Split:
-    """The training or the test samples, as columns. Labels are indices into the classes."""
+    """The training or the test samples, as columns. `labels` are the task's targets."""
 
     ids: tuple[str, ...]
     digests: tuple[str, ...]
     labels: np.ndarray
     folds: np.ndarray
     units: np.ndarray
+    #: The name of each sample's group, which is empty if it stands alone.
+    groups: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -77,6 +92,7 @@ class Split:
 class Dataset:
     classes: tuple[str, ...]
     samples: tuple[Sample, ...]
+    task: Task = SINGLE
 
     @cached_property
     def train(self) -> Split:
@@ -99,17 +115,18 @@ class Dataset:
         """Covers all that a member depends on. That leaves out the test labels."""
         train = self.train
         columns = [column.tolist() for column in (train.labels, train.folds, train.units)]
-        return fingerprint([self.classes, train.digests, columns, self.test.digests])
+        task = [] if self.task == SINGLE else [self.task.name]
+        return fingerprint([self.classes, train.digests, columns, self.test.digests, *task])
 
     def _columns(self, chosen: Iterable[Sample]) -> Split:
         samples = list(chosen)
-        index = {name: position for position, name in enumerate(self.classes)}
         return Split(
             ids=tuple(sample.id for sample in samples),
             digests=tuple(sample.digest for sample in samples),
-            labels=np.array([index[sample.label] for sample in samples], dtype=np.int64),
+            labels=self.task.encode([sample.label for sample in samples], self.classes),
             folds=np.array([sample.fold or 0 for sample in samples], dtype=np.int64),
             units=np.array([sample.unit for sample in samples], dtype=np.int64),
+            groups=tuple(sample.group for sample in samples),
         )
 
 

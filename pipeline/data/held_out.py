@@ -33,6 +33,10 @@ _WAY_OUT = (
 )
 
 
+class AllTrainedOn(StackfoldError):
+    """No image is left to score a model on."""
+
+
 class HeldOut(NamedTuple):
     """The images that a model was not trained on."""
 
@@ -126,7 +130,7 @@ def select_held_out(
 
 
 def _all_trained() -> StackfoldError:
-    return StackfoldError("The model was trained on all of these images. Score it on others.")
+    return AllTrainedOn("The model was trained on all of these images. Score it on others.")
 
 
 def _own_test_set(rows: list[Row]) -> list[Row]:
@@ -171,7 +175,7 @@ def _without_trained_groups(survey: Survey, index: TrainingIndex) -> Survey:
     found = list(map(trained_group, survey.rows, _groups_by_pattern(survey.rows, index)))
     names = some(sorted(set(found) - {""}))
     if all(found):
-        raise StackfoldError(
+        raise AllTrainedOn(
             f"The model was trained on the groups of all of these images: {names}. Score it on "
             f"others. {_WAY_OUT}"
         )

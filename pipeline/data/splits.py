@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import StackfoldError, count, some
 from ..settings.splits import DEFAULT_FOLDS, DEFAULT_TEST_SIZE, SplitSettings
+from ..tasks import MULTILABEL, Task
 from ..utils.log import logger
 from .dataset import TEST, TRAIN, VALIDATION, Dataset, Row, Sample
 from .grouping import Ties
@@ -102,16 +103,19 @@ def _fewest_folds(units: np.ndarray, settings: SplitSettings) -> int:
 
 
 def split_rows(
-    rows: Sequence[Row], ties: Ties, settings: SplitSettings, places: Sequence[Placement | None]
+    rows: Sequence[Row],
+    ties: Ties,
+    settings: SplitSettings,
+    places: Sequence[Placement | None],
+    task: Task,
 ) -> Dataset:
     """`places` has each row's place from before, or None if the row is new."""
-    labels = np.array([row.label for row in rows])
     in_own_test_set = np.array([row.split == TEST for row in rows])
-    classes = _classes(labels, in_own_test_set)
+    classes = _classes(rows, task)
     units = _in_order(ties.units, in_own_test_set)
     _check_places_of_groups(rows, ties, places)
 
-    in_test = _test_set(rows, ties.certain, units, settings, places)
+    in_test = _test_set(rows, ties.certain, units, settings, places, task)
     training = np.flatnonzero(~in_test).tolist()
     folds = np.zeros(len(rows), dtype=int)
     folds[training] = _folds(
@@ -121,6 +125,7 @@ def split_rows(
         settings,
         [places[row] for row in training],
         _fewest_folds(units, settings),
+        task,
     )
     samples = (
         Sample(row.id, row.label, name, TEST, None, row.digest, unit)
@@ -130,20 +135,22 @@ def split_rows(
             rows, ties.names, in_test, folds.tolist(), units.tolist(), strict=True
         )
     )
-    return Dataset(classes, tuple(samples))
+    return Dataset(classes, tuple(samples), task)
 
 
-def _classes(labels: np.ndarray, in_test: np.ndarray) -> tuple[str, ...]:
-    classes = sorted(set(labels[~in_test].tolist()))
-    if untrained := sorted(set(labels.tolist()) - set(classes)):
+def _classes(rows: Sequence[Row], task: Task) -> tuple[str, ...]:
+    classes = task.classes_in(row.label for row in rows if row.split != TEST)
+    if untrained := sorted(set(task.classes_in(row.label for row in rows)) - set(classes)):
         raise StackfoldError(
             f"Found only in the test set, with no training image left to learn from: "
             f"{some(map(repr, untrained))}. Check the spelling and what was left out, add "
             "training images, or remove the class."
         )
     if len(classes) < 2:
-        raise StackfoldError(f"There is only one class, '{classes[0]}'. At least two are needed.")
-    return tuple(classes)
+        found = f"only one class, '{classes[0]}'" if classes else "no class"
+        way_out = " To tell yes from no, pass --task single." if task == MULTILABEL else ""
+        raise StackfoldError(f"There is {found}. At least two are needed.{way_out}")
+    return classes
 
 
 def _in_order(units: np.ndarray, in_test: np.ndarray) -> np.ndarray:
@@ -182,6 +189,7 @@ def _test_set(
     units: np.ndarray,
     settings: SplitSettings,
     places: Sequence[Placement | None],
+    task: Task,
 ) -> np.ndarray:
     sides = np.array([int(place.fold is None) if place else UNPLACED for place in places])
     in_test = np.array([row.split == TEST for row in rows])
@@ -189,10 +197,13 @@ def _test_set(
         _refuse_moved(rows, sides, in_test, "between training and the test set")
         return in_test
 
-    labels = np.array([row.label for row in rows])
-    share = settings.test_size or DEFAULT_TEST_SIZE
-    in_test = complete_hold_out(follow_units(sides, certain), labels, units, share, settings.seed)
-    if untrained := np.setdiff1d(labels, labels[~in_test]).tolist():
+    texts = [row.label for row in rows]
+    labels, share = task.strata_of(texts), settings.test_size or DEFAULT_TEST_SIZE
+    sides = follow_units(follow_units(sides, certain), units)
+    sides[(sides == UNPLACED) & [row.is_added for row in rows]] = 0
+    in_test = complete_hold_out(sides, labels, units, share, settings.seed)
+    trained = task.classes_in(compress(texts, ~in_test))
+    if untrained := sorted(set(task.classes_in(texts)) - set(trained)):
         raise StackfoldError(
             f"Found only in this run's test set, with no training image to learn from: "
             f"{some(map(repr, untrained))}. Check the spelling, add training images, or {_RESPLIT}"
@@ -243,14 +254,19 @@ def _folds(
     settings: SplitSettings,
     places: Sequence[Placement | None],
     fewest: int,
+    task: Task,
 ) -> np.ndarray:
     kept = np.array([place.fold if place else UNPLACED for place in places])
+    labels = task.strata_of([row.label for row in rows])
     if any(row.fold for row in rows):
-        folds = np.array(_given_folds(rows, certain, settings))
+        is_listed, folds = (
+            np.array([bool(row.fold) or not row.is_added for row in rows]),
+            kept.copy(),
+        )
+        folds[is_listed] = _given_folds([*compress(rows, is_listed)], certain[is_listed], settings)
         _refuse_moved(rows, kept, folds, "to another fold")
-        return folds
+        return complete_partition(folds, labels, units, [1.0] * (folds.max() + 1), settings.seed)
 
-    labels = np.array([row.label for row in rows])
     n_units = len(np.unique(units))
     if n_units < fewest and not any(places):
         raise StackfoldError(

@@ -8,8 +8,10 @@ import numpy as np
 
 from ..stacking.features import OutOfFold
 from ..stacking.intervals import Interval, interval
-from ..stacking.stack import Stack
+from ..stacking.stack import Predictions, Stack
 from ..stacking.subsets import SubsetScorer, latency_of
+from .clusters import find_error_clusters
+from .results import ErrorCluster
 from .scoring import Evaluation, LabelledFeatures
 
 _COVERAGES = (0.8, 0.9, 0.95)
@@ -18,7 +20,8 @@ _COVERAGES = (0.8, 0.9, 0.95)
 class Contribution(NamedTuple):
     """What a simple stack loses without a member, out of fold."""
 
-    accuracy: float
+    #: Of the verdict's score.
+    score: float
     log_loss: float
 
 
@@ -37,8 +40,8 @@ class TimedStack(NamedTuple):
     members: tuple[str, ...]
     #: Milliseconds for one image.
     latency: float
-    #: Out of fold.
-    accuracy: float
+    #: The verdict's score, out of fold.
+    score: float
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,10 @@ class Latencies:
 
     @property
     def frontier(self) -> list[TimedStack]:
-        """Those that are more accurate than every quicker one."""
+        """Those that score more than every quicker one."""
         kept = self.subsets[:1]
         for subset in self.subsets:
-            if subset.accuracy > kept[-1].accuracy:
+            if subset.score > kept[-1].score:
                 kept.append(subset)
         return kept
 
@@ -64,14 +67,17 @@ class Diagnostics:
     contributions: dict[str, Contribution]
     #: Of the images that the row's member gets wrong, the share that the column's does too.
     shared_errors: np.ndarray
-    #: Empty without a test set.
+    #: Empty without a test set, and with several labels.
     coverage: list[Coverage]
     latencies: Latencies | None
+    #: Among the training images, out of fold.
+    error_clusters: list[ErrorCluster] | None
 
 
 def diagnose(
     stack: Stack,
     oof: OutOfFold,
+    held_out: np.ndarray,
     evaluation: Evaluation,
     member_latencies: Mapping[str, float] | None = None,
 ) -> Diagnostics:
@@ -80,11 +86,13 @@ def diagnose(
     members = oof.features.members
     timed = {name: ms for name, ms in (member_latencies or {}).items() if name in members}
     has_test = evaluation.scores.scored_on == "test"
+    answers = Predictions(held_out, stack.record.rule.decide(held_out), oof.task)
     return Diagnostics(
         _contributions(scorer),
         _shared_errors(oof),
-        _coverages(stack, evaluation.data) if has_test else [],
+        _coverages(stack, evaluation.data) if has_test and stack.conformal else [],
         _latencies(stack, scorer, timed) if timed else None,
+        find_error_clusters(oof.groups, oof.labels, answers, oof.classes) if has_test else None,
     )
 
 
@@ -94,13 +102,14 @@ def _contributions(scorer: SubsetScorer) -> dict[str, Contribution]:
         return {}
     whole, without = scorer.score(names), {name: scorer.score(names - {name}) for name in names}
     return {
-        name: Contribution(whole.accuracy - rest.accuracy, rest.log_loss - whole.log_loss)
+        name: Contribution(whole.score - rest.score, rest.log_loss - whole.log_loss)
         for name, rest in without.items()
     }
 
 
 def _shared_errors(oof: OutOfFold) -> np.ndarray:
-    wrong = np.array([p.argmax(axis=1) != oof.labels for p in oof.features.members.values()], float)
+    answers = map(oof.task.plain_rule.decide, oof.features.members.values())
+    wrong = np.array([~oof.task.hits(oof.labels, predicted) for predicted in answers], float)
     return wrong @ wrong.T / np.maximum(wrong.sum(axis=1, keepdims=True), 1)
 
 
@@ -118,7 +127,7 @@ def _coverage(data: LabelledFeatures, target: float, sets: np.ndarray) -> Covera
 
 def _latencies(stack: Stack, scorer: SubsetScorer, timed: Mapping[str, float]) -> Latencies:
     subsets = [
-        TimedStack(subset.members, latency_of(subset.members, timed), subset.accuracy)
+        TimedStack(subset.members, latency_of(subset.members, timed), subset.score)
         for subset in scorer.within(timed)
     ]
     inputs, chosen = stack.record.inputs, None

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..tasks import SINGLE, Task
+from ..tasks.base import as_matrix
+
 _SUSPECT = 0.3
 
 
@@ -12,8 +15,9 @@ _SUSPECT = 0.3
 class LabelIssues:
     """Each array has an entry for every training image."""
 
+    task: Task
     labels: np.ndarray
-    #: The likeliest other class.
+    #: The likeliest other class or, of several labels, the same with the doubtful ones changed.
     suggested: np.ndarray
     #: From 0 to 1.
     suspicion: np.ndarray
@@ -24,31 +28,46 @@ class LabelIssues:
         return np.argsort(-self.suspicion, kind="stable")
 
     @property
+    def is_suspect(self) -> np.ndarray:
+        """Whether each row is worth a look."""
+        return self.suspicion > _SUSPECT
+
+    @property
     def suspects(self) -> np.ndarray:
-        """The rows that are worth a look, the most suspect first."""
-        return self.ranking[: np.count_nonzero(self.suspicion > _SUSPECT)]
+        """Those rows, the most suspect first."""
+        return self.ranking[: np.count_nonzero(self.is_suspect)]
 
     def table(self, ids: Sequence[str], classes: Sequence[str]) -> list[tuple[object, ...]]:
         """The rows of label_issues.csv, with its header."""
-        suspicion = self.suspicion.round(4).tolist()
-        rows = (
-            (ids[row], classes[self.labels[row]], classes[self.suggested[row]], suspicion[row])
-            for row in self.ranking
-        )
-        return [("id", "label", "suggested_label", "suspicion"), *rows]
+        given, suggested = (self.task.decode(x, classes) for x in (self.labels, self.suggested))
+        marks = np.where(self.is_suspect, "true", "false").tolist()
+        rows = [*zip(ids, given, suggested, self.suspicion.round(4).tolist(), marks, strict=True)]
+        header = ("id", "label", "suggested_label", "suspicion", "suspect")
+        return [header, *(rows[row] for row in self.ranking)]
 
 
-def find_label_issues(labels: np.ndarray, held_out: np.ndarray) -> LabelIssues:
+def find_label_issues(labels: np.ndarray, held_out: np.ndarray, task: Task = SINGLE) -> LabelIssues:
     """Judge each label by (images, classes) probabilities from models that never saw the image.
 
     Example:
         >>> issues = find_label_issues(oof.labels, fit_stack(oof, MetaSettings()).held_out)
         >>> issues.suspects[:10]
     """
-    rows = np.arange(len(labels))
-    given, others = held_out[rows, labels], held_out.astype(np.float64)
-    others[rows, labels] = -1
-    usual = (np.bincount(labels, given) / np.maximum(np.bincount(labels), 1))[labels] + 1e-9
+    given = as_matrix(labels)
+    others, suspicion = given.copy(), np.zeros(given.shape)
+    for index, (rows, answers, probabilities) in enumerate(task.questions(labels, held_out)):
+        others[rows, index], suspicion[rows, index] = _judge(answers, probabilities)
+    worst = suspicion.max(axis=1, keepdims=True)
+    suggested = np.where((suspicion > _SUSPECT) | (suspicion == worst), others, given)
+    return LabelIssues(task, labels, suggested.reshape(labels.shape), worst.ravel())
+
+
+def _judge(answers: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The likeliest other answer, and the suspicion."""
+    rows = np.arange(len(answers))
+    given, others = probabilities[rows, answers], probabilities.astype(np.float64)
+    others[rows, answers] = -1
+    usual = (np.bincount(answers, given) / np.maximum(np.bincount(answers), 1))[answers] + 1e-9
     # A low probability means little in a class that is seldom recognised anyway.
     doubt = np.sqrt(usual) * (1 - given / np.maximum(usual, given)) + 0.01 * (1 - given)
-    return LabelIssues(labels, others.argmax(axis=1), np.minimum(doubt * others.max(axis=1), 1))
+    return others.argmax(axis=1), np.minimum(doubt * others.max(axis=1), 1)

@@ -20,6 +20,7 @@ class _Result(BaseModel):
 
 
 class ModelScores(_Result):
+    #: With several labels, the share of the images that get all of them right.
     accuracy: float
     balanced_accuracy: float
     macro_f1: float
@@ -29,6 +30,47 @@ class ModelScores(_Result):
     #: Under a recall target: the shares of the positive class, and of the rest, that are flagged.
     recall: float | None = None
     false_alarms: float | None = None
+    #: With several labels.
+    mean_average_precision: float | None = None
+    #: With grades: quadratic kappa, the mean error in grades, and the share within one grade.
+    kappa: float | None = None
+    mae: float | None = None
+    within_one: float | None = None
+
+
+class GroupScores(ModelScores):
+    """With each patient or part as one case."""
+
+    n_groups: int
+    #: The groups whose images have different labels, and which are left out.
+    n_mixed: int
+    #: Of the verdict's score.
+    interval: Interval
+    sensitivity: Interval | None = None
+    specificity: Interval | None = None
+
+
+class ErrorCluster(_Result):
+    """A group with more than its share of the errors."""
+
+    group: str
+    n_images: int
+    n_errors: int
+    share_of_errors: float
+    #: How many of the ten most confident errors it holds.
+    n_most_confident: int
+    #: The chance that any group would stand out as much.
+    p_value: float
+    #: Its commonest error.
+    label: str
+    answer: str
+
+
+class Corrected(_Result):
+    """What corrections.csv did to the images that were scored."""
+
+    n_relabelled: int
+    n_left_out: int
 
 
 class ClassScores(_Result):
@@ -36,6 +78,8 @@ class ClassScores(_Result):
     precision: float | None
     recall: float | None
     support: int
+    #: With several labels: the probability from which an image gets this one.
+    threshold: float | None = None
 
 
 class Comparison(_Result):
@@ -63,7 +107,7 @@ class Verdict(_Result):
 
     #: What `interval` and `out_of_fold` measure. So do the comparisons' gains, except under a
     #: recall target, where they are in the mean of recall and specificity.
-    score: Literal["accuracy", "balanced_accuracy"]
+    score: str
     interval: Interval
     #: The independent groups that it rests on. An image that is tied to no other counts as one.
     n_groups: int | None = None
@@ -82,6 +126,7 @@ class Verdict(_Result):
     threshold: float | None = None
     out_of_fold_false_alarms: Interval | None = None
     without_relatives: WithoutRelatives | None = None
+    corrections: Corrected | None = None
 
 
 class Scores(_Result):
@@ -105,5 +150,9 @@ class Scores(_Result):
     groups: Grouping | None = None
     classes: tuple[str, ...]
     per_class: dict[str, ClassScores]
-    #: Rows are true classes, and columns are predicted ones.
-    confusion_matrix: list[list[int]]
+    #: Rows are true classes, and columns are predicted ones. Multi-label data has none.
+    confusion_matrix: list[list[int]] | None = None
+    by_group: GroupScores | None = None
+    error_clusters: list[ErrorCluster] | None = None
+    #: The share of the images that are unlike the training images.
+    unfamiliar: float | None = None

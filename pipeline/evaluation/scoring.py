@@ -1,6 +1,6 @@
 """Scores the stack beside its members and the plain baselines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,14 +9,17 @@ import numpy as np
 from .. import learners
 from ..data.dataset import Grouping
 from ..data.partition import fold_rows
-from ..learners import metrics
 from ..settings.meta import MetaSettings
-from ..stacking.decision import scores_under
 from ..stacking.features import MetaFeatures, OutOfFold
 from ..stacking.fitting import choose, fit_rivals
-from ..stacking.intervals import Interval, count_groups, interval
+from ..stacking.intervals import by_side, count_groups
+from ..stacking.pooling import Groups
 from ..stacking.records import MetaRecord, Rivals
 from ..stacking.stack import Predictions, Stack
+from ..tasks import SINGLE, metrics
+from ..tasks.metrics import Credit
+from .by_group import cross_pooled, score_groups
+from .clusters import find_error_clusters
 from .results import ClassScores, Comparison, ModelScores, Scores, Verdict, WithoutRelatives
 from .significance import beats_chance_ranking, paired_p_value
 
@@ -25,13 +28,15 @@ from .significance import beats_chance_ranking, paired_p_value
 class LabelledFeatures:
     """Images to score, with what the members say of them."""
 
-    #: Each image's index into the stack's classes.
+    #: The task's targets.
     truth: np.ndarray
     #: Images of one unit, such as a patient, are not independent.
     units: np.ndarray
     features: MetaFeatures
     #: Whether an image seems related to one that was trained on.
     has_relative: np.ndarray
+    #: The name of each image's group, if there are groups.
+    groups: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,12 @@ def score_test_set(stack: Stack, data: LabelledFeatures, grouping: Grouping) -> 
     """Score images that neither the members nor the meta-learner were trained on."""
     record, predictions = stack.record, stack.predict(data.features)
     by_rival = _rival_labels(record.rivals, data.features)
-    scores = _scores(record, data, predictions, by_rival, grouping, "test")
+    pooled = (
+        stack.pool(predictions, Groups.named(data.groups))
+        if record.pooling and data.groups
+        else None
+    )
+    scores = _scores(record, data, predictions, pooled, by_rival, grouping, "test")
     return Evaluation(scores, data, predictions)
 
 
@@ -55,8 +65,10 @@ def score_by_cross_validation(
     """Answer each fold with a second level that was chosen, tuned and fitted without it."""
     record, n_rows = stack.record, len(oof.labels)
     own_learner = None if record.learner in learners.registry() else stack.learner
-    predictions = Predictions(np.empty((n_rows, len(oof.classes))), np.empty(n_rows, np.int64))
-    by_rival = np.empty((len(oof.features.members) + 1, n_rows), np.int64)
+    unfamiliar = record.familiarity.flags(oof.features.distances) if record.familiarity else None
+    probabilities = np.empty((n_rows, len(oof.classes)))
+    predictions = Predictions(probabilities, np.empty_like(oof.labels), oof.task, unfamiliar)
+    by_rival = np.empty((len(oof.features.members) + 1, *oof.labels.shape), oof.labels.dtype)
     has_relative = np.empty(n_rows, bool)
     for fit, held in fold_rows(oof.splittable().folds):
         # Only the user's own folds can part a unit.
@@ -67,8 +79,9 @@ def score_by_cross_validation(
         predictions.labels[held] = selection.chosen.rule.decide(predictions.probabilities[held])
         by_rival[:, held] = _rival_labels(fit_rivals(inner, record.goal, record.inputs), features)
 
-    data = LabelledFeatures(oof.labels, oof.units, oof.features, has_relative)
-    scores = _scores(record, data, predictions, by_rival, grouping, "cross-validation")
+    data = LabelledFeatures(oof.labels, oof.units, oof.features, has_relative, oof.groups)
+    pooled = cross_pooled(record, oof, probabilities) if record.pooling else None
+    scores = _scores(record, data, predictions, pooled, by_rival, grouping, "cross-validation")
     return Evaluation(scores, data, predictions)
 
 
@@ -84,24 +97,30 @@ def _scores(
     record: MetaRecord,
     data: LabelledFeatures,
     predictions: Predictions,
+    pooled: Predictions | None,
     by_rival: np.ndarray,
     grouping: Grouping,
     scored_on: Literal["test", "cross-validation"],
 ) -> Scores:
-    truth, features = data.truth, data.features
+    truth, features, task, classes = data.truth, data.features, record.goal.task, record.classes
     members = {
-        name: Predictions(probabilities, labels)
+        name: Predictions(probabilities, labels, task)
         for (name, probabilities), labels in zip(features.members.items(), by_rival, strict=False)
     }
-    mean = Predictions(features.mean(members), by_rival[-1])
+    mean = Predictions(features.mean(members), by_rival[-1], task)
 
     def row(of: Predictions) -> ModelScores:
-        scores = scores_under(record.rule, truth, of.probabilities, of.labels)
+        scores = record.goal.scores(record.rule, truth, of.probabilities, of.labels)
         return ModelScores.model_validate(scores)
 
     of_stack = row(predictions)
-    matrix = metrics.confusion_matrix(truth, predictions.labels, len(record.classes))
-    per_class = metrics.per_class(matrix, record.classes)
+    matrix = by_group = None
+    if task.link == "softmax":
+        matrix = metrics.confusion_matrix(truth, predictions.labels, len(classes)).tolist()
+    if pooled:
+        positive = _positive_class(record)
+        by_group = score_groups(record, data.groups, truth, data.units, pooled, positive)
+    flags = predictions.unfamiliar if scored_on == "test" else None
     return Scores(
         scored_on=scored_on,
         learner=record.learner,
@@ -113,17 +132,36 @@ def _scores(
         largest_class=row(_guess(record, len(truth))),
         verdict=_verdict(record, data, predictions, members, mean, of_stack.auc),
         groups=grouping,
-        classes=record.classes,
-        per_class={name: ClassScores(**scores) for name, scores in per_class.items()},
-        confusion_matrix=matrix.tolist(),
+        classes=classes,
+        per_class={
+            name: _class_scores(record, truth, predictions.labels, index)
+            for index, name in enumerate(classes)
+        },
+        confusion_matrix=matrix,
+        by_group=by_group,
+        error_clusters=find_error_clusters(data.groups, truth, predictions, classes),
+        unfamiliar=None if flags is None else float(flags.mean()),
+    )
+
+
+def _class_scores(
+    record: MetaRecord, truth: np.ndarray, predicted: np.ndarray, index: int
+) -> ClassScores:
+    hits, true, called = record.goal.task.outcomes(truth, predicted, index)
+    return ClassScores(
+        precision=hits / called if called else None,
+        recall=hits / true if true else None,
+        support=true,
+        threshold=record.rule.thresholds[index] if record.rule.thresholds else None,
     )
 
 
 def _guess(record: MetaRecord, n_images: int) -> Predictions:
     """What can be said without looking at an image."""
-    shares = np.array(record.training.class_sizes) / sum(record.training.class_sizes)
-    label = shares.argmax() if record.rule.positive is None else record.rule.positive
-    return Predictions(np.broadcast_to(shares, (n_images, len(shares))), np.full(n_images, label))
+    task, shares = record.goal.task, np.array([record.training.shares])
+    label = task.guess(shares) if record.rule.positive is None else [record.rule.positive]
+    probabilities = np.broadcast_to(shares, (n_images, shares.size))
+    return Predictions(probabilities, np.repeat(label, n_images, axis=0), task)
 
 
 def _verdict(
@@ -136,11 +174,11 @@ def _verdict(
 ) -> Verdict:
     goal, training, truth, units = record.goal, record.training, data.truth, data.units
     best, positive = max(members, key=training.members.__getitem__), _positive_class(record)
-    sensitivity, specificity = _by_side(truth, predictions.labels, units, positive)
+    sensitivity, specificity = by_side(truth, predictions.labels, units, positive)
     if sensitivity is None:
         positive = None
     return Verdict(
-        score="balanced_accuracy" if goal.is_balanced else "accuracy",
+        score=goal.headline,
         interval=goal.interval(truth, predictions.labels, units),
         n_groups=count_groups(units),
         out_of_fold=training.stack,
@@ -148,11 +186,11 @@ def _verdict(
         against_best_member=_compare(record, data, predictions, best, members[best]),
         against_mean=_compare(record, data, predictions, "mean", mean),
         members_used=record.inputs,
-        beats_chance_ranking=beats_chance_ranking(auc, truth, units),
+        beats_chance_ranking=beats_chance_ranking(auc, goal.task.strata(truth), units),
         positive=None if positive is None else record.classes[positive],
         sensitivity=sensitivity,
         specificity=specificity,
-        n_positive_groups=count_groups(units[truth == positive]) or None,
+        n_positive_groups=None if positive is None else count_groups(units[truth == positive]),
         threshold=record.rule.threshold if goal.recall else None,
         out_of_fold_false_alarms=training.false_alarms,
         without_relatives=_without_relatives(record, data, predictions.labels),
@@ -164,21 +202,7 @@ def _positive_class(record: MetaRecord) -> int | None:
     if record.goal.positive is not None:
         return record.classes.index(record.goal.positive)
     sizes = record.training.class_sizes
-    return int(sizes[1] <= sizes[0]) if len(sizes) == 2 else None
-
-
-def _by_side(
-    truth: np.ndarray, predicted: np.ndarray, units: np.ndarray, positive: int | None
-) -> tuple[Interval | None, Interval | None]:
-    """Sensitivity and specificity, if there are images of both sides to measure them on."""
-    is_positive = truth == positive
-    if is_positive.all() or not is_positive.any():
-        return None, None
-    hits = (predicted == positive) == is_positive
-    return (
-        interval(hits[is_positive], units[is_positive]),
-        interval(hits[~is_positive], units[~is_positive]),
-    )
+    return int(sizes[1] <= sizes[0]) if len(sizes) == 2 and record.goal.task == SINGLE else None
 
 
 def _without_relatives(
@@ -187,7 +211,7 @@ def _without_relatives(
     if not data.has_relative.any():
         return None
     truth, predicted, units = (a[~data.has_relative] for a in (data.truth, predicted, data.units))
-    sensitivity, specificity = _by_side(truth, predicted, units, _positive_class(record))
+    sensitivity, specificity = by_side(truth, predicted, units, _positive_class(record))
     return WithoutRelatives(
         n_images=len(truth),
         n_groups=count_groups(units),
@@ -200,25 +224,17 @@ def _without_relatives(
 def _compare(
     record: MetaRecord, data: LabelledFeatures, stack: Predictions, name: str, rival: Predictions
 ) -> Comparison:
-    truth, rows = data.truth, np.arange(len(data.truth))
-    gains = _credit(record, truth, stack.labels) - _credit(record, truth, rival.labels)
-    ours, theirs = (metrics.log_probabilities(p.probabilities[rows, truth]) for p in (stack, rival))
+    goal, truth, both = record.goal, data.truth, (stack, rival)
+    ours, theirs = (goal.credit_to_compare(truth, p.labels, record.classes) for p in both)
+    our_loss, their_loss = (goal.task.losses(truth, p.probabilities) for p in both)
+    # Rounded, so that the last digits of two equal models do not count as a difference.
+    saved = np.round(their_loss - our_loss, 5)
     return Comparison(
         name=name,
-        gain=float(gains.mean()),
-        p_value=paired_p_value(gains, data.units),
-        log_loss_gain=float((ours - theirs).mean()),
-        # Rounded, so that the last digits of two equal models do not count as a difference.
-        log_loss_p_value=paired_p_value(np.round(ours - theirs, 5), data.units),
+        gain=ours.value - theirs.value,
+        p_value=paired_p_value(ours, theirs, data.units),
+        log_loss_gain=float((their_loss - our_loss).mean()),
+        log_loss_p_value=paired_p_value(
+            Credit.of_mean(saved), Credit.of_mean(0 * saved), data.units
+        ),
     )
-
-
-def _credit(record: MetaRecord, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """What each image adds to the score by which models are compared."""
-    positive = record.rule.positive
-    if positive is None:
-        return record.goal.row_weights(truth) * (predicted == truth)
-    # Recall and specificity count equally, or a rival would win by missing the recall target.
-    is_positive = truth == positive
-    weights = metrics.balancing_weights(is_positive.astype(np.int64))
-    return weights * ((predicted == positive) == is_positive)

@@ -2,20 +2,27 @@
 
 import numpy as np
 
+from ..tasks.metrics import Credit, mean_ratio
+
+#: A gap is clear if chance gives one as large less often than this.
+SIGNIFICANCE = 0.05
 _SHUFFLES = 4000
 _Z = 1.96
 # So high an AUC is no guessing, even where too few groups were scored to prove it.
 _GOOD_AUC = 0.9
 
 
-def paired_p_value(differences: np.ndarray, units: np.ndarray) -> float:
+def paired_p_value(ours: Credit, theirs: Credit, units: np.ndarray) -> float:
     """How often so large a gap arises by chance, if each unit could as well favour either model."""
-    by_unit = np.bincount(np.unique(units, return_inverse=True)[1], differences)
-    by_unit = by_unit[np.abs(by_unit) > 1e-12]
-    rng, total, as_large = np.random.default_rng(0), by_unit.sum(), 0
+    first, second = ours.by_unit(units), theirs.by_unit(units)
+    differences = first - second
+    differences = differences[np.abs(differences).max(axis=1) > 1e-12]
+    totals, gap = (first.sum(axis=0), second.sum(axis=0)), abs(ours.value - theirs.value)
+    rng, as_large = np.random.default_rng(0), 0
     for _ in range(_SHUFFLES // 100):
-        swapped = rng.integers(2, size=(100, len(by_unit)), dtype=bool)
-        as_large += int((np.abs(total - 2 * (swapped @ by_unit)) >= abs(total) - 1e-9).sum())
+        moved = rng.integers(2, size=(100, len(differences)), dtype=bool) @ differences
+        one, other = (mean_ratio(*np.hsplit(x, 2)) for x in (totals[0] - moved, totals[1] + moved))
+        as_large += int((np.abs(one - other) >= gap - 1e-12).sum())
     return (as_large + 1) / (_SHUFFLES + 1)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from ..migrations import current_bundle, readable_run
+from ..store.bundle import is_bundle
 from ..store.model import ModelFiles
 from ..store.records import Provenance
 from ..store.run import Run
@@ -17,6 +18,10 @@ class SavedModel:
     provenance: Provenance
     #: `None` for a bundle.
     run: Run | None
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        return cls.from_bundle(folder) if is_bundle(folder) else cls.from_run(folder)
 
     @classmethod
     def from_bundle(cls, folder: Path) -> Self:

@@ -101,12 +101,8 @@ class Predictor:
         return {name: (record.image_size, record.decoding) for name, record in records.items()}
 
     def predict(self, images: Sequence[ImageSource]) -> Predictions:
-        """Probabilities of shape (images, classes), and labels as positions in `classes`."""
-        blocks = [self.stack.predict(features) for _, features in self.stream(images)]
-        return Predictions(
-            np.vstack([block.probabilities for block in blocks]),
-            np.concatenate([block.labels for block in blocks]),
-        )
+        """Probabilities of shape (images, classes), and labels in the form of the task's."""
+        return Predictions.joined([self.stack.predict(found) for _, found in self.stream(images)])
 
     def meta_features(self, images: Sequence[ImageSource]) -> MetaFeatures:
         """What the members say of the images."""
@@ -150,15 +146,22 @@ class Predictor:
         return _Decoded(pixels, image_features)
 
     def _examine(self, images: Sequence[_Decoded]) -> MetaFeatures:
-        by_fold = {
-            name: self._members[name].predict_by_fold(np.stack([i.pixels[form] for i in images]))
+        outputs = {
+            name: self._members[name].predict(np.stack([i.pixels[form] for i in images]))
             for name, form in self.inputs.items()
         }
+        by_fold = {name: output.by_fold for name, output in outputs.items()}
         members = {
             name: p.mean(0, dtype=np.float64).astype(np.float32) for name, p in by_fold.items()
         }
         extra = [image.image_features for image in images if image.image_features is not None]
-        return MetaFeatures(members, np.stack(extra) if extra else None, by_fold)
+        return MetaFeatures(
+            members,
+            np.stack(extra) if extra else None,
+            by_fold,
+            {name: o.distances for name, o in outputs.items() if o.distances is not None},
+            {name: o.embeddings for name, o in outputs.items() if o.embeddings is not None},
+        )
 
 
 def _member_files(

@@ -1,25 +1,33 @@
 """Gathers what the report shows from a run, and writes the results of `evaluate` into it."""
 
 import math
+from dataclasses import replace
 
 from ..evaluation.diagnosis import diagnose
 from ..evaluation.label_issues import find_label_issues
+from ..evaluation.results import Corrected, Scores
 from ..evaluation.scoring import Evaluation
 from ..report.page import ReportInputs, render_report
 from ..stacking.features import OutOfFold
 from ..stacking.stack import Stack
+from ..store.inventory import Inventory
 from ..store.meta import MetaFiles
 from . import tables
 
 
-def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Evaluation) -> None:
+def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Evaluation) -> Scores:
     run, inventory, dataset = files.run, files.inventory, files.dataset
+    verdict = evaluation.scores.verdict.model_copy(update={"corrections": _corrected(inventory)})
+    evaluation = replace(
+        evaluation, scores=evaluation.scores.model_copy(update={"verdict": verdict})
+    )
     held_out, records = files.held_out(), [record for record in files.members.values() if record]
-    issues = find_label_issues(oof.labels, held_out)
+    issues = find_label_issues(oof.labels, held_out, oof.task)
     latencies = {name: cost for name, cost in files.costs("latency").items() if cost is not None}
     report = render_report(
         ReportInputs(
             title=run.name,
+            warnings=[message for stage in run.warnings().values() for message in stage],
             dataset=dataset,
             excluded=inventory.excluded,
             copies=inventory.copies,
@@ -31,7 +39,7 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
             held_out=held_out,
             evaluation=evaluation,
             label_issues=issues,
-            diagnostics=diagnose(stack, oof, evaluation, latencies),
+            diagnostics=diagnose(stack, oof, held_out, evaluation, latencies),
             member_seconds=files.costs("seconds"),
             member_latencies=latencies,
             learner_seconds=files.learner_seconds(),
@@ -43,12 +51,25 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
         )
     )
     scored = dataset.test if len(dataset.test) else dataset.train
-    rows = tables.rows(scored.ids, evaluation.predictions, dataset.classes)
-    predictions = [[*row, dataset.classes[y]] for row, y in zip(rows, scored.labels, strict=True)]
+    truth = dataset.task.decode(scored.labels, dataset.classes)
+    rows = tables.rows(scored.ids, evaluation.predictions, dataset.classes, truth, scored.groups)
     run.results.write(
         metrics=evaluation.scores.model_dump(mode="json"),
-        predictions=[[*tables.header(dataset.classes), "true_label"], *predictions],
+        predictions=[[*tables.header(dataset.classes), "true_label", "group", "unfamiliar"], *rows],
         label_issues=issues.table(dataset.train.ids, dataset.classes),
         page=report.page,
         figures=report.figures,
+    )
+    run.versions.keep_results(inventory)
+    return evaluation.scores
+
+
+def _corrected(inventory: Inventory) -> Corrected | None:
+    """Of the images that are scored, or would be if they were not left out."""
+    places = inventory.placements.images
+    scored = {image.id for image in places if image.fold is None} or {i.id for i in places}
+    labels = [c.after for c in inventory.corrections if c.before and c.id in scored]
+    n_left_out = labels.count("")
+    return (
+        Corrected(n_relabelled=len(labels) - n_left_out, n_left_out=n_left_out) if labels else None
     )

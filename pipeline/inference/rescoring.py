@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..data.dataset import Row
 from ..data.held_out import select_held_out
 from ..data.related.index import TrainingIndex
@@ -21,13 +19,14 @@ def score_new_data(
     """Images that the model was trained on, and those of their groups, are left out."""
     index = TrainingIndex.restore(files.training_index.read())
     held_out = select_held_out(listed, index, SplitSettings(), predictor.decoding, guess_groups)
-    rows, classes = held_out.rows, predictor.classes
-    if unknown := sorted({row.label for row in rows} - set(classes)):
+    rows, classes, task = held_out.rows, predictor.classes, predictor.stack.task
+    labels = [row.label for row in rows]
+    if unknown := sorted(set(task.classes_in(labels)) - set(classes)):
         raise StackfoldError(
             f"The model was not trained on these classes: {some(map(repr, unknown))}. "
             "Check their spelling, or leave their images out."
         )
-    truth = np.array([classes.index(row.label) for row in rows])
+    truth, groups = task.encode(labels, classes), [row.group for row in rows]
     features = predictor.meta_features([row.path for row in rows])
-    data = LabelledFeatures(truth, held_out.units, features, held_out.has_relative)
+    data = LabelledFeatures(truth, held_out.units, features, held_out.has_relative, groups)
     return score_test_set(predictor.stack, data, held_out.grouping).scores

@@ -1,17 +1,25 @@
-"""Predictions as the rows of a table, for `predict` and for `test_predictions.csv`."""
+"""Predictions as the columns of a table, for `predict` and for `test_predictions.csv`."""
 
 from collections.abc import Iterator, Sequence
 
 from ..stacking.stack import Predictions
 
 
-def header(classes: Sequence[str]) -> list[str]:
-    return ["image", "label", "confidence", *(f"p_{name}" for name in classes)]
+def header(classes: Sequence[str], first: str = "image") -> list[str]:
+    return [first, "label", "confidence", *(f"p_{name}" for name in classes)]
 
 
 def rows(
-    ids: Sequence[str], predictions: Predictions, classes: Sequence[str]
+    ids: Sequence[str],
+    predictions: Predictions,
+    classes: Sequence[str],
+    *further_columns: Sequence[object],
 ) -> Iterator[list[object]]:
-    for image, row, label in zip(ids, predictions.probabilities, predictions.labels, strict=True):
-        rounded = [float(f"{probability:.6g}") for probability in row]
-        yield [image, classes[label], rounded[label], *rounded]
+    """The cells under `header`, then those of any further columns, and last `unfamiliar`."""
+    labels, flags = predictions.task.decode(predictions.labels, classes), predictions.unfamiliar
+    marks = [""] * len(ids) if flags is None else ["true" if flag else "false" for flag in flags]
+    numbers = zip(predictions.confidence, predictions.probabilities, strict=True)
+    for name, label, (confidence, row), *rest in zip(
+        ids, labels, numbers, *further_columns, marks, strict=True
+    ):
+        yield [name, label, *(float(f"{p:.6g}") for p in (confidence, *row)), *rest]

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from importlib import import_module
 
 from ..errors import StackfoldError, unknown_name
+from ..tasks import SINGLE, Task
 from .base import Learner
 from .cost import head_seconds
+from .per_label import for_task
 
-__all__ = ["ALL", "AUTO", "get", "head_seconds", "registry"]
+__all__ = ["ALL", "AUTO", "for_task", "get", "head_seconds", "registry"]
 
 #: Not learners, but ways to choose one: from a short list, or from the whole registry.
 AUTO = "auto"
@@ -57,7 +59,7 @@ def registry() -> Mapping[str, Learner]:
     return _Registry()
 
 
-def get(name: str) -> Learner:
+def get(name: str, task: Task = SINGLE) -> Learner:
     if name not in registry():
         raise StackfoldError(unknown_name("learner", name, [*registry(), AUTO, ALL]))
-    return registry()[name]
+    return for_task(registry()[name], task)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..data.partition import assign_folds, fold_rows
 from ..errors import StackfoldError, first_line, unknown_name
-from .metrics import balancing_weights, log_loss
+from ..tasks.metrics import balancing_weights, log_loss
 from .ops import NUMPY, Ops, Tensor
 from .threads import one_blas_thread
 
@@ -37,7 +37,8 @@ class Problem:
 
     #: (rows, features).
     features: np.ndarray
-    #: Each row's class, from 0 to `n_classes` - 1. Some classes may have no row.
+    #: Each row's class, from 0 to `n_classes` - 1. Some classes may have no row. Only a learner
+    #: from `per_label` takes multi-label targets.
     labels: np.ndarray
     #: Rows of one unit, such as a patient, stay on one side of every split.
     units: np.ndarray
@@ -47,6 +48,8 @@ class Problem:
     n_members: int = 0
     #: Whether each class counts equally, however few rows it has.
     balanced: bool = False
+    #: Another problem with the very same features.
+    twin: "Problem | None" = field(default=None, repr=False, compare=False)
     _shared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -57,9 +60,8 @@ class Problem:
         return log_loss(self.labels, probabilities, self.weights)
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(
-            self, features=self.features[rows], labels=self.labels[rows], units=self.units[rows]
-        )
+        columns = {name: getattr(self, name)[rows] for name in ("features", "labels", "units")}
+        return replace(self, twin=None, **columns)
 
     def shared(self, compute: Callable[..., T], *arguments: Hashable) -> T:
         """`compute(self, *arguments)`, computed once for all searches and fits on these rows."""
@@ -67,6 +69,10 @@ class Problem:
         if key not in self._shared:
             self._shared[key] = compute(self, *arguments)
         return self._shared[key]
+
+    def of_features(self, compute: Callable[["Problem"], T]) -> T:
+        """Like `shared`, for what depends on no label, and so also serves a twin."""
+        return (self.twin or self).shared(compute)
 
     def validation_rows(self, n_folds: int = 3) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Pairs of rows to fit on and rows to score, drawn from this problem alone."""

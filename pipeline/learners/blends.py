@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from ..tasks.metrics import SMALLEST_PROBABILITY
 from .base import EVERY_FORMAT, ExportableModel, Learner, Parameters, Problem, by_member
-from .metrics import SMALLEST_PROBABILITY
 from .ops import Ops, Tensor, members, weighted_sum
 
 _NEGLIGIBLE_WEIGHT = 0.01

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from ..tasks.metrics import SMALLEST_PROBABILITY, balancing_weights
 from .base import Parameters
-from .metrics import SMALLEST_PROBABILITY, balancing_weights
 
 # One number needs no more scores than this, which is 2,000 rows of 1,000 classes.
 _ENOUGH_SCORES = 2_000_000

@@ -17,9 +17,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import has_fit_parameter
 
 from ..errors import StackfoldError
+from ..tasks.metrics import log_probabilities, smoothed_log
 from .base import Grid, Learner, Model, Parameters, Problem, combinations
 from .calibration import best_calibrated
-from .metrics import log_probabilities, smoothed_log
 from .ops import NUMPY
 from .threads import no_warnings
 

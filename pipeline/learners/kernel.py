@@ -81,7 +81,10 @@ class PairedModel(LogitModel):
 
 
 def _train(problem: Problem, parameters: Parameters) -> KernelModel:
-    rows, solver = problem.shared(Standardised), problem.shared(KernelSolver, parameters["gamma"])
+    rows, solver = (
+        problem.of_features(Standardised),
+        problem.shared(KernelSolver, parameters["gamma"]),
+    )
     temperature = parameters.get("temperature", 1.0)
     return KernelModel(
         mean=rows.mean,

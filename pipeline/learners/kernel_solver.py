@@ -26,7 +26,7 @@ class KernelSolver:
     """
 
     def __init__(self, problem: Problem, gamma: float) -> None:
-        rows, n_rows = problem.shared(Standardised), len(problem.labels)
+        rows, n_rows = problem.of_features(Standardised), len(problem.labels)
         squared_norms = np.vecdot(rows.features, rows.features)
         self.width = float(np.sqrt(2 * squared_norms.mean() / gamma)) or 1.0
         shuffled = np.random.default_rng(problem.seed).permutation(n_rows)

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from ..tasks.metrics import log_probabilities
 from .base import EVERY_FORMAT, Grid, Learner, LogitModel, Parameters, Problem, positive_values
 from .gram import Standardised
 from .logistic_solver import LogisticSolver, Preconditioner
-from .metrics import log_probabilities
 from .ops import Ops, Tensor
 
 #: With more classes than this, C is chosen on a sample of them, so the search's cost stops growing.
@@ -37,7 +37,7 @@ class LinearModel(LogitModel):
 
 
 def _preconditioner(problem: Problem) -> Preconditioner:
-    return Preconditioner(problem.shared(Standardised))
+    return Preconditioner(problem.of_features(Standardised))
 
 
 def _solver(problem: Problem, is_fitted: np.ndarray) -> LogisticSolver:
@@ -45,12 +45,12 @@ def _solver(problem: Problem, is_fitted: np.ndarray) -> LogisticSolver:
     labels = np.unique(problem.labels, return_inverse=True)[1]
     weights = is_fitted * (1.0 if problem.weights is None else problem.weights)
     return LogisticSolver(
-        problem.shared(Standardised), problem.shared(_preconditioner), labels, weights
+        problem.of_features(Standardised), problem.of_features(_preconditioner), labels, weights
     )
 
 
 def train(problem: Problem, parameters: Parameters) -> LinearModel:
-    rows, present = problem.shared(Standardised), np.unique(problem.labels)
+    rows, present = problem.of_features(Standardised), np.unique(problem.labels)
     solver = _solver(problem, np.ones((1, len(problem.labels)), bool))
     solver.solve(parameters["C"], _FIT_TOLERANCE)
 

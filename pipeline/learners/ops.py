@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
-from .metrics import SMALLEST_PROBABILITY
+from ..tasks import Task
+from ..tasks.metrics import SMALLEST_PROBABILITY
 
 if TYPE_CHECKING:
     import xgboost
 
 #: A matrix of the implementation's own type, with a row for each image.
 Tensor = Any
-Function = Literal["add", "subtract", "multiply", "maximum", "exp", "log", "softmax"]
+Function = Literal["add", "subtract", "multiply", "maximum", "exp", "log", "sigmoid", "softmax"]
 
 
 class Ops(Protocol):
@@ -43,6 +44,9 @@ class Ops(Protocol):
     def concatenate(self, parts: Sequence[Tensor]) -> Tensor:
         """The parts side by side."""
 
+    def smallest(self, x: Tensor) -> Tensor:
+        """The smallest value of each row, as one column."""
+
     def one_hot_of_largest(self, x: Tensor, width: int) -> Tensor:
         """1 at the first largest value of each row, and 0 elsewhere. `width` is that of `x`."""
 
@@ -54,6 +58,8 @@ class _NumpyOps:
     """Computes in float64, so that a row's result does not depend on its batch."""
 
     def apply(self, function: Function, x: np.ndarray, *others: np.ndarray | float) -> np.ndarray:
+        if function == "sigmoid":
+            return np.exp(-np.logaddexp(0, -x, dtype=np.float64))
         if function != "softmax":
             return getattr(np, function)(x, *others, dtype=np.float64)
         result = np.subtract(x, x.max(axis=1, keepdims=True), dtype=np.float64)
@@ -80,6 +86,9 @@ class _NumpyOps:
 
     def concatenate(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         return np.hstack(parts)
+
+    def smallest(self, x: np.ndarray) -> np.ndarray:
+        return x.min(axis=1, keepdims=True)
 
     def one_hot_of_largest(self, x: np.ndarray, width: int) -> np.ndarray:
         return (x.argmax(axis=1)[:, None] == np.arange(width)).astype(np.float64)
@@ -116,9 +125,13 @@ def clipped_log(ops: Ops, probabilities: Tensor) -> Tensor:
     return ops.apply("log", ops.apply("maximum", probabilities, SMALLEST_PROBABILITY))
 
 
-def tempered(ops: Ops, probabilities: Tensor, temperature: float) -> Tensor:
+def tempered(ops: Ops, probabilities: Tensor, temperature: float, task: Task) -> Tensor:
     """Probabilities made flatter by a temperature above 1, or sharper by one below it."""
     if temperature == 1:
         return probabilities
-    logits = ops.apply("multiply", clipped_log(ops, probabilities), 1 / temperature)
-    return ops.apply("softmax", logits)
+    logits = clipped_log(ops, probabilities)
+    if task.link == "sigmoid":
+        logits = ops.apply(
+            "subtract", logits, clipped_log(ops, ops.affine(probabilities, -1.0, 1.0))
+        )
+    return ops.apply(task.link, ops.apply("multiply", logits, 1 / temperature))

@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
+from ..tasks.metrics import SMOOTHING, smoothed_log
 from .base import EVERY_FORMAT, ExportableModel, Learner, Parameters, Problem, by_member
-from .metrics import SMOOTHING, smoothed_log
 from .ops import Ops, Tensor, members, weighted_sum
 
 # The fit works through this many probabilities at a time, which stay in the CPU's cache.

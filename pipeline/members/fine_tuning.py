@@ -8,7 +8,6 @@ import keras
 import numpy as np
 
 from ..errors import StackfoldError
-from ..learners.base import Model
 from ..learners.logistic import LinearModel
 from ..store.tensors import Arrays
 from ..utils.threads import prefetched
@@ -32,12 +31,13 @@ _OPTIMIZERS = {"adam": keras.optimizers.Adam, "adamw": keras.optimizers.AdamW}
 class FoldData:
     """A fold's training rows."""
 
+    #: The task's targets, and a weight for each.
     labels: np.ndarray
     weights: np.ndarray
     #: The trunk's activations for some of the rows.
     read: Callable[[np.ndarray], Arrays]
     #: A head's loss on the rows that early stopping watches, with the tail as it is now.
-    watched_loss: Callable[[Model], float] | None
+    watched_loss: Callable[[LinearModel], float] | None
 
 
 @dataclass
@@ -81,6 +81,9 @@ class FineTuner:
             )
             cut, offset = keras.Input(network.tail.input_shape[1:]), keras.Input((n_classes,))
             logits = keras.layers.Add(dtype="float32")([self._dense(network.tail(cut)), offset])
+            if network.record.task.link == "sigmoid":
+                # Each label is a choice between no, with a logit of zero, and yes.
+                logits = keras.ops.stack([0 * logits, logits], axis=-1)
             self._model = keras.Model([cut, offset], logits)
             loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
             self._model.compile(self._optimizer, loss)
@@ -91,13 +94,13 @@ class FineTuner:
     def train(
         self,
         data: FoldData,
-        head: Model | None,
+        head: LinearModel | None,
         rng: np.random.Generator,
         advance: Callable[[float], object],
     ) -> tuple[LinearModel, History]:
         """Train the network's tail in place, from a new optimiser and `head` or a new head."""
         recipe = self._recipe
-        start = self._new_head(rng) if head is None else LinearModel.restore(head.arrays())
+        start = self._new_head(rng) if head is None else head
         self._frozen_kernel, kernel = np.split(start.kernel, [len(self._frozen_kernel)])
         self._dense.set_weights([kernel, start.bias])
         variables = self._model.optimizer.variables
@@ -163,7 +166,8 @@ class FineTuner:
             # BLAS would start threads for this small product, which then compete with Keras's.
             offset = np.einsum("nf,fc->nc", frozen.astype(np.float64), self._frozen_kernel)
             inputs = [cut.astype(np.float32), offset.astype(np.float32)]
-            yield inputs, data.labels[rows].astype(np.int32), data.weights[rows].astype(np.float32)
+            labels = data.labels[rows].clip(0)  # An unknown one has no weight.
+            yield inputs, labels.astype(np.int32), data.weights[rows].astype(np.float32)
 
     def _new_head(self, rng: np.random.Generator) -> LinearModel:
         n_features, n_classes = self._dense.kernel.shape

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from ..data.dataset import Dataset
 from ..errors import StackfoldError
-from ..learners import metrics
 from ..settings.members import NO_WEIGHTS
 from ..store.features import FeatureFiles
 from ..store.files import copy_file
 from ..store.meta import MetaFiles
 from ..store.records import MemberRecord
 from ..store.run import Run
+from ..tasks.names import score_name, score_text
 from ..utils.log import logger
 from .device import CPU
 from .executors import Executor, run_trunks, train_folds
@@ -107,11 +107,20 @@ def measure_latencies(files: MetaFiles) -> dict[str, float]:
 def show_score(
     features: FeatureFiles, record: MemberRecord | None, dataset: Dataset, note: str
 ) -> None:
-    scored = dataset.train.labels, features.read(record, dataset).oof
+    score, log_loss = out_of_fold_scores(features, record, dataset)
+    name = dataset.task.headline
     logger.info(
-        f"{features.folder.name}: out-of-fold accuracy {metrics.accuracy(*scored):.1%}, "
-        f"log-loss {metrics.log_loss(*scored):.3f} ({note})"
+        f"{features.folder.name}: out-of-fold {score_name(name)} {score_text(name, score)}, "
+        f"log-loss {log_loss:.3f} ({note})"
     )
+
+
+def out_of_fold_scores(
+    features: FeatureFiles, record: MemberRecord | None, dataset: Dataset
+) -> tuple[float, float]:
+    """A member's headline score, with nothing tuned, and its log-loss."""
+    task, truth, oof = dataset.task, dataset.train.labels, features.read(record, dataset).oof
+    return task.credit(truth, task.plain_rule.decide(oof)).value, task.log_loss(truth, oof)
 
 
 def _finish(job: MemberJob, seconds: float | None, latency: float | None) -> None:

@@ -4,7 +4,7 @@ import threading
 import time
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from .. import learners
 from ..backbones import BackboneSpec
 from ..graphs.runtime import Session
 from ..learners.base import Model
-from ..store.model import MemberFiles
+from ..learners.neighbours import Neighbours
+from ..learners.ops import NUMPY
+from ..store.model import NEIGHBOURS, MemberFiles
 from ..store.tensors import Arrays, as_array, prefixed, under
 from .device import Device
 from .trunks import Forward, Trunk, build_network, open_trunk, pooled_features, runs_in_keras
@@ -28,17 +30,34 @@ class FoldModel:
     #: The tail as Keras weights, and as an ONNX graph. Both are empty at `head` depth.
     tail_weights: Arrays
     tail_graph: bytes = b""
+    #: Only the first fold has them.
+    neighbours: Neighbours | None = None
 
     def arrays(self) -> Arrays:
         graph = {"graph": as_array(self.tail_graph)} if self.tail_graph else {}
-        return prefixed("head", self.head.arrays()) | prefixed("tail", self.tail_weights) | graph
+        near = prefixed(NEIGHBOURS, self.neighbours.arrays()) if self.neighbours else {}
+        return (
+            prefixed("head", self.head.arrays())
+            | prefixed("tail", self.tail_weights)
+            | graph
+            | near
+        )
 
     @classmethod
     def read(cls, files: MemberFiles, fold: int) -> Self:
         arrays = files.fold(fold).read()
-        head = learners.get(files.record.head).restore(under("head", arrays))
+        head = learners.get(files.record.head, files.record.task).restore(under("head", arrays))
         graph = arrays["graph"].tobytes() if "graph" in arrays else b""
-        return cls(head, under("tail", arrays), graph)
+        near = under(NEIGHBOURS, arrays)
+        return cls(head, under("tail", arrays), graph, Neighbours.restore(near) if near else None)
+
+
+class MemberOutput(NamedTuple):
+    #: Probabilities of shape (folds, images, classes).
+    by_fold: np.ndarray
+    #: (images, dimensions) and (images,), if the member has `Neighbours`.
+    embeddings: np.ndarray | None = None
+    distances: np.ndarray | None = None
 
 
 class TrainedMember:
@@ -59,6 +78,7 @@ class TrainedMember:
         self._trunk = trunk or open_trunk(files, spec, device, batch_size)
         folds = [FoldModel.read(files, fold) for fold in range(record.n_folds)]
         self._heads = [fold.head for fold in folds]
+        self.neighbours = folds[0].neighbours
         in_keras = runs_in_keras(record, device)
         self._lock = threading.Lock() if in_keras else nullcontext()
         self._tails: list[Forward | None] = []
@@ -76,13 +96,17 @@ class TrainedMember:
                 tail = network.tail if record.depth == "full" else network.copy_of_tail()
                 self._tails.append(network.runner(tail, batch_size))
 
-    def predict_by_fold(self, pixels: np.ndarray) -> np.ndarray:
-        """Probabilities of shape (folds, images, classes). The folds share one trunk pass."""
+    def predict(self, pixels: np.ndarray) -> MemberOutput:
+        """The folds share one trunk pass."""
         with self._lock:
             activations = self._trunk(pixels)
             features = [pooled_features(activations, tail) for tail in self._tails]
         by_fold = [head.predict_proba(x) for head, x in zip(self._heads, features, strict=True)]
-        return np.array(by_fold, dtype=np.float32)
+        if self.neighbours is None:
+            return MemberOutput(np.array(by_fold, np.float32))
+        embeddings = self.neighbours.embed(NUMPY, features[0])
+        distances = self.neighbours.distance(NUMPY, embeddings).ravel()
+        return MemberOutput(np.array(by_fold, np.float32), embeddings.astype(np.float32), distances)
 
     def measure_latency(self) -> float:
         """The milliseconds that one image takes on this machine, once the member is loaded."""
@@ -90,6 +114,6 @@ class TrainedMember:
         seconds = []
         for _ in range(_TIMED_PREDICTIONS):
             started = time.perf_counter()
-            self.predict_by_fold(pixels)
+            self.predict(pixels)
             seconds.append(time.perf_counter() - started)
         return 1000 * float(np.median(seconds))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +12,13 @@ from .. import learners
 from ..data.partition import hold_out
 from ..graphs.runtime import Session
 from ..learners.base import Model, Problem
-from ..learners.metrics import balancing_weights, log_loss
+from ..learners.logistic import LinearModel
+from ..learners.neighbours import Neighbours
+from ..learners.per_label import as_head, as_layer
 from ..learners.threads import one_blas_thread
 from ..store.cache import ActivationCache
 from ..store.features import MemberPredictions
+from ..tasks.metrics import log_probabilities
 from ..utils.threads import in_threads
 from .compiling import compile_part
 from .device import CPU, Device, out_of_memory_explained, release_memory, seeded
@@ -86,7 +89,7 @@ class HeadTrainer:
             seed=self._record.seed,
             balanced=self._record.class_weights,
         )
-        learner = learners.get(self._record.head)
+        learner = learners.get(self._record.head, self._record.task)
         return learner.fit(problem, learner.search(problem, self._record.head_search))
 
     def _save(self, fold: int, model: FoldModel, tail: Forward | None, log: dict[str, Any]) -> None:
@@ -95,10 +98,19 @@ class HeadTrainer:
         features = self._features([*held_out, *self._job.dataset.test.digests], tail)
         probabilities = model.head.predict_proba(features).astype(np.float32)
         predictions = MemberPredictions(*np.split(probabilities, [len(held_out)]))
+        if fold == 0:
+            model = replace(model, neighbours=self._neighbours(tail, features[len(held_out) :]))
         self._job.files.fold(fold).write(model.arrays())
         self._job.features.write_fold(
             self._record, fold, predictions, {**log, "device": str(self._device)}
         )
+
+    def _neighbours(self, tail: Forward | None, of_test: np.ndarray) -> Neighbours:
+        """In the first fold's features. A tail has trained on all rows but that fold's own."""
+        train = self._train
+        features = self._features(train.digests, tail) if tail else self._untrained_features
+        unseen = np.flatnonzero(train.folds == 0) if tail else np.arange(len(train))
+        return Neighbours.fit(features, train.units, unseen, of_test, self._record.seed)
 
     def _features(self, digests: Sequence[str], tail: Forward | None) -> np.ndarray:
         starts = range(0, len(digests), CHUNK_IMAGES)
@@ -154,33 +166,36 @@ class TailTrainer(HeadTrainer):
 
         record, train, recipe = self._record, self._train, self._record.fine_tuning
         assert recipe is not None
-        watched = rows[:0]
+        task, watched = record.task, rows[:0]
         if recipe.early_stopping or recipe.schedule == "plateau":
             # A slice of the training rows: watching the rows to predict would flatter them.
-            held = hold_out(train.labels[rows], train.units[rows], _WATCHED_SHARE, record.seed)
+            held = hold_out(
+                task.strata(train.labels[rows]), train.units[rows], _WATCHED_SHARE, record.seed
+            )
             rows, watched = rows[~held], rows[held]
 
-        def row_weights(labels: np.ndarray) -> np.ndarray:
-            return balancing_weights(labels) if record.class_weights else np.ones(len(labels))
-
-        def watched_loss(head: Model) -> float:
+        def watched_loss(layer: LinearModel) -> float:
             features = self._features(self._digests(watched), self._current_tail())
             labels = train.labels[watched]
-            return log_loss(labels, head.predict_proba(features), row_weights(labels))
+            on_truth = task.on_truth(labels, as_head(layer, task).predict_proba(features))
+            weights = task.weights(labels, record.class_weights).ravel()
+            return -float(
+                np.average(log_probabilities(np.nan_to_num(on_truth.ravel())), weights=weights)
+            )
 
         data = FoldData(
             labels=train.labels[rows],
-            weights=row_weights(train.labels[rows]),
+            weights=task.weights(train.labels[rows], record.class_weights),
             read=lambda batch: self._activations.read(self._digests(rows[batch])),
             watched_loss=watched_loss if len(watched) else None,
         )
-        start = self._fit_head(rows) if recipe.head_start == "fitted" else None
+        start = as_layer(self._fit_head(rows)) if recipe.head_start == "fitted" else None
         if self._tuner is None:
             pooled = self._activations.read(train.digests[:1]).get(POOLED)
             n_frozen = 0 if pooled is None else pooled.shape[-1]
             self._tuner = FineTuner(self._network, n_frozen, len(self._job.dataset.classes))
-        head, history = self._tuner.train(data, start, rng, advance)
-        return head, asdict(history)
+        layer, history = self._tuner.train(data, start, rng, advance)
+        return as_head(layer, task), asdict(history)
 
     def _untrained_tail(self) -> Forward:
         return self._current_tail()  # It is first asked for just after a reset.

@@ -93,6 +93,8 @@ def convert_run(run: Run) -> None:
         keep_results=True,
     )
     _convert_run_stack(MetaFiles(run, inventory), python.get("white"))
+    with suppress(FileNotFoundError):  # It may never have been scored.
+        run.versions.keep_results(inventory)
     for obsolete in ("python.json", "model/conformal.safetensors"):
         (run.path / obsolete).unlink(missing_ok=True)
 

@@ -35,6 +35,10 @@ def in_data(run: Run, saved: Inventory | None, current: Inventory) -> list[str]:
     changed = [
         f"{count(len(ids), 'image')} {kind} ({some(ids, 3)})" for kind, ids in kinds.items() if ids
     ]
+    if saved.task != current.task:
+        changed.insert(0, f"the task was {saved.task.name} and is now {current.task.name}")
+    elif saved.classes != current.classes and not changed:
+        changed.append("the order of the grades")
     if not changed and saved.dataset().fingerprint != current.dataset().fingerprint:
         changed.append("the order of the images, or which of them are copies")
     return changed + _differences(saved.decoding.model_dump(), current.decoding.model_dump())

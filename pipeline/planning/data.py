@@ -2,16 +2,26 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
 
-from ..data.dataset import TEST, Checked, Row
+from ..data.corrections import apply_corrections
+from ..data.dataset import TEST, Checked, Correction, Row
 from ..data.images.fitting import check_visible, fit_decoding
 from ..data.placements import Placements
 from ..data.related.index import TrainingIndex
+from ..data.sources import list_labelled
 from ..errors import StackfoldError, count, some
+from ..settings.data import DataSettings
+from ..settings.members import IMPORTED
+from ..store.cache import Cache
 from ..store.files import DamagedFile
 from ..store.inventory import Inventory, Listing
 from ..store.run import Run
+from ..tasks import MULTILABEL, ORDINAL, SINGLE, Task
+from ..utils.hashing import fingerprint
 from ..utils.log import logger
+from . import changes
 from .request import Request
 
 #: The share of a run's images that may lose their place along with its inventory.
@@ -26,28 +36,97 @@ def saved_inventory(run: Run) -> Inventory | None:
     return None
 
 
+@dataclass(frozen=True)
+class Source:
+    """The data's rows, with the run's corrections laid over them."""
+
+    rows: Sequence[Row]
+    listing: Listing
+    corrections: Sequence[Correction]
+
+    @classmethod
+    def read(cls, run: Run, request: Request) -> Self:
+        config = request.config
+        rows = request.rows or list_labelled(config.data, Cache.default().unpacked_images)
+        listing, digest = Listing.of(rows, config), run.corrections.digest()
+        if not digest:
+            return cls(rows, listing, ())
+        saved = saved_inventory(run)
+        former = [image.id for image in saved.placements.images] if saved else []
+        rows, changes = apply_corrections(rows, run.corrections.read(), config.data, former)
+        added = fingerprint([row.digest for row in rows if row.is_added])
+        return cls(
+            rows, listing.model_copy(update={"corrections": digest, "added": added}), changes
+        )
+
+
+def has_new_corrections(run: Run) -> bool:
+    saved = saved_inventory(run)
+    return saved is not None and saved.listing.corrections != run.corrections.digest()
+
+
+def check_change(run: Run, request: Request, saved: Inventory | None, new: Inventory) -> bool:
+    """Whether the data has changed. Unless asked to, only corrections may replace saved work."""
+    changed = changes.in_data(run, saved, new)
+    if not changed or request.may_replace:
+        return bool(changed)
+    if not (saved and _differs_only_by_corrections(saved.listing, new.listing)):
+        raise changes.data_conflict(run, changed)
+    if request.only or not run.draft_of:
+        raise StackfoldError(
+            "corrections.csv has changed, and 'stackfold run' applies it to every member. To apply "
+            "it with this command, which deletes the members that it affects, pass --overwrite."
+        )
+    imported = [member.name for member in run.config().members if member.backbone == IMPORTED]
+    if imported and not run.has_trained_on(new):
+        raise StackfoldError(
+            f"The predictions of {some(imported)} were imported for the earlier labels. Pass "
+            "--overwrite to drop them, and import new ones afterwards."
+        )
+    return True
+
+
 def take_inventory(
-    run: Run, request: Request, rows: Sequence[Row], saved: Inventory | None
+    run: Run, request: Request, source: Source, saved: Inventory | None
 ) -> tuple[Inventory, TrainingIndex]:
     """Read every image, find the related ones, and place the new ones."""
     from ..data.checks import check_and_split  # It brings OpenCV and SciPy.
 
-    config = request.config
+    config, rows = request.config, source.rows
+    # After corrections alone, images become the same pixels, so every trunk pass is reused.
+    is_corrected = saved and _differs_only_by_corrections(saved.listing, source.listing)
+    kept = saved if is_corrected and not request.resplit else None
+    fixed = request.decoding or (kept and kept.decoding)
     # The pixels' scale comes from the training images, which are known only after the split.
     candidates = [row.path for row in rows if row.label and not row.skipped and row.split != TEST]
-    decoding = request.decoding or fit_decoding(candidates, config.pixels)
+    decoding = fixed or fit_decoding(candidates, config.pixels)
     check_visible(candidates, decoding)
     earlier = None if request.resplit else _earlier_placements(run, saved)
-    checked = check_and_split(rows, config.split, decoding, config.data.guesses_groups, earlier)
+    data = config.data
+    checked = check_and_split(
+        rows, config.split, decoding, data.guesses_groups, earlier, _task(rows, data), data.grades
+    )
     if earlier and not saved:
         _check_recognised(earlier, checked)
     if request.rows and checked.excluded:  # Results must line up with the caller's images.
         raise StackfoldError(f"X has unusable images: {some(map(': '.join, checked.excluded))}.")
-    if request.decoding is None:
+    if not fixed:
         files = {row.digest: row.path for row in rows}
         decoding = fit_decoding([files[d] for d in checked.dataset.train.digests], config.pixels)
-    inventory = Inventory.of(checked, Listing.of(rows, config), decoding, rows)
-    return inventory, checked.index.with_pattern(config.data.group_pattern)
+    inventory = Inventory.of(checked, source.listing, decoding, rows, source.corrections)
+    if kept:
+        inventory = inventory.model_copy(update={"typical_size": kept.typical_size})
+    return inventory, checked.index.with_pattern(data.group_pattern)
+
+
+def _differs_only_by_corrections(saved: Listing, new: Listing) -> bool:
+    return saved.corrections != new.corrections and saved.has_same_source(new)
+
+
+def _task(rows: Sequence[Row], settings: DataSettings) -> Task:
+    if any(row.is_multilabel for row in rows):
+        return MULTILABEL
+    return ORDINAL if settings.asked_task == ORDINAL.name else SINGLE
 
 
 def _check_recognised(earlier: Placements, checked: Checked) -> None:

@@ -23,6 +23,7 @@ from ..members.job import MemberJob
 from ..members.trunk_pass import activations_of
 from ..members.trunks import NO_TRUNK, keras_identity, runs_in_keras
 from ..members.workload import Work, Workload, workload_of
+from ..tasks import MULTILABEL
 from ..utils.hashing import file_digest
 from ..utils.threads import in_threads, n_cores
 from .machine import Speed, measure
@@ -89,10 +90,12 @@ class Forecast:
         return seconds + self._building_seconds(whole) / 2 + self._tuning_seconds(job, workload)
 
     def _head_seconds(self, job: MemberJob, n_features: int) -> float:
-        shape = self._n_fitted, n_features, len(self._dataset.classes)
+        n_classes = len(self._dataset.classes)
+        n_fits, n_answers = (n_classes, 2) if self._dataset.task == MULTILABEL else (1, n_classes)
+        shape = self._n_fitted, n_features, n_answers
         side_by_side = n_cores() if job.record.depth == "head" else 1
         rounds = math.ceil(len(job.folds) / side_by_side)
-        return rounds * learners.head_seconds(job.record.head, *shape)
+        return rounds * n_fits * learners.head_seconds(job.record.head, *shape)
 
     def _tuning_seconds(self, job: MemberJob, workload: Workload) -> float:
         record, recipe, python = job.record, job.record.fine_tuning, self._speed.python_step

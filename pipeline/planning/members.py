@@ -21,6 +21,7 @@ from ..store.cache import Cache
 from ..store.inventory import Inventory
 from ..store.records import ONNX_FAMILY, OWN_FAMILY, FineTuning, MemberRecord
 from ..store.run import Run
+from ..tasks import MULTILABEL
 from ..utils.hashing import content_digest
 from ..utils.log import logger
 from . import changes
@@ -205,14 +206,20 @@ class MemberPlanner:
             decoding=self.inventory.decoding,
             flips=member.flips,
             precision=self._precision(member, spec, saved),
-            head=member.head_learner,
+            head=self._head(member),
             head_search={name: list(values) for name, values in member.head_search.items()},
             class_weights=member.class_weights,
             fine_tuning=None if member.depth == "head" else fine_tuning,
             data_fingerprint=self.dataset.fingerprint,
             n_folds=self.dataset.n_folds,
             seed=seed,
+            task=self.dataset.task,
         )
+
+    def _head(self, member: Member) -> str:
+        # A kernel head for each label would store the training features as many times.
+        is_open = member.head == AUTO and self.dataset.task == MULTILABEL
+        return "logreg" if is_open else member.head_learner
 
     def _image_size(self, member: Member, min_side: int) -> Size:
         if member.image_size:

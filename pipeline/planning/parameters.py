@@ -12,6 +12,7 @@ from ..settings.data import IN_MEMORY, DataSettings
 from ..settings.layers import Layer, requested
 from ..settings.members import NO_WEIGHTS, OWN_BACKBONE
 from ..store.model import ModelFiles
+from ..tasks import ORDINAL
 from .request import settings_of
 
 #: What a `KerasMember` is, whatever the other members are.
@@ -23,8 +24,10 @@ _OF_OWN_MEMBERS = {
     "weights": NO_WEIGHTS,
     "shrink": 1.0,
 }
-#: `fit` takes all of its images, as they are. Only `group: none` has a meaning there.
-_FOR_COMMANDS = {*DataSettings.model_fields, "test_size"} - {"group"}
+#: These name the columns of a DataFrame.
+_OF_COLUMNS = {"image_column", "label_column", "group"}
+#: `fit` takes all of its images, as they are.
+_FOR_COMMANDS = {*DataSettings.model_fields, "test_size"} - _OF_COLUMNS - {"task", "grades"}
 
 
 def to_layers(parameters: Mapping[str, Any]) -> list[Layer]:
@@ -33,13 +36,9 @@ def to_layers(parameters: Mapping[str, Any]) -> list[Layer]:
     settings = dict(flags.pop("settings", {}))
     if settings.get("test_size") == 0:
         del settings["test_size"]
-    unused = [name for name in settings if name in _FOR_COMMANDS and settings[name]]
-    if str(settings.get("group") or "none").lower() != "none":
-        unused.append("group")
-    if unused:
+    if unused := [name for name in settings if name in _FOR_COMMANDS and settings[name]]:
         raise StackfoldError(
-            f"The setting '{unused[0]}' is only for the commands. fit trains on all of X, and "
-            "takes any groups as an argument."
+            f"The setting '{unused[0]}' is only for the commands. fit trains on all of X."
         )
     if flags.get("preset", settings.get("preset")) != settings.get("preset", flags.get("preset")):
         raise StackfoldError(
@@ -56,9 +55,8 @@ def to_layers(parameters: Mapping[str, Any]) -> list[Layer]:
 def from_config(config: Config, own: Sequence[KerasMember]) -> dict[str, Any]:
     """Parameters that train the same again, and in which `set_params` overrides what was saved."""
     config = config.with_members(config.trainable_members)
-    settings = {k: v for k, v in presets.overrides(config).items() if k not in _FOR_COMMANDS}
-    if config.data.group_column:
-        del settings["group"]
+    left_out = _FOR_COMMANDS | _OF_COLUMNS - (set() if config.data.group_column else {"group"})
+    settings = {k: v for k, v in presets.overrides(config).items() if k not in left_out}
     by_name = {member.name: member for member in own}
     backbones = None
     if by_name:
@@ -77,7 +75,8 @@ def config_of_bundle(files: ModelFiles) -> Config:
     stack = files.record().stack
     members = [settings_of(files.member(name).record) for name in stack.inputs]
     seed = files.member(stack.inputs[0]).record.seed
-    meta = {"learner": stack.learner, "image_features": stack.image_features}
+    meta: dict[str, Any] = {"learner": stack.learner, "image_features": stack.image_features}
+    meta["grades"] = stack.classes if stack.goal.task == ORDINAL else ()
     return presets.resolve([{**meta, **stack.goal.model_dump(), "seed": seed, "members": members}])
 
 

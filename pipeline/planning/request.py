@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .. import learners
@@ -20,7 +20,7 @@ from ..settings.layers import Layer, merged
 from ..settings.members import IMPORTED, NO_WEIGHTS, Member, Training
 from ..store.records import MemberRecord
 from ..store.run import RUNS, Run, TimePlan
-from ..utils.log import logger
+from ..utils.log import logger, recorded_warnings
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Request:
     resplit: bool = False
     #: When the command began, by `time.monotonic`. A time limit counts from then.
     started: float = field(default_factory=time.monotonic)
+    #: What checking it warned of, for the report.
+    warnings: Sequence[str] = ()
 
     # What only Python can pass.
     rows: Sequence[Row] | None = None
@@ -127,8 +129,14 @@ def check_meta_settings(config: Config) -> None:
         logger.warning(f"The search of {', '.join(sorted(idle))} is not used: see 'learner'.")
 
 
-def check(request: Request, given: Layer) -> None:
+def checked(request: Request, given: Layer) -> Request:
     """Refuse what cannot work, and name each setting in `given` that would have no effect."""
+    with recorded_warnings() as warnings:
+        _check(request, given)
+    return replace(request, warnings=warnings)
+
+
+def _check(request: Request, given: Layer) -> None:
     check_meta_settings(request.config)
     compute = request.config.compute
     if compute.executor != "ray" and (compute.ray_address or compute.workers):

@@ -1,6 +1,5 @@
 """The figures that show what happens as a threshold on the probabilities moves."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from ..evaluation.results import Scores
+from ..tasks import UNKNOWN
 from .drawing import LIMIT_LINE, canvas, figure_of, short
 from .verdict import target
 
@@ -24,7 +24,7 @@ def roc_and_precision_recall(
     """Under a recall target, both mark the target and where the threshold landed."""
     roc, precision_recall = canvas().subplots(), canvas().subplots()
     positive = scores.verdict.positive
-    problems = _one_against_rest(truth, probabilities, scores.classes, positive)
+    problems = _one_against_rest(truth, probabilities, scores)
     for is_positive, score in problems.values():
         found, false = _flagged(is_positive, score)
         recall, precision = np.r_[0, found / found[-1]], found / (found + false)
@@ -51,15 +51,25 @@ def roc_and_precision_recall(
 
 
 def _one_against_rest(
-    truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str], positive: str | None
+    truth: np.ndarray, probabilities: np.ndarray, scores: Scores
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each curve: whether each case is positive, and its score."""
-    present = [c for c in np.unique(truth) if positive in (None, classes[c])]
-    if len(present) <= _MOST_CURVES:
-        return {classes[c]: (truth == c, probabilities[:, c]) for c in present}
-    rows = np.arange(len(truth))[:: 1 + probabilities.size // _MOST_POOLED_CASES]
-    is_true = truth[rows, None] == np.arange(len(classes))
-    return {"all classes pooled": (is_true.ravel(), probabilities[rows].ravel())}
+    task, classes = scores.goal.task, scores.classes
+    shown = [
+        c
+        for c, name in enumerate(classes)
+        if scores.per_class[name].support and scores.verdict.positive in (None, name)
+    ]
+    is_pooled = len(shown) > _MOST_CURVES
+    step = 1 + is_pooled * probabilities.size // _MOST_POOLED_CASES
+    cases = {}
+    for c in range(len(classes)) if is_pooled else shown:
+        has = task.column(truth[::step], c)
+        cases[classes[c]] = has[has != UNKNOWN] == 1, probabilities[::step, c][has != UNKNOWN]
+    if is_pooled:
+        is_positive, score = map(np.concatenate, zip(*cases.values(), strict=True))
+        return {"all classes pooled": (is_positive, score)}
+    return {name: case for name, case in cases.items() if not case[0].all()}
 
 
 def _flagged(is_positive: np.ndarray, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..evaluation.diagnosis import Latencies
-from ..learners.metrics import confusion_matrix
+from ..stacking.features import OutOfFold
 from ..stacking.records import MetaRecord
+from ..tasks.metrics import confusion_matrix
+from ..tasks.names import score_name
 from .drawing import LIMIT_LINE, canvas, figure_of, short
 
 _MOST_NAMED = 25
@@ -58,19 +60,16 @@ def _heat_map(axes: Axes, shares: np.ndarray, cells: np.ndarray, names: Sequence
         text.set(color=colour, in_layout=False)
 
 
-def member_confidence(
-    members: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequence[str]
-) -> Figure:
-    """Quartiles of the true class's probability, for the hardest classes."""
-    on_truth = {name: p[np.arange(len(labels)), labels] for name, p in members.items()}
-    overall = np.bincount(labels, np.mean(list(on_truth.values()), axis=0)) / np.maximum(
-        np.bincount(labels), 1
-    )
-    shown = [c for c in np.argsort(overall) if (labels == c).any()][:12]
+def member_confidence(oof: OutOfFold) -> Figure:
+    """Quartiles of each class's probability on its own images, for the hardest classes."""
+    members, classes = oof.features.members, oof.classes
+    rows = [np.flatnonzero(oof.task.column(oof.labels, c) == 1) for c in range(len(classes))]
+    present = [c for c in range(len(classes)) if len(rows[c])]
+    shown = sorted(present, key=lambda c: sum(p[rows[c], c].mean() for p in members.values()))[:12]
     axes = canvas(height=1.8 + len(shown) * (0.12 + 0.05 * len(members))).subplots()
-    for index, (name, values) in enumerate(on_truth.items()):
+    for index, (name, values) in enumerate(members.items()):
         low, median, high = np.transpose(
-            [np.quantile(values[labels == c], (0.25, 0.5, 0.75)) for c in shown]
+            [np.quantile(values[rows[c], c], (0.25, 0.5, 0.75)) for c in shown]
         )
         places = np.arange(len(shown)) + 0.7 * ((index + 0.5) / len(members) - 0.5)
         spread = np.abs([median - low, high - median])
@@ -125,7 +124,7 @@ def class_balance(train: np.ndarray, test: np.ndarray, classes: Sequence[str]) -
 
 
 def latency(latencies: Latencies, record: MetaRecord) -> Figure:
-    """Out-of-fold accuracy against the time for one image, for stacks of some of the members."""
+    """The out-of-fold score against the time for one image, for stacks of some of the members."""
     axes = canvas(5.6, 3.8).subplots()
     _, times, accuracies = zip(*latencies.frontier, strict=True)
     axes.step(times, accuracies, where="post", color="#999999", linewidth=1)
@@ -139,10 +138,10 @@ def latency(latencies: Latencies, record: MetaRecord) -> Figure:
             axes.plot(time, accuracy, "o", color=colour, label=short(members[0]))
     if chosen := latencies.chosen:
         look: dict[str, Any] = {"markersize": 13, "markerfacecolor": "none", "label": "this stack"}
-        axes.plot(chosen.latency, chosen.accuracy, "*k", **look)
+        axes.plot(chosen.latency, chosen.score, "*k", **look)
     if record.latency:
         axes.axvline(record.latency.limit, label="limit", **LIMIT_LINE)
-    score = "balanced accuracy" if record.goal.is_balanced else "accuracy"
+    score = score_name(record.goal.headline)
     axes.set(xlabel="latency: ms for one image", ylabel=f"out-of-fold {score}", xlim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure = figure_of(axes)

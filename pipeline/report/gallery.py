@@ -13,6 +13,8 @@ from PIL import Image
 
 from ..data.dataset import Split
 from ..data.images.decode import Decoded, Decoding, UnreadableImage, decode
+from ..tasks import Task
+from ..tasks.multilabel import NONE
 from ..utils.hashing import is_unchanged
 from ..utils.threads import in_threads
 
@@ -36,6 +38,7 @@ class Card(NamedTuple):
 @dataclass(frozen=True)
 class Gallery:
     classes: Sequence[str]
+    task: Task
     #: Where each image is, by the hash of its content.
     files: Mapping[str, Path]
     decoding: Decoding
@@ -47,20 +50,23 @@ class Gallery:
 
         def card(row: int) -> Card:
             decoded = self._decode(split.digests[row], (_SIDE, _SIDE))
-            label, answer = self.classes[split.labels[row]], self.classes[answers[row]]
+            label, answer = (
+                self.task.decode(x[[row]], self.classes)[0] or NONE for x in (split.labels, answers)
+            )
+            confidence = self.task.confidence(probabilities[[row]], answers[[row]])[0]
             picture = _picture(decoded.in_proportion()) if decoded else None
-            return Card(split.ids[row], label, answer, probabilities[row, answers[row]], picture)
+            return Card(split.ids[row], label, answer, confidence, picture)
 
         return list(in_threads(card, rows[:_CARDS].tolist()))
 
     def examples(self, split: Split, size: tuple[int, int]) -> dict[str, list[str]]:
         """A few images of each class as a network gets them. Of many classes, an even sample."""
-        present = np.unique(split.labels)
+        present = np.flatnonzero(self.task.class_sizes(split.labels, len(self.classes)))
         shown = _spread(present, _CLASSES_SHOWN)
         per_class = min(_PICTURES_SHOWN // len(shown), _MOST_PER_CLASS)
 
         def pictures(label: int) -> list[str]:
-            rows = _spread(np.flatnonzero(split.labels == label), per_class)
+            rows = _spread(np.flatnonzero(self.task.column(split.labels, label) == 1), per_class)
             found = (self._decode(split.digests[row], size) for row in rows)
             return [_picture(decoded.pixels) for decoded in found if decoded]
 

@@ -18,6 +18,7 @@ from ..evaluation.results import ModelScores
 from ..evaluation.scoring import Evaluation
 from ..stacking.features import OutOfFold
 from ..stacking.stack import Stack
+from ..tasks import names
 from . import text, verdict
 from .gallery import Gallery, data_url
 
@@ -25,6 +26,7 @@ from .gallery import Gallery, data_url
 @dataclass(frozen=True)
 class ReportInputs:
     title: str
+    warnings: Sequence[str]
     dataset: Dataset
     excluded: Sequence[Exclusion]
     #: The ids of each picture that the source holds more than once.
@@ -62,18 +64,27 @@ def render_report(inputs: ReportInputs) -> Report:
     predictions, record = inputs.evaluation.predictions, inputs.stack.record
     scored = dataset.test if scores.scored_on == "test" else dataset.train
     by_confidence = np.argsort(-predictions.confidence, kind="stable")
-    mistakes = by_confidence[(predictions.labels != scored.labels)[by_confidence]]
-    gallery = Gallery(dataset.classes, inputs.image_files, inputs.decoding)
+    mistakes = by_confidence[~dataset.task.hits(scored.labels, predictions.labels)[by_confidence]]
+    gallery = Gallery(dataset.classes, dataset.task, inputs.image_files, inputs.decoding)
     figures = _figures(inputs)
 
     template = resources.files("stackfold.report").joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"percent": text.percent, "name": _name}
+    environment.filters |= {
+        "percent": text.percent,
+        "name": _name,
+        "score_name": names.score_name,
+        "threshold": text.threshold_text,
+        "usual_error": verdict.usual_error,
+    }
+    environment.globals |= {"score_text": names.score_text, "gain_text": names.gain_text}
     page = environment.from_string(template).render(
         inputs=inputs,
         version=__version__,
         scores=scores,
         record=record,
+        columns=text.score_columns(scores.goal),
+        warnings=[_lines(message) for message in dict.fromkeys(inputs.warnings)],
         sentences=verdict.sentences(scores),
         rule_note=text.rule_note(scores.goal),
         leaderboard={row["learner"]: ModelScores.model_validate(row) for row in record.leaderboard},
@@ -95,20 +106,21 @@ def _figures(inputs: ReportInputs) -> dict[str, bytes]:
     dataset, scores, diagnostics = inputs.dataset, inputs.evaluation.scores, inputs.diagnostics
     truth, predictions = inputs.evaluation.data.truth, inputs.evaluation.predictions
     classes, members = dataset.classes, inputs.oof.features.members
-    hits = predictions.labels == truth
+    hits = dataset.task.hits(truth, predictions.labels)
     train, test = (
-        np.bincount(s.labels, minlength=len(classes)) for s in (dataset.train, dataset.test)
+        dataset.task.class_sizes(s.labels, len(classes)) for s in (dataset.train, dataset.test)
     )
     histories = {name: folds for name, folds in inputs.histories.items() if folds}
     with drawing.style():
         drawn = {
-            "confusion": figures.confusion(truth, predictions.labels, classes),
             "reliability": curves.reliability(predictions.confidence, hits),
             "referral": curves.referral(predictions.confidence, hits),
-            "member-confidence": figures.member_confidence(members, inputs.oof.labels, classes),
+            "member-confidence": figures.member_confidence(inputs.oof),
             "class-balance": figures.class_balance(train, test, classes),
         }
-        if len(set(truth)) > 1:
+        if scores.confusion_matrix:
+            drawn["confusion"] = figures.confusion(truth, predictions.labels, classes)
+        if scores.stack.auc is not None:
             drawn["roc"], drawn["precision-recall"] = curves.roc_and_precision_recall(
                 truth, predictions.probabilities, scores
             )
@@ -116,9 +128,13 @@ def _figures(inputs: ReportInputs) -> dict[str, bytes]:
             drawn["shared-errors"] = figures.shared_errors(diagnostics.shared_errors, list(members))
         if histories:
             drawn["learning-curves"] = figures.learning_curves(histories)
-        if diagnostics.latencies:
+        if diagnostics.latencies and len(members) > 1:
             drawn["latency"] = figures.latency(diagnostics.latencies, inputs.stack.record)
         return {name: drawing.as_file(figure, "svg") for name, figure in drawn.items()}
+
+
+def _lines(message: str) -> str:
+    return "\n".join(map(text.printable, message[:2000].splitlines()))
 
 
 def _name(name: str) -> str:

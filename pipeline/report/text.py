@@ -4,12 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from ..data.dataset import TEST, TRAIN, Dataset, Exclusion
 from ..errors import count, some
 from ..evaluation.results import ModelScores, Scores
+from ..learners.per_label import BY_LABEL
 from ..stacking.decision import Goal
 from ..stacking.records import MetaRecord
 from ..stacking.subsets import latency_of
+from ..tasks import MULTILABEL, ORDINAL, SINGLE
+from ..tasks.names import score_name, score_text
 from . import verdict
 from .layout import percent, printable, table
 
@@ -19,12 +24,13 @@ _MAX_CLASSES_LISTED = 30
 
 
 def data_summary(dataset: Dataset, excluded: Sequence[Exclusion]) -> str:
-    counts = Counter((sample.label, sample.split) for sample in dataset.samples)
-    rows: list[Sequence[object]] = [
-        (name, f"{counts[name, TRAIN]:,}", f"{counts[name, TEST]:,}") for name in dataset.classes
-    ]
+    train, test = (
+        dataset.task.class_sizes(split.labels, len(dataset.classes))
+        for split in (dataset.train, dataset.test)
+    )
+    rows = [(name, f"{train[c]:,}", f"{test[c]:,}") for c, name in enumerate(dataset.classes)]
     if len(rows) > _MAX_CLASSES_LISTED:
-        rows.sort(key=lambda row: -counts[str(row[0]), TRAIN])
+        rows = [rows[c] for c in np.argsort(-train, kind="stable")]
         rows[5:-5] = [(f"({len(rows) - 10:,} more)", "", "")]
     total = ("all", f"{len(dataset.train):,}", f"{len(dataset.test):,}")
     lines = [data_heading(dataset), table([("class", TRAIN, TEST), *rows, total])]
@@ -37,8 +43,9 @@ def data_summary(dataset: Dataset, excluded: Sequence[Exclusion]) -> str:
 
 def data_heading(dataset: Dataset) -> str:
     groups = {sample.group.casefold() for sample in dataset.samples} - {""}
+    kind = {MULTILABEL: "labels", ORDINAL: "grades"}.get(dataset.task, "classes")
     heading = (
-        f"{count(len(dataset.samples), 'image')}, {len(dataset.classes):,} classes, "
+        f"{count(len(dataset.samples), 'image')}, {len(dataset.classes):,} {kind}, "
         f"{dataset.n_folds} folds"
     )
     return f"{heading}, {count(len(groups), 'group')}" if groups else heading
@@ -61,6 +68,7 @@ def meta_summary(record: MetaRecord) -> str:
     chosen = ", ".join(
         f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
         for key, value in record.parameters.items()
+        if key != BY_LABEL
     )
     inputs = [*record.inputs, *(["image features"] if record.image_features else [])]
     lines.append(
@@ -91,11 +99,10 @@ def results(scores: Scores) -> str:
         if scores.scored_on == "test"
         else f"Scores by cross-validation on {images} (the run has no test set)"
     )
-    guess = repr(scores.goal.positive) if scores.goal.recall else "the largest class"
     models = {
-        f"always {guess}": scores.largest_class,
+        f"always {verdict.guess_name(scores)}": scores.largest_class,
         **scores.members,
-        "mean of the members": scores.mean,
+        **({"mean of the members": scores.mean} if len(scores.members) > 1 else {}),
         f"stack ({scores.learner})": scores.stack,
     }
     parts = [
@@ -115,22 +122,24 @@ def rule_note(goal: Goal) -> str:
         return f"Each row has its own threshold, set out of fold for a recall of {recall}."
     if goal.is_balanced:
         return f"Each row weights the classes for {goal.metric}, as tuned out of fold."
-    return ""
+    return {
+        MULTILABEL: "Each row has a threshold for each label, tuned out of fold for F1. "
+        "Accuracy is the share of the images that get every label right.",
+        ORDINAL: "Each row answers with the grade at the least expected distance from the truth.",
+    }.get(goal.task, "")
+
+
+def score_columns(goal: Goal) -> tuple[str, ...]:
+    return (*(("recall", "false_alarms") if goal.recall else ()), *goal.task.shown)
 
 
 def _score_table(models: Mapping[str, ModelScores], goal: Goal) -> str:
-    lead = ("recall", "false alarms") if goal.recall else ()
+    columns = score_columns(goal)
     rows = [
-        (
-            name,
-            *map(percent, (score.recall, score.false_alarms) if lead else ()),
-            *map(percent, (score.accuracy, score.balanced_accuracy, score.macro_f1)),
-            "-" if score.auc is None else f"{score.auc:.3f}",
-            f"{score.log_loss:.3f}",
-        )
-        for name, score in models.items()
+        (name, *(score_text(column, getattr(scores, column)) for column in columns))
+        for name, scores in models.items()
     ]
-    return table([("", *lead, "accuracy", "balanced", "macro F1", "AUC", "log-loss"), *rows])
+    return table([("", *(score_name(column, short=True) for column in columns)), *rows])
 
 
 def by_recall(scores: Scores) -> list[str]:
@@ -143,11 +152,28 @@ def _class_table(scores: Scores) -> str:
     n_hidden = max(len(scores.classes) - _MAX_CLASSES_LISTED, 0)
     names = by_recall(scores)[:_MAX_CLASSES_LISTED] if n_hidden else scores.classes
     rows = [
-        (name, percent(score.precision), percent(score.recall), f"{score.support:,}")
-        for name, score in ((name, scores.per_class[name]) for name in names)
+        (
+            name,
+            percent(s.precision),
+            percent(s.recall),
+            f"{s.support:,}",
+            threshold_text(s.threshold),
+        )
+        for name, s in ((name, scores.per_class[name]) for name in names)
     ]
+    header = (
+        "class",
+        "precision",
+        "recall",
+        "images",
+        "threshold" * (scores.goal.task == MULTILABEL),
+    )
     more = f"\n({n_hidden:,} more, with no lower recall, are in metrics.json)" if n_hidden else ""
-    return table([("class", "precision", "recall", "images"), *rows]) + more
+    return table([header, *rows]) + more
+
+
+def threshold_text(threshold: float | None) -> str:
+    return "" if threshold is None else f"{threshold:.2f}"
 
 
 def _rare_class_advice(scores: Scores) -> str:
@@ -157,7 +183,7 @@ def _rare_class_advice(scores: Scores) -> str:
         for name, score in scores.per_class.items()
         if score.recall is not None and score.recall < 0.5 and score.support < 0.75 * usual_size
     ]
-    if not missed or scores.goal.recall or scores.goal.is_balanced:
+    if not missed or scores.goal.task != SINGLE or scores.goal.recall or scores.goal.is_balanced:
         return ""
     return (
         f"Rare classes that are mostly missed: {some(missed)}. To find more of them, at the price "

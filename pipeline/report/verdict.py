@@ -3,12 +3,15 @@
 import math
 
 from ..errors import count
-from ..evaluation.results import Comparison, Scores, WithoutRelatives
+from ..evaluation.results import Comparison, ErrorCluster, Scores, WithoutRelatives
+from ..evaluation.significance import SIGNIFICANCE
 from ..stacking.intervals import Interval
+from ..tasks import MULTILABEL, ORDINAL
+from ..tasks.names import gain_text, score_name, score_text
 from .layout import printable
 
-_SIGNIFICANCE = 0.05
 _GAP_WORTH_TELLING = 0.03
+_UNFAMILIAR_WORTH_A_WARNING = 0.05
 # With fewer test groups than this, the out-of-fold score is given too.
 _FEW_GROUPS = 30
 
@@ -16,11 +19,15 @@ _FEW_GROUPS = 30
 def sentences(scores: Scores) -> list[str]:
     """The score first, and then what qualifies it."""
     return [
-        *(_recall(scores) if scores.goal.recall else _accuracy(scores)),
+        *(_recall(scores) if scores.goal.recall else _headline(scores)),
         *_against_guessing(scores),
+        *_corrections(scores),
+        *_by_group(scores),
         *_without_relatives(scores),
         *_out_of_fold(scores),
         *_gap(scores),
+        *_unfamiliar(scores),
+        *_clusters(scores),
         *_against_rivals(scores),
         *_grouping(scores),
     ]
@@ -36,11 +43,20 @@ def target(share: float) -> str:
     return f"{100 * share:g}%"
 
 
-def _with_interval(interval: Interval) -> str:
-    return f"{interval.value:.1%} (95% interval {interval.low:.1%} to {interval.high:.1%})"
+def chance(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
-def _images(n_images: int, n_groups: int | None) -> str:
+def _with_interval(interval: Interval, score: str = "accuracy") -> str:
+    value, low, high = (score_text(score, number) for number in interval)
+    return f"{value} (95% interval {low} to {high})"
+
+
+def _score_is(scores: Scores, interval: Interval) -> str:
+    return f"{score_name(scores.verdict.score)} is {_with_interval(interval, scores.verdict.score)}"
+
+
+def images_in_groups(n_images: int, n_groups: int | None) -> str:
     images = count(n_images, "image")
     return (
         images
@@ -50,26 +66,41 @@ def _images(n_images: int, n_groups: int | None) -> str:
 
 
 def _place(scores: Scores) -> str:
-    images = _images(scores.n_images, scores.verdict.n_groups)
+    images = images_in_groups(scores.n_images, scores.verdict.n_groups)
     if scores.scored_on == "test":
         return f"on {images} that it has not seen"
     return f"by cross-validation on {images}"
-
-
-def _score_name(scores: Scores) -> str:
-    return scores.verdict.score.replace("_", " ")
 
 
 def _guess(scores: Scores) -> float:
     return getattr(scores.largest_class, scores.verdict.score)
 
 
-def _accuracy(scores: Scores) -> list[str]:
-    verdict = scores.verdict
+def guess_name(scores: Scores) -> str:
+    """What the baseline always answers."""
+    if scores.goal.recall:
+        return repr(scores.goal.positive)
+    return {MULTILABEL: "every label", ORDINAL: "the middle grade"}.get(
+        scores.goal.task, "the largest class"
+    )
+
+
+def _headline(scores: Scores) -> list[str]:
+    verdict, stack = scores.verdict, scores.stack
     lines = [
-        f"The stack's {_score_name(scores)} is {_with_interval(verdict.interval)}, "
-        f"{_place(scores)}. Always guessing the largest class gives {_guess(scores):.1%}."
+        f"The stack's {_score_is(scores, verdict.interval)}, {_place(scores)}. Always guessing "
+        f"{guess_name(scores)} gives {score_text(verdict.score, _guess(scores))}."
     ]
+    if stack.mean_average_precision is not None:
+        lines.append(
+            f"Its mean average precision is {stack.mean_average_precision:.1%}, and it gets every "
+            f"label right on {stack.accuracy:.1%} of the images."
+        )
+    if stack.mae is not None:
+        lines.append(
+            f"On average it is {stack.mae:.2f} grades off. It is exact on {stack.accuracy:.1%} of "
+            f"the images, and within one grade on {stack.within_one:.1%}."
+        )
     if verdict.positive is not None and verdict.sensitivity and verdict.specificity:
         lines.append(
             f"Taking '{printable(verdict.positive)}' as positive, sensitivity is "
@@ -87,7 +118,7 @@ def _recall(scores: Scores) -> list[str]:
         f"The target is a recall of {target(goal.recall)}. To reach it, an image is labelled "
         f"'{name}' from a probability of {verdict.threshold:.3g}, a threshold set out of fold."
     )
-    accuracy = f"Under this rule its {_score_name(scores)} is {_with_interval(verdict.interval)}"
+    accuracy = f"Under this rule its {_score_is(scores, verdict.interval)}"
     if verdict.sensitivity is None or verdict.specificity is None:
         share = "all" if n_positives else "none"
         unknown = f"Recall and false alarms need images of both kinds, and {share} are '{name}'."
@@ -95,7 +126,8 @@ def _recall(scores: Scores) -> list[str]:
     lines = [
         f"The stack's recall of '{name}' is {_with_interval(verdict.sensitivity)}, with false "
         f"alarms on {_with_interval(complement(verdict.specificity))} of the other images. That "
-        f"is {_place(scores)}, with '{name}' on {_images(n_positives, verdict.n_positive_groups)}.",
+        f"is {_place(scores)}, with '{name}' on "
+        f"{images_in_groups(n_positives, verdict.n_positive_groups)}.",
         rule,
         f"{accuracy}. Its AUC, which no threshold affects, is {scores.stack.auc:.3f}.",
     ]
@@ -114,7 +146,7 @@ def _against_guessing(scores: Scores) -> list[str]:
     if not verdict.beats_chance_ranking:
         return ["It has not been shown to do better than guessing."]
     ranks_well = (
-        "The interval reaches down to the largest class's score, but the stack does tell the "
+        "The interval reaches down to the score of guessing, but the stack does tell the "
         f"classes apart: its AUC is {auc:.3f}."
     )
     return [] if scores.goal.recall else [ranks_well]
@@ -128,7 +160,8 @@ def _without_relatives(scores: Scores) -> list[str]:
         return ["Every image scored has a relative in training, so the score may be far too high."]
     return [
         f"{scores.n_images - rest.n_images:,} of the images scored have a relative in training, "
-        f"which can flatter the score. On the other {_images(rest.n_images, rest.n_groups)}, "
+        f"which can flatter the score. On the other "
+        f"{images_in_groups(rest.n_images, rest.n_groups)}, "
         f"{_score_of_rest(scores, rest, rest.interval)}."
     ]
 
@@ -139,7 +172,7 @@ def _score_of_rest(scores: Scores, rest: WithoutRelatives, accuracy: Interval) -
             f"recall is {_with_interval(rest.sensitivity)}, with false alarms on "
             f"{_with_interval(complement(rest.specificity))}"
         )
-    return f"{_score_name(scores)} is {_with_interval(accuracy)}"
+    return _score_is(scores, accuracy)
 
 
 def _out_of_fold(scores: Scores) -> list[str]:
@@ -147,7 +180,7 @@ def _out_of_fold(scores: Scores) -> list[str]:
     n_test, n_training = verdict.n_groups, verdict.out_of_fold_groups
     if scores.scored_on != "test" or n_test is None or n_test >= _FEW_GROUPS:
         return []
-    found = f"{_score_name(scores)} is {_with_interval(verdict.out_of_fold)}"
+    found = _score_is(scores, verdict.out_of_fold)
     if alarms := verdict.out_of_fold_false_alarms:
         found = f"the target costs false alarms on {_with_interval(alarms)}, and {found}"
     few = count(n_test, "image" if n_test == scores.n_images else "group")
@@ -169,9 +202,70 @@ def _gap(scores: Scores) -> list[str]:
         if test is lower
         else "The test images may be easier than the training ones, or resemble them too closely."
     )
-    return [
-        f"The test score is far {side} the out-of-fold score of {out_of_fold.value:.1%}. {cause}"
+    other = score_text(scores.verdict.score, out_of_fold.value)
+    return [f"The test score is far {side} the out-of-fold score of {other}. {cause}"]
+
+
+def _corrections(scores: Scores) -> list[str]:
+    if not (changed := scores.verdict.corrections):
+        return []
+    which = "test" if scores.scored_on == "test" else "scored"
+    parts = [
+        *([f"changes {count(n, f'{which} label')}"] if (n := changed.n_relabelled) else []),
+        *([f"leaves out {count(n, f'{which} image')}"] if (n := changed.n_left_out) else []),
     ]
+    return [
+        f"corrections.csv {' and '.join(parts)}. That flatters the score if they were found among "
+        "the model's mistakes."
+    ]
+
+
+def _by_group(scores: Scores) -> list[str]:
+    if not (found := scores.by_group):
+        return []
+    line = (
+        f"With one answer for each group, {_score_is(scores, found.interval)}, on "
+        f"{count(found.n_groups, 'group')}."
+    )
+    if found.sensitivity and found.specificity:
+        line += (
+            f" Sensitivity is {_with_interval(found.sensitivity)} and specificity is "
+            f"{_with_interval(found.specificity)}."
+        )
+    if found.n_mixed:
+        line += f" That leaves out {count(found.n_mixed, 'group')} whose images differ in label."
+    return [line]
+
+
+def _unfamiliar(scores: Scores) -> list[str]:
+    if scores.unfamiliar is None:
+        return []
+    line = (
+        f"{scores.unfamiliar:.1%} of these images are unfamiliar, where about 1% of those like "
+        "the training images would be."
+    )
+    has_drifted = scores.unfamiliar > max(_UNFAMILIAR_WORTH_A_WARNING, 2 / scores.n_images)
+    return [f"{line} The data may have drifted." if has_drifted else line]
+
+
+def usual_error(cluster: ErrorCluster) -> str:
+    label, answer = (
+        f"'{printable(x)}'" if x else "no label" for x in (cluster.label, cluster.answer)
+    )
+    return f"{label} taken for {answer}"
+
+
+def _clusters(scores: Scores) -> list[str]:
+    clear = [c for c in scores.error_clusters or () if c.p_value < SIGNIFICANCE]
+    findings = [
+        f"'{printable(c.group)}' has {c.n_images / scores.n_images:.0%} of the images but "
+        f"{c.share_of_errors:.0%} of the mistakes, mostly {usual_error(c)}"
+        for c in clear[:3]
+    ]
+    advice = (
+        "See what sets those images apart: the model may have learnt that in place of the label."
+    )
+    return [f"Mistakes cluster in groups: {'; '.join(findings)}. {advice}"] if clear else []
 
 
 def _against_rivals(scores: Scores) -> list[str]:
@@ -184,24 +278,23 @@ def _against_rivals(scores: Scores) -> list[str]:
     cheaper = f"{member} alone is cheaper, and would do: train-meta --combine {member}"
     simpler = "The mean is simpler, and would do: train-meta --learner mean"
     is_simple = scores.learner == "mean" or len(used) == 1
-    unit = "points in the mean of recall and specificity" if scores.goal.recall else "points"
     of_member = _comparison(
-        verdict.against_best_member, unit, rival, cheaper if member in used else ""
+        verdict.against_best_member, scores, rival, cheaper if member in used else ""
     )
     of_mean = _comparison(
-        verdict.against_mean, unit, "the plain mean of the members", "" if is_simple else simpler
+        verdict.against_mean, scores, "the plain mean of the members", "" if is_simple else simpler
     )
     return [f"It uses only {rival}." if used == (member,) else of_member, of_mean]
 
 
-def _comparison(test: Comparison, unit: str, rival: str, alternative: str) -> str:
-    chance = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.2g}"
-    figures = f"({100 * test.gain:+z.1f} {unit}, {chance})"
-    is_clear = test.p_value < _SIGNIFICANCE
+def _comparison(test: Comparison, scores: Scores, rival: str, alternative: str) -> str:
+    measure = " in the mean of recall and specificity" if scores.goal.recall else ""
+    figures = f"({gain_text(scores.verdict.score, test.gain)}{measure}, {chance(test.p_value)})"
+    is_clear = test.p_value < SIGNIFICANCE
     if is_clear and test.gain > 0:
         return f"It really beats {rival} {figures}."
     finding = f"It {'is worse than' if is_clear else 'does not clearly beat'} {rival} {figures}."
-    if not is_clear and test.log_loss_p_value < _SIGNIFICANCE and test.log_loss_gain > 0:
+    if not is_clear and test.log_loss_p_value < SIGNIFICANCE and test.log_loss_gain > 0:
         finding += " Its probabilities are better, though."
         alternative = alternative.replace("would do", "would do for labels")
     return f"{finding} {alternative}".strip()

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from pydantic import field_validator
+from pydantic import ValidationInfo, field_validator
 
 from .fields import Settings, Text, Texts, setting
 
@@ -34,14 +34,17 @@ class DataSettings(Settings):
         "your own split: a column, COLUMN=VALUE for the test rows, a table's name, folders, names "
         "or none",
     )
-    task: Literal["auto", "single"] = setting(
-        "auto", "TASK", "single takes a cell as one class even if it looks like several labels"
+    task: Literal["auto", "single", "multilabel", "ordinal"] = setting(
+        "auto", "TASK", "one class for each image, several labels, or a grade", usual=True
+    )
+    grades: Texts = setting(
+        (), "A,B,C", "an ordinal task's classes from low to high, unless they are numbers"
     )
     masks: Literal["refuse", "keep"] = setting(
         "refuse", "HOW", "what to do with files that look like annotation masks"
     )
     image_column: Text | None = setting(None, "NAME", "the table's column of images")
-    label_column: Text | None = setting(None, "NAME", "the table's column of labels")
+    label_column: Texts = setting((), "NAME", "the table's column of labels, or each 0/1 column")
     encoding: Text | None = setting(None, "NAME", "the table's encoding, unless Unicode or Western")
     label_case: Literal["refuse", "merge", "keep"] = setting(
         "refuse", "HOW", "what to do with labels that differ only in letter case"
@@ -56,6 +59,10 @@ class DataSettings(Settings):
     group_pattern: str | None = setting(None, "REGEX", "finds the group in each file's name")
 
     @property
+    def asked_task(self) -> str:
+        return "ordinal" if self.grades else self.task
+
+    @property
     def group_column(self) -> str | None:
         return None if (self.group or "none").lower() == "none" else self.group
 
@@ -66,6 +73,13 @@ class DataSettings(Settings):
     @property
     def guesses_groups(self) -> bool:
         return not (self.group or self.group_pattern)
+
+    @field_validator("grades")
+    @classmethod
+    def _grades_are_ordinal(cls, grades: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if grades and info.data.get("task") not in ("auto", "ordinal"):
+            raise ValueError("it needs --task ordinal")
+        return grades
 
     @field_validator("group_pattern")
     @classmethod

@@ -41,11 +41,15 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _as_list_or_empty(value: Any) -> Any:
+    return () if value is None else _as_list(value)
+
+
 Whole = Annotated[int, BeforeValidator(_refuse_bool)]
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
 Side = Annotated[Whole, Field(ge=1, le=MAX_IMAGE_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 #: Its flag can be repeated.
-Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_list_or_empty)]
 Choices = Annotated[tuple[JsonValue, ...], Field(min_length=1), BeforeValidator(_as_list)]

@@ -6,7 +6,16 @@ from pydantic import field_validator
 
 from .fields import Choices, Real, Settings, Text, Texts, setting
 
-Metric = Literal["log_loss", "accuracy", "balanced_accuracy", "macro_f1", "auc"]
+Metric = Literal[
+    "log_loss",
+    "accuracy",
+    "balanced_accuracy",
+    "macro_f1",
+    "auc",
+    "mean_average_precision",
+    "kappa",
+    "mae",
+]
 
 
 class MetaSettings(Settings):

@@ -9,6 +9,7 @@ import numpy as np
 from ..data.partition import assign_folds
 from ..learners import ops
 from ..learners.base import Problem
+from ..tasks import SINGLE, Task
 
 #: In place of a fold's number: the mean of all folds' models.
 ALL_FOLDS = -1
@@ -31,6 +32,10 @@ class MetaFeatures:
     #: The (folds, images, classes) probabilities of each fold's own model, which prediction sets
     #: need. Imported members and out-of-fold rows have none.
     by_fold: Mapping[str, np.ndarray] = field(default_factory=dict)
+    #: Each image's squared distance to the nearest training image, by member. See `Neighbours`.
+    distances: Mapping[str, np.ndarray] = field(default_factory=dict)
+    #: The (images, dimensions) in which those are measured. Only a `Predictor` gives them.
+    embeddings: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.members.values())))
@@ -55,6 +60,8 @@ class MetaFeatures:
             {name: p[rows] for name, p in self.members.items()},
             None if self.image_features is None else self.image_features[rows],
             {name: p[:, rows] for name, p in self.by_fold.items()},
+            {name: d[rows] for name, d in self.distances.items()},
+            {name: e[rows] for name, e in self.embeddings.items()},
         )
 
     @classmethod
@@ -66,6 +73,8 @@ class MetaFeatures:
             {name: np.vstack([b.members[name] for b in blocks]) for name in first.members},
             np.vstack(extras) if extras else None,
             {name: np.concatenate([b.by_fold[name] for b in blocks], 1) for name in first.by_fold},
+            {n: np.concatenate([b.distances[n] for b in blocks]) for n in first.distances},
+            {n: np.vstack([b.embeddings[n] for b in blocks]) for n in first.embeddings},
         )
 
 
@@ -77,13 +86,24 @@ class OutOfFold:
     """
 
     features: MetaFeatures
-    #: Each row's index into `classes`.
+    #: The task's targets.
     labels: np.ndarray
     #: Rows of one unit, such as a patient, are not independent.
     units: np.ndarray
     folds: np.ndarray
     classes: tuple[str, ...]
     seed: int
+    task: Task = SINGLE
+    #: The name of each row's group, if there are groups.
+    groups: Sequence[str] = ()
+
+    @property
+    def n_folds(self) -> int:
+        return len(np.unique(self.folds))
+
+    @property
+    def strata(self) -> np.ndarray:
+        return self.task.strata(self.labels)
 
     def problem(self, names: Sequence[str], with_image_features: bool = False) -> Problem:
         features = self.features.matrix(names, with_image_features)
@@ -91,7 +111,8 @@ class OutOfFold:
 
     def take(self, rows: np.ndarray) -> Self:
         columns = {name: getattr(self, name)[rows] for name in ("labels", "units", "folds")}
-        return replace(self, features=self.features.take(rows), **columns)
+        groups = [self.groups[row] for row in rows.tolist()] if self.groups else ()
+        return replace(self, features=self.features.take(rows), groups=groups, **columns)
 
     def splittable(self) -> Self:
         """The same rows in several folds. One fold of a two-fold run has to be split anew."""
@@ -101,5 +122,5 @@ class OutOfFold:
         if len(self.units) == 1:
             return self.take(np.zeros(2, np.int64)).splittable()
         units = self.units if np.ptp(self.units) else np.arange(len(self.units))
-        folds = assign_folds(self.labels, units, _INNER_FOLDS, self.seed)
+        folds = assign_folds(self.strata, units, _INNER_FOLDS, self.seed)
         return replace(self, units=units, folds=folds)

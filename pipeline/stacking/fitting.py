@@ -2,18 +2,22 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from .. import learners
 from ..errors import StackfoldError, unknown_name
-from ..learners import metrics
 from ..learners.base import Learner
-from ..settings.meta import MetaSettings
+from ..settings.meta import MetaSettings, Metric
+from ..tasks import SINGLE, Task
+from ..tasks.rule import DecisionRule
 from .conformal import Conformal
-from .decision import DecisionRule, Goal
+from .decision import Goal
+from .familiarity import Familiarity
 from .features import MetaFeatures, OutOfFold
 from .intervals import count_groups, interval
+from .pooling import Groups, Pooling, label_belongs_to_group
 from .records import LatencyLimit, MetaRecord, Rivals, TrainingSummary
 from .selection import Selection, select
 from .stack import Stack
@@ -33,8 +37,17 @@ class FittedStack:
     seconds: dict[str, float]
 
 
-def check_settings(settings: MetaSettings, classes: tuple[str, ...]) -> None:
+def check_settings(settings: MetaSettings, classes: tuple[str, ...], task: Task) -> None:
     """Refuse early what `fit_stack` would."""
+    if task != SINGLE and (settings.recall or settings.positive is not None):
+        raise StackfoldError(
+            f"--positive and --recall work only with --task single, and this data is {task.name}."
+        )
+    if settings.metric not in (*SINGLE.shown, *task.shown):
+        raise StackfoldError(
+            f"--metric {settings.metric} does not apply to --task {task.name}. Choose from: "
+            f"{', '.join(name for name in get_args(Metric) if name in task.shown)}."
+        )
     if settings.recall and settings.positive is None:
         raise StackfoldError("--recall needs --positive, with the class that is to be found.")
     if settings.positive is not None and settings.positive not in classes:
@@ -57,14 +70,15 @@ def fit_stack(
     `own_learner` replaces the one that the settings name. `latencies` holds the milliseconds that
     each member needs for one image. Under `max_latency`, a member without one is left out.
     """
-    check_settings(settings, oof.classes)
-    oof, goal = oof.splittable(), Goal.of(settings)
+    check_settings(settings, oof.classes, oof.task)
+    oof, goal = oof.splittable(), Goal.of(settings, oof.task)
     limit = None
     if settings.max_latency:
         limit = LatencyLimit(limit=settings.max_latency, members=dict(latencies or {}))
     selection = choose(oof, settings, own_learner, limit)
     chosen, candidate = selection.chosen, selection.chosen.candidate
     rivals = fit_rivals(oof, goal, candidate.inputs)
+    distances = {n: d for n, d in oof.features.distances.items() if n in candidate.inputs}
     record = MetaRecord(
         classes=oof.classes,
         members=tuple(oof.features.members),
@@ -80,10 +94,14 @@ def fit_stack(
         importance=_importance(selection, oof),
         training=summarise_training(oof, goal, chosen.rule, chosen.held_out, rivals),
         rivals=rivals,
+        familiarity=Familiarity.fit(distances),
+        pooling=_pooling(oof, goal, chosen.held_out),
     )
-    on_truth = chosen.held_out[np.arange(len(oof.labels)), oof.labels]
-    conformal = Conformal.of(oof.folds, oof.labels, on_truth)
-    fold_arrays = {fold: model.arrays() for fold, model in chosen.fold_models.items()}
+    conformal, fold_arrays = None, {}
+    if oof.task.link == "softmax":  # A prediction set holds the one true class.
+        on_truth = oof.task.on_truth(oof.labels, chosen.held_out).ravel()
+        conformal = Conformal.of(oof.folds, oof.labels, on_truth)
+        fold_arrays = {fold: model.arrays() for fold, model in chosen.fold_models.items()}
     return FittedStack(
         Stack(record, candidate.learner, selection.model, conformal, fold_arrays),
         chosen.held_out,
@@ -105,7 +123,7 @@ def choose(
     check_limit(timed, limit.limit)
     if latency_of(timed, timed) <= limit.limit:
         return select(oof, tuple(timed), settings, own_learner)
-    goal = Goal.of(settings)
+    goal = Goal.of(settings, oof.task)
     scorer = SubsetScorer(oof, goal, settings.learner if _only_combines(settings.learner) else None)
     finalists = scorer.within(timed, limit.limit)[:_FINALISTS]
     selections = (select(oof, subset.members, settings, own_learner) for subset in finalists)
@@ -116,9 +134,7 @@ def fit_rivals(oof: OutOfFold, goal: Goal, inputs: Sequence[str]) -> Rivals:
     members = oof.features.members
 
     def rule_for(names: Collection[str]) -> DecisionRule:
-        if not (goal.is_balanced or goal.recall):
-            return DecisionRule()
-        return DecisionRule.fit(goal, oof, oof.features.mean(names))
+        return goal.fit_rule(oof.labels, oof.features.mean(names), oof.classes, oof.n_folds)
 
     return Rivals(
         members={name: rule_for([name]) for name in members},
@@ -135,14 +151,23 @@ def summarise_training(
     if rule.positive is not None and others.any():
         false_alarms = interval(predicted[others] == rule.positive, oof.units[others])
     return TrainingSummary(
-        class_sizes=np.bincount(oof.labels, minlength=len(oof.classes)).tolist(),
+        class_sizes=oof.task.class_sizes(oof.labels, len(oof.classes)).tolist(),
+        shares=oof.task.shares(oof.labels, len(oof.classes)).tolist(),
         stack=goal.interval(oof.labels, predicted, oof.units),
         n_groups=count_groups(oof.units),
         false_alarms=false_alarms,
         members={
-            name: goal.accuracy(oof.labels, rivals.members[name].decide(probabilities))
+            name: goal.score(oof.labels, rivals.members[name].decide(probabilities))
             for name, probabilities in oof.features.members.items()
         },
+    )
+
+
+def _pooling(oof: OutOfFold, goal: Goal, held_out: np.ndarray) -> Pooling | None:
+    if not label_belongs_to_group(oof.groups, oof.labels):
+        return None
+    return Pooling.fit(
+        goal, oof.labels, held_out, Groups.named(oof.groups), oof.classes, oof.n_folds
     )
 
 
@@ -158,7 +183,7 @@ def _importance(selection: Selection, oof: OutOfFold) -> dict[str, float]:
     def loss(shuffled: str | None) -> float:
         members = {n: p[order] if n == shuffled else p for n, p in oof.features.members.items()}
         found = selection.predict_proba(MetaFeatures(members, oof.features.image_features))
-        return metrics.log_loss(oof.labels, found)
+        return oof.task.log_loss(oof.labels, found)
 
     harm = np.maximum(np.array([loss(name) for name in inputs]) - loss(None), 1e-9)
     return dict(zip(inputs, (harm / harm.sum()).tolist(), strict=True))

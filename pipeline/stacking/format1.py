@@ -36,6 +36,7 @@ def upgrade(
         importance=old["importance"],
         training=TrainingSummary(
             class_sizes=old["class_sizes"],
+            shares=(np.array(old["class_sizes"]) / sum(old["class_sizes"])).tolist(),
             stack=old["stack"],
             n_groups=None,
             false_alarms=None,

@@ -1,4 +1,4 @@
-"""A 95% confidence interval for a share of hits, when images come in groups that err together.
+"""A 95% confidence interval for a score, when images come in groups that err together.
 
 It is a Bayesian bootstrap over whole groups. A few groups cannot show how bad or good the next one
 may be, so the lower end adds an unseen group that is all misses, and the upper end one that is all
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..learners.metrics import balancing_weights
+from ..tasks.metrics import Credit, mean_ratio
 
 # About the least that keeps 95% where each group is all right or all wrong.
 _UNSEEN_GROUPS = 0.75
@@ -23,24 +23,44 @@ class Interval(NamedTuple):
     high: float
 
 
-def interval(hits: np.ndarray, units: np.ndarray, classes: np.ndarray | None = None) -> Interval:
-    """The share of `hits`, and its interval. With each row's class, all classes count equally."""
-    strata = np.zeros(len(hits), np.int64) if classes is None else classes
-    weights = np.ones(len(hits)) if classes is None else balancing_weights(classes)
+def interval(hits: np.ndarray, units: np.ndarray) -> Interval:
+    """The share of `hits`, and its interval."""
+    return interval_of(Credit.of_mean(hits), units)
+
+
+def interval_of(credit: Credit, units: np.ndarray, classes: np.ndarray | None = None) -> Interval:
+    """Any score that has a `Credit`. Pass each image's class, if the credit balances those."""
     _, units = np.unique(units, return_inverse=True)
-    sizes, scores = np.bincount(units, weights), np.bincount(units, weights * hits)
+    by_unit = credit.by_unit(units)
+    _, sizes = np.hsplit(by_unit, 2)
     # The unseen group weighs as much as an average image's, in the class where that is most.
-    unseen_size = (np.bincount(strata, sizes[units]) / np.maximum(np.bincount(strata), 1)).max()
+    unseen_size = (sizes**2).sum(axis=0) / np.maximum(sizes.sum(axis=0), 1e-9)
+    if classes is not None:
+        by_class = np.bincount(classes, sizes[units, 0]) / np.maximum(np.bincount(classes), 1)
+        unseen_size = by_class.max(keepdims=True)
 
     # Equal groups share one draw, since a sum of exponential weights is a gamma weight.
-    kinds, counts = np.unique(np.column_stack([scores, sizes]), axis=0, return_counts=True)
+    kinds, counts = np.unique(by_unit, axis=0, return_counts=True)
     rng, n_draws = np.random.default_rng(0), np.clip(4_000_000 // len(kinds), 1000, 10_000)
-    unseen = unseen_size * rng.standard_gamma(_UNSEEN_GROUPS, n_draws)
-    score, size = (rng.standard_gamma(counts, (n_draws, len(kinds))) @ kinds).T
-    value = float(scores.sum() / sizes.sum())
-    low = float(np.quantile(score / (size + unseen), _TAIL))
-    high = float(np.quantile((score + unseen) / (size + unseen), 1 - _TAIL))
-    return Interval(value, min(low, value), min(max(high, value), 1.0))
+    unseen = unseen_size * rng.standard_gamma(_UNSEEN_GROUPS, (n_draws, 1))
+    score, size = np.hsplit(rng.standard_gamma(counts, (n_draws, len(kinds))) @ kinds, 2)
+    low = float(np.quantile(mean_ratio(score, size + unseen), _TAIL))
+    high = float(np.quantile(mean_ratio(score + unseen, size + unseen), 1 - _TAIL))
+    return Interval(value := credit.value, min(low, value), min(max(high, value), 1.0))
+
+
+def by_side(
+    truth: np.ndarray, predicted: np.ndarray, units: np.ndarray, positive: int | None
+) -> tuple[Interval | None, Interval | None]:
+    """Sensitivity and specificity, if there are images of both sides to measure them on."""
+    is_positive = truth == positive
+    if is_positive.all() or not is_positive.any():
+        return None, None
+    hits = (predicted == positive) == is_positive
+    return (
+        interval(hits[is_positive], units[is_positive]),
+        interval(hits[~is_positive], units[~is_positive]),
+    )
 
 
 def count_groups(units: np.ndarray) -> int:

@@ -4,8 +4,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from .decision import DecisionRule, Goal
+from ..tasks.rule import DecisionRule
+from .decision import Goal
+from .familiarity import Familiarity
 from .intervals import Interval
+from .pooling import Pooling
 
 
 class Rivals(BaseModel):
@@ -23,11 +26,13 @@ class Rivals(BaseModel):
 
 
 class TrainingSummary(BaseModel):
-    """What later scores are compared with: out-of-fold accuracy, balanced if the goal is."""
+    """What later scores are compared with: the goal's headline score, out of fold."""
 
     model_config = ConfigDict(frozen=True)
 
     class_sizes: tuple[int, ...]
+    #: The probabilities of a guess that does not look at the image.
+    shares: tuple[float, ...]
     stack: Interval
     #: How many independent groups that rests on, if it is known.
     n_groups: int | None
@@ -68,3 +73,7 @@ class MetaRecord(BaseModel):
     importance: dict[str, float]
     training: TrainingSummary
     rivals: Rivals
+    #: `None` if no member knows its training images, as those of version 0.1.0 do not.
+    familiarity: Familiarity | None = None
+    #: `None` unless the training images came in groups with one label each.
+    pooling: Pooling | None = None

@@ -8,14 +8,15 @@ import numpy as np
 from .. import learners
 from ..data.partition import assign_folds, fold_rows
 from ..errors import StackfoldError
-from ..learners import metrics
 from ..learners.base import Learner, Model
 from ..learners.blends import Blend
 from ..learners.ops import NUMPY, tempered
+from ..learners.per_label import parts_of
 from ..learners.tied import TiedModel
 from ..settings.meta import MetaSettings
+from ..tasks import Task
 from ..utils.log import logger, progress_bar
-from .decision import Goal, scores_under
+from .decision import Goal
 from .features import MetaFeatures, OutOfFold
 from .trials import Candidate, Trial, cross_validate, enough_rows, tune_and_try
 
@@ -33,17 +34,18 @@ class Selection:
     model: Model
     #: Every learner that was tried, before calibration.
     trials: Sequence[Trial]
+    task: Task
 
     def predict_proba(self, features: MetaFeatures) -> np.ndarray:
         candidate = self.chosen.candidate
         matrix = features.matrix(candidate.inputs, candidate.image_features)
-        return tempered(NUMPY, self.model.predict_proba(matrix), self.chosen.temperature)
+        return tempered(NUMPY, self.model.predict_proba(matrix), self.chosen.temperature, self.task)
 
     def leaderboard(self, oof: OutOfFold, goal: Goal) -> list[dict[str, object]]:
         return [
             {
                 "learner": trial.candidate.learner.name,
-                **scores_under(trial.rule, oof.labels, trial.held_out, trial.predicted),
+                **goal.scores(trial.rule, oof.labels, trial.held_out, trial.predicted),
             }
             for trial in sorted(self.trials, key=lambda trial: -trial.merit(goal, oof.labels))
         ]
@@ -52,19 +54,19 @@ class Selection:
 def select(
     oof: OutOfFold, members: Sequence[str], settings: MetaSettings, own_learner: Learner | None
 ) -> Selection:
-    goal = Goal.of(settings)
+    goal = Goal.of(settings, oof.task)
     is_open = own_learner is None and settings.learner in (learners.AUTO, learners.ALL)
     if is_open:
         trials = _compare(oof, _useful_members(oof, members), settings)
         trial = _simplest_unbeaten(trials, oof, goal)
     else:
-        learner = own_learner or learners.get(settings.learner)
+        learner = own_learner or learners.get(settings.learner, oof.task)
         candidate = Candidate.of(learner, members, settings.image_features)
         trial = tune_and_try(candidate, oof, goal, settings.search.get(learner.name))
         trials = [trial]
     chosen, model = _fit_on_all_rows(trial, oof, goal)
     trials = [chosen if other is trial else other for other in trials]
-    return Selection(chosen.calibrated(oof, goal) if is_open else chosen, model, trials)
+    return Selection(chosen.calibrated(oof, goal) if is_open else chosen, model, trials, oof.task)
 
 
 def _fit_on_all_rows(trial: Trial, oof: OutOfFold, goal: Goal) -> tuple[Trial, Model]:
@@ -86,10 +88,10 @@ def _compare(oof: OutOfFold, members: Sequence[str], settings: MetaSettings) -> 
     names = [name for name, limit in limits.items() if len(oof.classes) <= limit]
     if settings.learner == learners.ALL:
         names = list(dict.fromkeys([*_SHORT_LIST, *learners.registry()]))
-    trials, goal = [], Goal.of(settings)
+    trials, goal = [], Goal.of(settings, oof.task)
     with progress_bar("Comparing", len(names), "learners") as bar:
         for name in names:
-            candidate = Candidate.of(learners.get(name), members, settings.image_features)
+            candidate = Candidate.of(learners.get(name, oof.task), members, settings.image_features)
             try:
                 trials.append(tune_and_try(candidate, oof, goal, settings.search.get(name)))
             except StackfoldError as error:
@@ -103,7 +105,7 @@ def _compare(oof: OutOfFold, members: Sequence[str], settings: MetaSettings) -> 
 def _simplest_unbeaten(trials: Sequence[Trial], oof: OutOfFold, goal: Goal) -> Trial:
     """The first trial that trails the best by no more than one standard error of the gap."""
     # Leaving out one block of units at a time gives an error for any metric, and respects groups.
-    blocks = assign_folds(oof.labels, oof.units, _JACKKNIFE_BLOCKS, oof.seed)
+    blocks = assign_folds(oof.strata, oof.units, _JACKKNIFE_BLOCKS, oof.seed)
     subsets = [rows for rows, _ in fold_rows(blocks)]
     merits = [trial.merit(goal, oof.labels) for trial in trials]
     best = trials[int(np.argmax(merits))]
@@ -124,12 +126,10 @@ def _merits(
 ) -> np.ndarray:
     """The trial's merit on each subset of the rows."""
     if goal.metric == "log_loss":  # Spares a copy of every class's column for each subset.
-        logs = metrics.log_probabilities(trial.held_out[np.arange(len(labels)), labels])
-        return np.array([logs[rows].mean() for rows in subsets])
+        losses = goal.task.losses(labels, trial.held_out)
+        return np.array([-losses[rows].mean() for rows in subsets])
     held_out, predicted = trial.held_out, trial.predicted
-    return np.array(
-        [metrics.merit(goal.metric, labels[r], held_out[r], predicted[r]) for r in subsets]
-    )
+    return np.array([goal.merit(labels[r], held_out[r], predicted[r]) for r in subsets])
 
 
 def _useful_members(oof: OutOfFold, names: Sequence[str]) -> list[str]:
@@ -137,12 +137,13 @@ def _useful_members(oof: OutOfFold, names: Sequence[str]) -> list[str]:
     if len(names) == 1:
         return list(names)
     labels, members, sample = oof.labels, oof.features.members, enough_rows(oof)
-    guessing = -np.log(np.bincount(labels)[labels] / len(labels)).mean()
-    losses = {name: metrics.log_loss(labels, members[name]) for name in names}
+    task, shape = oof.task, (len(labels), len(oof.classes))
+    guessing = task.log_loss(labels, np.broadcast_to(task.shares(labels, len(oof.classes)), shape))
+    losses = {name: task.log_loss(labels, members[name]) for name in names}
 
     def is_informative(name: str) -> bool:
         # A badly calibrated member can have a poor loss, and still rank the images well.
-        return losses[name] < 0.99 * guessing or (metrics.auc(labels, members[name]) or 0) > 0.6
+        return losses[name] < 0.99 * guessing or (task.auc(labels, members[name]) or 0) > 0.6
 
     kept: list[str] = []
     for name in filter(is_informative, names):
@@ -150,6 +151,7 @@ def _useful_members(oof: OutOfFold, names: Sequence[str]) -> list[str]:
             kept.append(name)
     if not kept:
         return [min(names, key=losses.__getitem__)]
-    tied = Candidate(learners.get("tied"), tuple(kept))
-    weights = tied.learner.fit(tied.problem(oof), {"penalty": 1.0}).arrays()["weights"]
+    tied = Candidate(learners.get("tied", task), tuple(kept))
+    model = tied.learner.fit(tied.problem(oof), {"penalty": 1.0})
+    weights = np.max([part.arrays()["weights"] for part in parts_of(model)], axis=0)
     return [name for name, w in zip(kept, weights, strict=True) if w >= 0.05 * weights.max()]

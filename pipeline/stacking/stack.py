@@ -11,10 +11,14 @@ from typing import Self
 import numpy as np
 
 from .. import learners
+from ..errors import StackfoldError
 from ..learners.base import Learner, Model
 from ..learners.ops import NUMPY, tempered
+from ..tasks import SINGLE, Task
 from .conformal import Conformal
+from .familiarity import FALSE_ALARMS
 from .features import MetaFeatures
+from .pooling import Groups, Pooling
 from .records import MetaRecord
 
 Arrays = Mapping[str, np.ndarray]
@@ -27,13 +31,27 @@ _BLOCK_CELLS = 500_000
 class Predictions:
     #: (images, classes).
     probabilities: np.ndarray
-    #: Each image's index into the classes. Under a decision rule it need not be the likeliest.
+    #: In the form of the task's targets. Under a decision rule, not always the likeliest.
     labels: np.ndarray
+    task: Task = SINGLE
+    #: Whether each image is unlike the training images. `None` if the model cannot tell.
+    unfamiliar: np.ndarray | None = None
 
     @property
     def confidence(self) -> np.ndarray:
         """The probability of each image's label."""
-        return self.probabilities[np.arange(len(self.labels)), self.labels]
+        return self.task.confidence(self.probabilities, self.labels)
+
+    @classmethod
+    def joined(cls, blocks: Sequence[Self]) -> Self:
+        """The blocks' images, one block after another."""
+        flags = [block.unfamiliar for block in blocks if block.unfamiliar is not None]
+        return cls(
+            np.vstack([block.probabilities for block in blocks]),
+            np.concatenate([block.labels for block in blocks]),
+            blocks[0].task,
+            np.concatenate(flags) if flags else None,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +69,8 @@ class Stack:
     learner: Learner
     #: Fitted on all out-of-fold rows.
     model: Model
-    conformal: Conformal
+    #: `None` with several labels.
+    conformal: Conformal | None
     #: For each fold, the arrays of the meta-learner that was fitted without it.
     fold_arrays: Mapping[int, Arrays]
 
@@ -59,16 +78,35 @@ class Stack:
     def classes(self) -> tuple[str, ...]:
         return self.record.classes
 
+    @property
+    def task(self) -> Task:
+        return self.record.goal.task
+
     def predict(self, features: MetaFeatures) -> Predictions:
-        probabilities = self._probabilities(self.model, features)
-        return Predictions(probabilities, self.record.rule.decide(probabilities))
+        record, probabilities = self.record, self._probabilities(self.model, features)
+        unfamiliar = record.familiarity.flags(features.distances) if record.familiarity else None
+        return Predictions(probabilities, record.rule.decide(probabilities), self.task, unfamiliar)
+
+    def pool(self, of_images: Predictions, groups: Groups) -> Predictions:
+        """One answer for each group. A group is unfamiliar if most of its images are."""
+        pooling = self.record.pooling or Pooling(rule=self.record.rule)
+        probabilities = pooling.probabilities(self.task, of_images.probabilities, groups)
+        flags = of_images.unfamiliar
+        unfamiliar = None if flags is None else groups.mean(flags[:, None]).ravel() > 0.5
+        return Predictions(probabilities, pooling.rule.decide(probabilities), self.task, unfamiliar)
 
     def prediction_sets(self, features: MetaFeatures, coverage: float) -> np.ndarray:
-        """Whether each class is in each image's set, which holds the truth that often."""
+        """Whether each class is in each image's set, which holds the truth that often.
+
+        The set of an unfamiliar image is empty.
+        """
         return self.prediction_sets_for(features, [coverage])[0]
 
     def prediction_sets_for(self, features: MetaFeatures, coverages: Sequence[float]) -> np.ndarray:
         """The (coverages, images, classes) sets, for little more than the cost of one coverage."""
+        conformal = self.check_sets()
+        if self.record.familiarity:  # Those that are flagged in error use up some of the misses.
+            coverages = [min(c + FALSE_ALARMS, (1 + c) / 2) for c in coverages]
         sets = np.empty((len(coverages), len(features), len(self.classes)), bool)
         step = max(1, _BLOCK_CELLS // len(self.classes))
         for start in range(0, len(features), step):
@@ -77,19 +115,30 @@ class Stack:
                 fold: self._probabilities(model, block.of_fold(fold))
                 for fold, model in self._fold_models.items()
             }
-            labelled = np.arange(len(block)), self.predict(block).labels
+            predictions = self.predict(block)
+            labelled = np.arange(len(block)), predictions.labels
             for index, coverage in enumerate(coverages):
-                found = self.conformal.sets(by_fold, coverage)
+                found = conformal.sets(by_fold, coverage)
                 # Otherwise a set of one class, which looks certain, could contradict the label.
                 found[labelled] = found.any(axis=1)
+                if predictions.unfamiliar is not None:
+                    found[predictions.unfamiliar] = False
                 sets[index, start : start + step] = found
         return sets
+
+    def check_sets(self) -> Conformal:
+        if self.conformal is None:
+            raise StackfoldError(
+                "--coverage gives a set that holds an image's one true class, so it does not apply "
+                "to multi-label data."
+            )
+        return self.conformal
 
     def arrays(self) -> dict[str, np.ndarray]:
         """With the record, all that `restore` needs."""
         parts = {
             "model": self.model.arrays(),
-            "conformal": vars(self.conformal),
+            "conformal": vars(self.conformal) if self.conformal else {},
             **{f"fold{fold}": arrays for fold, arrays in self.fold_arrays.items()},
         }
         return {f"{part}.{name}": a for part, arrays in parts.items() for name, a in arrays.items()}
@@ -103,10 +152,11 @@ class Stack:
         def part(prefix: str) -> dict[str, np.ndarray]:
             return {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
 
-        learner = own_learner or learners.get(record.learner)
+        learner = own_learner or learners.get(record.learner, record.goal.task)
         learner.check()
-        conformal = Conformal(**part("conformal."))
-        folds = {fold: part(f"fold{fold}.") for fold in np.unique(conformal.folds).tolist()}
+        conformal = Conformal(**saved) if (saved := part("conformal.")) else None
+        numbers = np.unique(conformal.folds).tolist() if conformal else []
+        folds = {fold: part(f"fold{fold}.") for fold in numbers}
         return cls(record, learner, learner.restore(part("model.")), conformal, folds)
 
     @cached_property
@@ -116,4 +166,4 @@ class Stack:
 
     def _probabilities(self, model: Model, features: MetaFeatures) -> np.ndarray:
         matrix = features.matrix(self.record.inputs, self.record.image_features)
-        return tempered(NUMPY, model.predict_proba(matrix), self.record.temperature)
+        return tempered(NUMPY, model.predict_proba(matrix), self.record.temperature, self.task)

@@ -8,7 +8,6 @@ import numpy as np
 
 from .. import learners
 from ..errors import StackfoldError
-from ..learners import metrics
 from .decision import Goal
 from .features import OutOfFold
 from .trials import Candidate, cross_validate
@@ -24,8 +23,8 @@ class SubsetScore:
     members: tuple[str, ...]
     #: The goal's metric, signed so that more is better.
     merit: float
-    #: Under the goal's decision rule, and balanced if the goal is.
-    accuracy: float
+    #: The goal's headline score.
+    score: float
     log_loss: float
 
 
@@ -63,14 +62,14 @@ class SubsetScorer:
     def _cross_validate(self, inputs: tuple[str, ...]) -> SubsetScore:
         labels, goal = self.oof.labels, self.goal
         is_small = len(labels) * len(self.oof.classes) <= _MOST_CELLS_FOR_TIED
-        learner = learners.get(self.learner or ("tied" if is_small else "weighted"))
+        learner = learners.get(self.learner or ("tied" if is_small else "weighted"), goal.task)
         parameters = {"penalty": 10.0} if learner.name == "tied" else {}
         trial = cross_validate(Candidate(learner, inputs), parameters, self.oof, goal)
         return SubsetScore(
             inputs,
             trial.merit(goal, labels),
-            goal.accuracy(labels, trial.predicted),
-            metrics.log_loss(labels, trial.held_out),
+            goal.score(labels, trial.predicted),
+            goal.task.log_loss(labels, trial.held_out),
         )
 
 

@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 
 from ..data.partition import fold_rows
-from ..learners import metrics
 from ..learners.base import Grid, Learner, Model, Parameters, Problem
 from ..learners.calibration import fit_temperature
 from ..learners.ops import NUMPY, tempered
-from .decision import DecisionRule, Goal
+from ..tasks.metrics import log_probabilities
+from ..tasks.rule import DecisionRule
+from .decision import Goal
 from .features import OutOfFold
 
 # Rows x classes. A few weights, or a temperature, are settled long before this.
@@ -61,14 +62,17 @@ class Trial:
     temperature: float = 1.0
 
     def merit(self, goal: Goal, labels: np.ndarray) -> float:
-        return metrics.merit(goal.metric, labels, self.held_out, self.predicted)
+        return goal.merit(labels, self.held_out, self.predicted)
 
     def calibrated(self, oof: OutOfFold, goal: Goal) -> Self:
         rows = enough_rows(oof)
-        logits = metrics.log_probabilities(self.held_out[rows])
-        temperature = fit_temperature(logits, oof.labels[rows])
-        held_out = tempered(NUMPY, self.held_out, temperature)
-        rule = DecisionRule.fit(goal, oof, held_out)
+        _, answers, probabilities = zip(
+            *oof.task.questions(oof.labels[rows], self.held_out[rows]), strict=True
+        )
+        logits = log_probabilities(np.vstack(probabilities))
+        temperature = fit_temperature(logits, np.concatenate(answers))
+        held_out = tempered(NUMPY, self.held_out, temperature, oof.task)
+        rule = goal.fit_rule(oof.labels, held_out, oof.classes, oof.n_folds)
         predicted = rule.decide(held_out)
         return replace(
             self, temperature=temperature, held_out=held_out, rule=rule, predicted=predicted
@@ -94,6 +98,6 @@ def cross_validate(
         held_out[held] = model.predict_proba(features)
         models[int(oof.folds[held[0]])] = model
     assert models, "there is no fold to hold out"
-    rule = DecisionRule.fit(goal, oof, held_out)
+    rule = goal.fit_rule(oof.labels, held_out, oof.classes, oof.n_folds)
     seconds = time.monotonic() - started
     return Trial(candidate, parameters, models, held_out, rule.decide(held_out), rule, seconds)

@@ -125,6 +125,11 @@ def write_rows(stream: IO[str], rows: Iterable[Sequence[object]]) -> None:
         writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row)
 
 
+def unescaped(cell: str) -> str:
+    """Without the apostrophe that `write_rows` may have added."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
 def as_text(file: BinaryIO) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, encoding="utf-8", errors="surrogateescape", newline="")
 
@@ -138,10 +143,7 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
 def read_rows(path: Path) -> list[tuple[str, ...]]:
     """Read back what `write_csv` wrote."""
     with reading(path), as_text(path.open("rb")) as file:
-        rows = [
-            tuple(cell.removeprefix("'") if _FORMULA.match(cell) else cell for cell in row)
-            for row in csv.reader(file)
-        ]
+        rows = [tuple(map(unescaped, row)) for row in csv.reader(file)]
     if len(set(map(len, rows))) != 1 or any("\0" in cell for row in rows for cell in row):
         raise DamagedFile(path)
     return rows

@@ -8,12 +8,13 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
-from ..data.dataset import Checked, Dataset, Exclusion, Grouping, Row, Sample
+from ..data.dataset import Checked, Correction, Dataset, Exclusion, Grouping, Row, Sample
 from ..data.images.decode import Decoding
 from ..data.placements import Placements
 from ..errors import StackfoldError
 from ..settings.config import Config
 from ..settings.splits import SplitSettings
+from ..tasks import SINGLE, SavedTask
 from ..utils.hashing import fingerprint
 from .files import DamagedFile, read_csv, read_json, read_rows, reading, write_csv, write_json
 
@@ -31,11 +32,18 @@ class Listing(BaseModel):
     settings: str
     #: Of a table's other columns. `None` where they were not looked at.
     columns: str | None
+    #: Of corrections.csv, and of the images that it adds. The other fields leave those out.
+    corrections: str = ""
+    added: str = ""
 
     @classmethod
     def of(cls, rows: Sequence[Row], config: Config) -> Self:
         subjects = (config.split, config.pixels)
         settings = [subject.model_dump(mode="json", exclude_defaults=True) for subject in subjects]
+        if config.data.asked_task == "ordinal":  # The other tasks show in the rows.
+            settings.append({"grades": config.data.grades})
+        if any(row.is_multilabel for row in rows):
+            settings.append({"task": "multilabel"})
         return cls(
             rows=fingerprint([[getattr(row, name) for name in _ROW_FIELDS] for row in rows]),
             settings=fingerprint([*settings, config.data.guesses_groups]),
@@ -43,6 +51,10 @@ class Listing(BaseModel):
         )
 
     def covers(self, other: Self) -> bool:
+        same_corrections = (self.corrections, self.added) == (other.corrections, other.added)
+        return same_corrections and self.has_same_source(other)
+
+    def has_same_source(self, other: Self) -> bool:
         same_columns = self.columns in (None, other.columns)
         return same_columns and (self.rows, self.settings) == (other.rows, other.settings)
 
@@ -63,10 +75,18 @@ class Inventory(BaseModel):
     typical_size: tuple[float, float] | None
     #: Where each image was last seen, by the hash of its content.
     paths: dict[str, str]
+    task: SavedTask = SINGLE
+    #: What corrections.csv changed.
+    corrections: tuple[Correction, ...] = ()
 
     @classmethod
     def of(
-        cls, checked: Checked, listing: Listing, decoding: Decoding, rows: Sequence[Row]
+        cls,
+        checked: Checked,
+        listing: Listing,
+        decoding: Decoding,
+        rows: Sequence[Row],
+        corrections: Sequence[Correction],
     ) -> Self:
         return cls(
             listing=listing,
@@ -79,10 +99,12 @@ class Inventory(BaseModel):
             decoding=decoding,
             typical_size=checked.typical_size,
             paths=paths_of(rows),
+            task=checked.dataset.task,
+            corrections=tuple(corrections),
         )
 
     def dataset(self) -> Dataset:
-        return Dataset(self.classes, self.samples)
+        return Dataset(self.classes, self.samples, self.task)
 
     def image_files(self) -> dict[str, Path]:
         return {digest: Path(path) for digest, path in self.paths.items()}
@@ -103,7 +125,7 @@ class DataFiles:
         if self._samples_are_edited(inventory):
             raise StackfoldError(
                 f"{self._samples} has been edited, which changes nothing in the run. Delete it, "
-                "and 'stackfold run' writes it again. To change labels or folds, edit the data."
+                "and 'stackfold run' writes it again. To change a label, use corrections.csv."
             )
         return inventory
 

@@ -44,9 +44,16 @@ class MetaFiles:
         members = {name: found.oof for name, found in self._predictions.items()}
         extra = self._image_features()[: len(train)] if with_image_features else None
         seed = self.run.config().split.seed
-        features = MetaFeatures(members, extra)
+        distances = {name: d[: len(train)] for name, d in self._distances.items()}
         return OutOfFold(
-            features, train.labels, train.units, train.folds, self.dataset.classes, seed
+            MetaFeatures(members, extra, distances=distances),
+            train.labels,
+            train.units,
+            train.folds,
+            self.dataset.classes,
+            seed,
+            self.dataset.task,
+            train.groups,
         )
 
     def test_features(self, stack: Stack) -> MetaFeatures:
@@ -58,7 +65,8 @@ class MetaFiles:
         }
         uses_images = stack.record.image_features
         extra = self._image_features()[len(self.dataset.train) :] if uses_images else None
-        return MetaFeatures(members, extra, by_fold)
+        distances = {name: d[len(self.dataset.train) :] for name, d in self._distances.items()}
+        return MetaFeatures(members, extra, by_fold, distances)
 
     @property
     def image_features(self) -> TensorFile:
@@ -149,6 +157,12 @@ class MetaFiles:
             name: self.run.features(name).read(record, self.dataset)
             for name, record in self.members.items()
         }
+
+    @cached_property
+    def _distances(self) -> dict[str, np.ndarray]:
+        """For the training images and then the test images."""
+        files = {name: self.run.model.files_for(r) for name, r in self.members.items() if r}
+        return {name: n.distances for name, member in files.items() if (n := member.neighbours())}
 
     def _image_features(self) -> np.ndarray:
         return self.image_features.read()["features"]

@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import StackfoldError
+from ..learners.neighbours import Neighbours
 from ..stacking.stack import Stack
 from ..utils.hashing import content_digest, file_digest
 from .files import as_json, read_json, reading, write_bytes, write_json
 from .records import MemberRecord, ModelRecord, Record
-from .tensors import TensorFile
+from .tensors import TensorFile, under
 
 Kind = TypeVar("Kind", bound=Record)
+
+NEIGHBOURS = "neighbours"
 
 
 def _read_record(path: Path, kind: type[Kind]) -> Kind:
@@ -42,6 +45,11 @@ class MemberFiles:
     def fold(self, fold: int) -> TensorFile:
         """What one fold trained: its head, and any tail as Keras weights and as a graph."""
         return self._file(f"fold{fold}", f"{self.record.fingerprint()}/{fold}")
+
+    def neighbours(self) -> Neighbours | None:
+        """They lie in the first fold's file. Version 0.1.0 saved none."""
+        arrays = under(NEIGHBOURS, self.fold(0).read())
+        return Neighbours.restore(arrays) if arrays else None
 
     def starting_files(self) -> list[TensorFile]:
         """Those of `network` and `trunk` that this kind of member has."""

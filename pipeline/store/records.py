@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ..data.images.decode import Decoding
 from ..stacking.records import MetaRecord
+from ..tasks import SINGLE, SavedTask
 from ..utils.hashing import fingerprint
 
 FORMAT_VERSION = 2
@@ -66,6 +67,7 @@ class MemberRecord(Record):
     data_fingerprint: str
     n_folds: int
     seed: int
+    task: SavedTask = SINGLE
 
     @property
     def n_views(self) -> int:

@@ -1,7 +1,7 @@
 """The run folder: its settings, its locks, and the way to its parts."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from ..errors import StackfoldError
 from ..settings.config import Config
 from ..settings.members import IMPORTED, Member
 from ..utils.log import logger
+from .corrections import CorrectionsFile
 from .features import FeatureFiles
 from .files import DRAFT_SUFFIX, LITTER, PRIVATE, DamagedFile, read_json, reading, write_json
 from .inventory import DATA_FILES, DataFiles, Inventory
@@ -19,6 +20,7 @@ from .model import ModelFiles
 from .records import FORMAT_VERSION, MemberRecord, Provenance, Record
 from .results import RESULT_FILES, ResultFiles
 from .transaction import Transactions
+from .versions import Versions
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -29,7 +31,16 @@ MANIFEST = "run.json"
 _START_ANEW = "train into a new --run"
 _WORK_FOLDERS = ("features", "model", "meta")
 #: Everything that stackfold writes into a run. `python.json` is of format 1.
-_ENTRIES = (MANIFEST, *DATA_FILES, *RESULT_FILES, *_WORK_FOLDERS, "figures", "python.json")
+_ENTRIES = (
+    MANIFEST,
+    *DATA_FILES,
+    *RESULT_FILES,
+    *_WORK_FOLDERS,
+    "figures",
+    "versions",
+    "warnings.json",
+    "python.json",
+)
 
 
 class TimePlan(Record):
@@ -86,6 +97,25 @@ class Run:
     @property
     def results(self) -> ResultFiles:
         return ResultFiles(self.path)
+
+    @property
+    def versions(self) -> Versions:
+        return Versions(self.path)
+
+    @property
+    def corrections(self) -> CorrectionsFile:
+        return CorrectionsFile((self.draft_of or self.path) / "corrections.csv")
+
+    def warnings(self) -> dict[str, list[str]]:
+        """By stage, from the last time that it had work to do."""
+        with suppress(DamagedFile):
+            return read_json(self.path / "warnings.json")
+        return {}
+
+    def write_warnings(self, stage: str, messages: Sequence[str]) -> None:
+        with self.lock():
+            if (saved := self.warnings()).get(stage, []) != list(messages):
+                write_json(self.path / "warnings.json", saved | {stage: list(messages)})
 
     # Members
 

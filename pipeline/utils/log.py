@@ -38,6 +38,23 @@ def logging_to_terminal() -> Iterator[None]:
         logger.propagate = before
 
 
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """The list fills with the warnings that are logged meanwhile."""
+    messages: list[str] = []
+
+    def record(entry: logging.LogRecord) -> bool:
+        if entry.levelno == logging.WARNING:
+            messages.append(entry.getMessage())
+        return True
+
+    logger.addFilter(record)
+    try:
+        yield messages
+    finally:
+        logger.removeFilter(record)
+
+
 class _LoggedBar(tqdm):  # type: ignore[type-arg]
     """Whole lines, for when standard error is a file or the logger is silenced."""
 

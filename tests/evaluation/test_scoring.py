@@ -10,13 +10,14 @@ from scipy import stats
 from scipy.special import softmax
 from simulation import INDEPENDENT, as_test_set, fitted, simulate
 
+from stackfold.evaluation import significance
 from stackfold.evaluation.diagnosis import diagnose
 from stackfold.evaluation.label_issues import find_label_issues
 from stackfold.evaluation.results import Scores
 from stackfold.evaluation.scoring import score_by_cross_validation, score_test_set
-from stackfold.evaluation.significance import paired_p_value
 from stackfold.settings.meta import MetaSettings
 from stackfold.stacking.features import MetaFeatures, OutOfFold
+from stackfold.tasks.metrics import Credit
 
 OLD_METRICS = Path(__file__).parents[1] / "fixtures/format1/run/metrics.json"
 
@@ -90,6 +91,10 @@ def test_a_bundles_mean_has_a_threshold_of_its_own():
 
 def test_repeating_a_groups_images_makes_no_gap_more_significant():
     gains, repeated = np.r_[np.ones(6), -np.ones(2), np.zeros(32)], np.arange(40).repeat(25)
+
+    def paired_p_value(gains, units):
+        return significance.paired_p_value(Credit.of_mean(gains), Credit.of_mean(0 * gains), units)
+
     p_value = paired_p_value(gains, np.arange(40))
     assert p_value == pytest.approx(stats.binomtest(6, 8).pvalue, abs=0.03)
     assert paired_p_value(gains[repeated], repeated) == p_value
@@ -100,8 +105,14 @@ def test_diagnostics_tell_a_useful_member_from_a_slow_useless_one():
     oof = simulate(0, {"quick": 1.2, "good": 2.0, "useless": 0.0})
     stack = fitted(oof, learner="mean")
     evaluation = score_test_set(stack, as_test_set(oof), INDEPENDENT)
-    found = diagnose(stack, oof, evaluation, {"quick": 5.0, "good": 20.0, "useless": 40.0})
-    assert found.contributions["good"].accuracy > 0.1
+    found = diagnose(
+        stack,
+        oof,
+        evaluation.predictions.probabilities,
+        evaluation,
+        {"quick": 5.0, "good": 20.0, "useless": 40.0},
+    )
+    assert found.contributions["good"].score > 0.1
     assert found.contributions["useless"] == pytest.approx((0, 0), abs=0.01)
     assert [s.members for s in found.latencies.frontier[:3]] == [
         ("quick",),

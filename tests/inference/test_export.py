@@ -111,7 +111,7 @@ def test_what_cannot_be_exported_is_refused_by_name(stackfold, refused, trained,
     assert "exists" in refused("export", "--out", "runs", "--overwrite")
 
     stackfold("train-meta", "--learner", "tied")
-    monkeypatch.setattr(formulas, "tempered", lambda ops, p, _: tempered(ops, p, 3.0))
+    monkeypatch.setattr(formulas, "tempered", lambda ops, p, _, task: tempered(ops, p, 3.0, task))
     assert "nothing was written" in refused("export", "--format", "onnx", "--out", "model.onnx")
     assert not list(Path().glob("*model*"))
 

@@ -34,3 +34,7 @@ def feature_problem(n_rows, n_features, n_classes, seed=0, signal=0.5):
     noise = rng.normal(size=(n_rows, n_features)) + rng.normal(size=(n_rows, 3)) @ factors
     features = (20 + scales * (centres[labels] + noise)).astype("float32")
     return Problem(features, labels, np.arange(n_rows), n_classes, 0)
+
+
+def accuracy(labels, probabilities):
+    return (probabilities.argmax(axis=1) == labels).mean()

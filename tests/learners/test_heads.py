@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from learner_problems import feature_problem, fit
+from learner_problems import accuracy, feature_problem, fit
 from scipy.special import softmax
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -16,12 +16,13 @@ from threadpoolctl import threadpool_limits
 
 from stackfold import learners
 from stackfold.errors import StackfoldError
-from stackfold.learners import kernel_solver, metrics
+from stackfold.learners import kernel_solver
 from stackfold.learners.base import Problem
 from stackfold.learners.calibration import fit_temperature
 from stackfold.learners.gram import Standardised
 from stackfold.learners.kernel_solver import KernelSolver
 from stackfold.learners.threads import no_warnings, one_blas_thread
+from stackfold.tasks import metrics
 
 HEADS = ["logreg", "kernel_ridge", "logreg_kernel"]
 
@@ -92,8 +93,8 @@ def test_a_head_is_as_confident_as_it_is_right(name, n_rows, n_classes, signal):
     model = fit(name, feature_problem(n_rows, 60, n_classes, signal=signal))
     new = feature_problem(1200, 60, n_classes, seed=1, signal=signal)
     found = model.predict_proba(new.features)
-    assert metrics.accuracy(new.labels, found) > 1 / n_classes + 0.2
-    assert found.max(axis=1).mean() == pytest.approx(metrics.accuracy(new.labels, found), abs=0.1)
+    assert accuracy(new.labels, found) > 1 / n_classes + 0.2
+    assert found.max(axis=1).mean() == pytest.approx(accuracy(new.labels, found), abs=0.1)
 
 
 @pytest.mark.parametrize("name", HEADS)

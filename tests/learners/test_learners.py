@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from learner_problems import fit, stacking_problem
+from learner_problems import accuracy, fit, stacking_problem
 from sklearn import metrics as reference
 from sklearn.datasets import load_iris
 from sklearn.model_selection import train_test_split
@@ -10,9 +10,9 @@ from sklearn.model_selection import train_test_split
 from stackfold import learners
 from stackfold.data.partition import assign_folds, fold_rows
 from stackfold.errors import StackfoldError
-from stackfold.learners import metrics
 from stackfold.learners.base import Problem
 from stackfold.store.files import read_arrays, write_arrays
+from stackfold.tasks import SINGLE, metrics
 
 HEADS = [name for name, learner in learners.registry().items() if not learner.only_combines]
 
@@ -46,7 +46,7 @@ def test_a_class_absent_from_training_keeps_its_column(name, present):
     predicted = fit(name, problem).predict_proba(problem.features)
     assert predicted.shape == (len(problem.labels), 4)
     np.testing.assert_allclose(predicted.sum(axis=1), 1, atol=1e-5)
-    assert metrics.accuracy(problem.labels, predicted) > 0.95
+    assert accuracy(problem.labels, predicted) > 0.95
 
 
 def test_tied_weighs_members_by_their_skill():
@@ -58,7 +58,7 @@ def test_tied_weighs_members_by_their_skill():
 def test_scores_agree_with_scikit_learn():
     problem = stacking_problem(200, 4, seed=0, skills=(1,))
     labels, p = problem.labels, problem.features
-    assert metrics.score(labels, p) == pytest.approx(
+    assert SINGLE.scores(labels, p, p.argmax(axis=1)) == pytest.approx(
         {
             "accuracy": reference.accuracy_score(labels, p.argmax(axis=1)),
             "balanced_accuracy": reference.balanced_accuracy_score(labels, p.argmax(axis=1)),
@@ -95,13 +95,13 @@ def iris_stack(iris):
 @pytest.mark.parametrize("name", HEADS)
 def test_iris(iris, name):
     train, test = iris
-    assert metrics.accuracy(test.labels, fit(name, train).predict_proba(test.features)) >= 0.93
+    assert accuracy(test.labels, fit(name, train).predict_proba(test.features)) >= 0.93
 
 
 @pytest.mark.parametrize("name", ["mean", "weighted", "vote", "tied", "logreg"])
 def test_iris_blends_and_stacks(iris_stack, name):
     train, test = iris_stack
-    assert metrics.accuracy(test.labels, fit(name, train).predict_proba(test.features)) >= 0.93
+    assert accuracy(test.labels, fit(name, train).predict_proba(test.features)) >= 0.93
 
 
 @pytest.mark.parametrize("sampling", ["bootstrap", "undersample", "isolation_forest"])
@@ -109,7 +109,7 @@ def test_iris_blends_and_stacks(iris_stack, name):
 def test_iris_bagging(iris, base, sampling):
     train, test = iris
     model = fit("bagging", train, base=[base], sampling=[sampling], n_estimators=[6])
-    assert metrics.accuracy(test.labels, model.predict_proba(test.features)) >= 0.93
+    assert accuracy(test.labels, model.predict_proba(test.features)) >= 0.93
 
 
 @pytest.mark.parametrize(

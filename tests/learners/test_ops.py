@@ -15,6 +15,7 @@ from stackfold.inference.export.onnx_ops import OnnxOps
 from stackfold.learners import ops
 from stackfold.learners.base import ExportableModel
 from stackfold.store.files import write_arrays
+from stackfold.tasks import SINGLE
 
 
 def with_onnx(forward, features):
@@ -55,7 +56,9 @@ def test_an_exported_learner_agrees_with_numpy(cpu, name, kind, n_classes):
 @pytest.mark.parametrize("run", [*RUN.values(), lambda forward, x: forward(ops.NUMPY, x)])
 def test_the_tempered_mean(cpu, run):
     features = np.array([[0.9, 0.1, 0.5, 0.5], [1, 0, 1, 0]], np.float32)
-    found = run(lambda o, x: ops.tempered(o, ops.mean(o, ops.members(o, x, 2, 2)), 2.0), features)
+    found = run(
+        lambda o, x: ops.tempered(o, ops.mean(o, ops.members(o, x, 2, 2)), 2.0, SINGLE), features
+    )
     expected = softmax(np.log([[0.7, 0.3], [1, 1e-7]]) / 2, axis=1)
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
@@ -67,12 +70,13 @@ def test_the_usual_learners_predict_without_the_libraries_that_are_slow_to_load(
     program = f"""
 import sys, numpy, safetensors.numpy
 from stackfold import learners
-from stackfold.learners import calibration, metrics
+from stackfold.learners import calibration
+from stackfold.tasks import SINGLE
 assert "svm" in learners.registry()
 for name in {names}:
     learners.get(name).check()
     model = learners.get(name).restore(safetensors.numpy.load_file(name))
-    metrics.score(numpy.arange(2), model.predict_proba(numpy.full((2, 6), 0.5)))
+    SINGLE.scores(numpy.arange(2), model.predict_proba(numpy.full((2, 6), 0.5)), numpy.arange(2))
 print(sorted({{"scipy", "sklearn", "threadpoolctl", "xgboost"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"

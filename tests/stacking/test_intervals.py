@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from stackfold.stacking.decision import Goal
 from stackfold.stacking.intervals import interval
+from stackfold.tasks import MULTILABEL, ORDINAL
 
 
 def groups(rng, n_groups, accuracy, correlation):
@@ -39,8 +41,8 @@ def test_it_holds_at_every_score_where_groups_are_all_right_or_all_wrong(
 def test_balanced_accuracy_holds_with_a_very_rare_class():
     rng, classes, recalls = np.random.default_rng(0), np.repeat([0, 1], [400, 4]), (0.99, 0.6)
     found = [
-        interval(rng.random(404) < np.take(recalls, classes), np.arange(404), classes)
-        for _ in range(100)
+        Goal(metric="balanced_accuracy").interval(classes, classes ^ wrong, np.arange(404))
+        for wrong in rng.random((100, 404)) >= np.take(recalls, classes)
     ]
     assert sum(low <= np.mean(recalls) <= high for _, low, high in found) >= 95
 
@@ -65,3 +67,25 @@ def test_a_few_copies_among_independent_images_cost_little():
 def test_repeating_a_groups_images_proves_nothing_more():
     hits, repeated = np.arange(40) < 30, np.arange(40).repeat(25)
     assert interval(hits[repeated], repeated) == pytest.approx(interval(hits, np.arange(40)))
+
+
+def graded(rng, units):
+    truth = rng.choice(5, len(units), p=[0.2, 0.4, 0.2, 0.1, 0.1])
+    noise = rng.normal(0, 0.6, len(units)) + rng.normal(0, 0.5, units.max() + 1)[units]
+    return truth, (truth + noise).round().clip(0, 4).astype(int)
+
+
+def tagged(rng, units):
+    truth = rng.random((len(units), 3)) < [0.5, 0.2, 0.05]
+    is_wrong = rng.random(truth.shape) < rng.beta(1, 15, units.max() + 1)[units, None]
+    return truth.astype(np.int8), (truth ^ is_wrong).astype(np.int8)
+
+
+@pytest.mark.parametrize(("n_groups", "size"), [(4, 30), (120, 1)])
+@pytest.mark.parametrize(("task", "draw"), [(ORDINAL, graded), (MULTILABEL, tagged)])
+def test_it_holds_for_kappa_and_macro_f1(task, draw, n_groups, size):
+    rng, goal, units = np.random.default_rng(0), Goal(task=task), np.arange(n_groups).repeat(size)
+    truth = goal.score(*draw(rng, np.arange(200_000)))
+    found = [goal.interval(*draw(rng, units), units) for _ in range(60)]
+    assert sum(low <= truth <= high for _, low, high in found) >= 55
+    assert np.mean([high - low for _, low, high in found]) < (0.3 if size == 1 else 0.8)

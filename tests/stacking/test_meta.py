@@ -13,10 +13,10 @@ from simulation import fitted, simulate
 from stackfold import learners
 from stackfold.errors import StackfoldError
 from stackfold.learners.base import Problem
-from stackfold.learners.metrics import log_loss, score
 from stackfold.stacking.features import MetaFeatures
 from stackfold.stacking.records import MetaRecord
 from stackfold.stacking.stack import Stack
+from stackfold.tasks.metrics import log_loss, score
 
 
 def test_auto_leaves_the_mean_only_when_it_is_clearly_beaten():

@@ -1,7 +1,7 @@
 """Lists the images that `--data`, or the arguments of `predict`, stand for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from .archives import unpack_zip
 from .demo import read_demo
 from .folders import Listing, image_files
 from .formats import PARQUET, TABLE_SUFFIXES, ZIP, refuse_other_format
-from .labels import one_label_each, unify_labels
+from .label_sets import merge_listings, settle_task
+from .labels import unify_labels
 from .layouts import NO_GROUP_COLUMN, read_folder
 from .masks import refuse_masks
 from .names import filtered_out, tidy
@@ -48,17 +49,22 @@ def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
         )
     is_named = settings.data == DEMO or settings.data.startswith(TFDS_PREFIX)
     reading = _read_named(settings, unpack_to) if is_named else _read_path(settings, unpack_to)
-    rows = unify_labels(reading.rows, settings.label_case)
+    rows = settle_task(reading.rows, settings.asked_task, reading.is_from_table)
+    rows = unify_labels(rows, settings.label_case)
     if reading.is_from_table:
-        rows = one_label_each(rows, settings.task)
+        rows = merge_listings(rows, settings.asked_task, lambda row: row.path)
     if settings.ignores_split:
         rows = _without_split(rows)
     if settings.masks == "refuse":
         refuse_masks([row for row in rows if row.label and not row.skipped])
-    rows = _with_groups(rows, settings)
+    rows = _with_groups(rows, settings, lambda row: bool(row.label) and not row.skipped)
     logger.info(replace(reading, rows=rows).summary())
     _point_out_a_lone_class(rows)
-    return list(in_threads(with_digest, rows))
+    rows = list(in_threads(with_digest, rows))
+    if settings.task == "multilabel" and not reading.is_from_table:
+        # An image with two labels lies in both folders.
+        return merge_listings(rows, settings.task, lambda row: row.digest or row.path)
+    return rows
 
 
 def list_unlabelled(
@@ -91,7 +97,9 @@ def list_unlabelled(
             rows.append(Row(str(path), path))
     if not rows:
         raise StackfoldError(f"There are no images in {some(paths)}.")
-    return rows
+    if settings.group_column and not any(row.group for row in rows):
+        raise StackfoldError(NO_GROUP_COLUMN)
+    return _with_groups(rows, settings, lambda row: True)
 
 
 def with_digest(row: Row) -> Row:
@@ -150,13 +158,15 @@ def _point_out_a_lone_class(rows: list[Row]) -> None:
         )
 
 
-def _with_groups(rows: list[Row], settings: DataSettings) -> list[Row]:
+def _with_groups(
+    rows: list[Row], settings: DataSettings, is_used: Callable[[Row], bool]
+) -> list[Row]:
     if settings.group and settings.group_pattern:
         raise StackfoldError("Pass either --group or --group-pattern, not both.")
     if settings.group_pattern:
         pattern = re.compile(tidy(settings.group_pattern))
         rows = [replace(row, group=group_in_name(pattern, row)) for row in rows]
-    loose = [row.id for row in rows if row.label and not row.skipped and not row.group]
+    loose = [row.id for row in rows if is_used(row) and not row.group]
     if loose and settings.group_pattern:
         raise StackfoldError(
             f"--group-pattern finds no group in the names of {count(len(loose), 'image')}: "

@@ -213,19 +213,19 @@ def open_table(path: Path, settings: DataSettings, is_image: IsImage) -> Table:
             raise StackfoldError(
                 f"{path}, line {line}, has more cells than the "
                 f"{'header' if has_header else 'other lines'}: {some(cells, 8)}. Put quotes around "
-                "a value that holds the separator, and give each image one label."
+                "a value that holds the separator, such as a list of labels."
             )
     rows = [(cells + [""] * len(header))[: len(header)] for _, cells in body]
     return Table(path, header, [line for line, _ in body], rows, has_header)
 
 
 def _header_score(cells: list[str], settings: DataSettings) -> int:
-    def has(role: str, given: str | None) -> bool:
-        pattern = "|".join([*_USUAL[role], *([re.escape(squeezed(given))] if given else [])])
+    def has(role: str, *given: str | None) -> bool:
+        pattern = "|".join([*_USUAL[role], *(re.escape(squeezed(name)) for name in given if name)])
         return any(re.fullmatch(pattern, squeezed(cell)) for cell in cells)
 
     is_wide = sum(map(bool, cells)) > 1
-    has_label = is_wide and has("label", settings.label_column)
+    has_label = is_wide and has("label", *settings.label_column)
     if any(map(is_file_name, cells)) or not has("image", settings.image_column):
         return 0
     return 1 + is_wide + has_label

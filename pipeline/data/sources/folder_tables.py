@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from ...errors import StackfoldError
 from ...settings.data import DataSettings
+from ...tasks import multilabel
 from ..dataset import Row
 from .columns import IsImage, Table, open_table
 from .folders import Listing
@@ -168,7 +169,7 @@ def _read(
     split, rows = "" if settings.ignores_split else split_of_table(name), []
     try:
         rows = [with_id_of_file(row) for row in columns.rows(finder, split)]
-        rows = columns.labelled(rows, settings.task)
+        rows = columns.labelled(rows)
     except StackfoldError as error:
         is_unclear = columns.problem or possible_labels(columns.table, columns.other_columns())
         has_labels = columns.labels or (is_unclear and not settings.label_column)
@@ -186,6 +187,6 @@ def _fit(name: str, columns: ImageTable, rows: list[Row]) -> Fit:
     if is_plain_list and (are_numbers or not _may_be_notes(name)):
         return Fit.GOOD
     # Columns such as 'blurred' and 'cropped' are remarks, which leave most rows unmarked.
-    n_read = sum(bool(row.label or row.skipped) for row in rows)
-    are_remarks = len(labels.columns) > 1 and not is_complete(n_read, len(rows))
+    n_marked = sum(bool(multilabel.split(row.label)[0] or row.skipped) for row in rows)
+    are_remarks = labels.are_flags and not is_complete(n_marked, len(rows))
     return Fit.FAIR if labels.is_guess or are_remarks else Fit.GOOD

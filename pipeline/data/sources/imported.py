@@ -33,7 +33,7 @@ def read_predictions(
         table = replace(
             table, lines=[table.lines[i] for i in kept], rows=[table.rows[i] for i in kept]
         )
-        rows = _probabilities(table, dataset.classes, image)
+        rows = _probabilities(table, dataset, image)
         for name, row in zip(table.values(image), rows, strict=True):
             if by_id.setdefault(_plain(name), row) is not row:
                 raise StackfoldError(f"{path}: '{name}' has more than one row of predictions.")
@@ -83,11 +83,12 @@ def _loose(name: str) -> str:
     return re.sub(r"[\s_-]+(?=.)", "", name.casefold())
 
 
-def _probabilities(table: Table, classes: tuple[str, ...], image: int) -> np.ndarray:
+def _probabilities(table: Table, dataset: Dataset, image: int) -> np.ndarray:
+    classes, adds_up = dataset.classes, dataset.task.link == "softmax"
     given = _class_columns(table, classes, image)
     # With two classes, one column says it all.
     absent = [name for name in classes if name not in given]
-    if absent and (len(given), len(classes)) != (1, 2):
+    if absent and (len(given), len(classes), adds_up) != (1, 2, True):
         raise StackfoldError(
             f"{table.path} has no column for {some(absent)}. "
             "Each class needs one, called CLASS or p_CLASS."
@@ -98,14 +99,14 @@ def _probabilities(table: Table, classes: tuple[str, ...], image: int) -> np.nda
     if len(given) == 1:
         first = classes.index(next(iter(given)))
         values[:, 1 - first] = 1 - values[:, first]
-    totals = values.sum(axis=1)
+    totals = values.sum(axis=1) if adds_up else values.max(axis=1).clip(1)
     valid = (values >= 0).all(axis=1) & (np.abs(totals - 1) <= _ROUNDING)
     if not valid.all():
         wrong = int(valid.argmin())
         cells = some(repr(table.rows[wrong][column]) for column in given.values())
         raise StackfoldError(
             f"{table.path}, line {table.lines[wrong]}: the values are not probabilities: {cells}. "
-            "They must lie between 0 and 1, and add up to 1."
+            f"They must lie between 0 and 1{', and add up to 1' * adds_up}."
         )
     return values / totals[:, None]
 

@@ -4,10 +4,12 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ...errors import some
+from ...errors import StackfoldError, some
+from ...settings.data import DataSettings
+from ...tasks import multilabel
 from .columns import Mark, Table
-from .labels import several_labels
-from .names import means_unlabelled, split_mentioned, squeezed
+from .label_sets import list_separator, refuse_reserved_names
+from .names import split_mentioned, squeezed
 
 _FORMULA_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
 _LIKELY = re.compile("choices?|tags?|annotations?|findings?|.+labels?|disease|defect|condition")
@@ -28,55 +30,62 @@ class LabelColumns:
 
     def __str__(self) -> str:
         names = [self.table.header[column] for column in self.columns]
-        if len(names) > 1:
+        if self.are_flags:
             return f"the 0/1 columns {some(names, 4)}"
         return f"the column '{names[0]}'" if self.table.has_header else names[0]
 
-    def read(self, task: str) -> list[tuple[str, str]]:
-        """Each row's label, and the reason if the row is to be left out."""
-        if len(self.columns) == 1:
+    @property
+    def are_flags(self) -> bool:
+        return len(self.columns) > 1
+
+    def read(self) -> list[str]:
+        """Each row's cell or, of 0/1 columns, its set of labels."""
+        if not self.are_flags:
             self.table.refuse_swallowed_lines(*self.columns)
             cells = self.table.values(*self.columns)
-            return [("" if cell in _FORMULA_ERRORS else cell, "") for cell in cells]
-        labels = []
-        for line, (present, unknown) in zip(self.table.lines, self._marks(), strict=True):
-            if len(present) > 1 and task != "single":
-                finding = f"{self.table.path}, line {line}, has several labels: {some(present)}"
-                raise several_labels(finding, "leave out such images")
-            if len(present) > 1 or unknown:
-                labels.append(("", "has an uncertain label" if unknown else "has several labels"))
-            elif present and means_unlabelled(present[0]):  # Roboflow's column 'Unlabeled'
-                labels.append(("", "is marked as unlabelled"))
-            else:
-                labels.append((present[0] if present else "", ""))
-        return labels
-
-    def _marks(self) -> list[tuple[list[str], list[str]]]:
-        """For each row, the classes that are present and those of which that is unknown."""
+            return ["" if cell in _FORMULA_ERRORS else cell for cell in cells]
         names = [self.table.header[column] for column in self.columns]
+        refuse_reserved_names(names)
         rows = self.table.marks(self.columns)
-        # In a table of nothing but 1 and -1, the latter means absent.
-        has_zeros = any(Mark.OFF in row or Mark.BLANK in row for row in rows)
-        unknown = (Mark.ILLEGIBLE, Mark.UNCERTAIN) if has_zeros else (Mark.ILLEGIBLE,)
+        # A table without zeros marks what is absent with blanks, or failing those with -1.
+        used = {cell for row in rows for cell in row}
+        absent = next((m for m in (Mark.OFF, Mark.BLANK) if m in used), Mark.UNCERTAIN)
         return [
-            (
-                [name for name, cell in zip(names, row, strict=True) if cell is Mark.ON],
-                [name for name, cell in zip(names, row, strict=True) if cell in unknown],
+            multilabel.join(
+                (name for name, cell in zip(names, row, strict=True) if cell is Mark.ON),
+                (
+                    name
+                    for name, cell in zip(names, row, strict=True)
+                    if cell not in (Mark.ON, absent)
+                ),
             )
             for row in rows
         ]
 
 
-def evident_labels(table: Table, given: str | None, used: Collection[int]) -> LabelColumns | None:
+def evident_labels(
+    table: Table, settings: DataSettings, used: Collection[int]
+) -> LabelColumns | None:
     """The labels, if a column's name or a one-hot pattern shows them whatever the rest may be."""
-    label = table.find("label", given)
+    if given := list(dict.fromkeys(map(table.named, settings.label_column))):
+        for column in given if len(given) > 1 else ():
+            if column not in table.flags:
+                raise StackfoldError(
+                    f"With several --label-column, each must hold 0 and 1, but "
+                    f"'{table.header[column]}' has {some(sorted(table.distinct(column)))}."
+                )
+        return LabelColumns(table, given)
+    label = table.find("label")
     flags = [column for column in table.flags if column not in used]
     are_named = table.has_header and not all(split_mentioned(table.header[c]) for c in flags)
-    if len(flags) > 1 and are_named and not given:
+    if len(flags) > 1 and are_named:
         counts = {row.count(Mark.ON) for row in table.marks(flags)}
         # One of the one-hot classes may be called 'Y' or 'Target'.
         if (label in flags and counts == {1}) or (label is None and max(counts) == 1):
             return LabelColumns(table, flags)
+        # A column that names each image's main class is not what was asked for.
+        if settings.task == "multilabel" and label is not None:
+            return LabelColumns(table, [label] if list_separator(table.distinct(label)) else flags)
     return None if label is None else LabelColumns(table, [label])
 
 

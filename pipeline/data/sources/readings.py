@@ -7,6 +7,8 @@ from enum import IntEnum
 from functools import cached_property
 
 from ...errors import StackfoldError, count, some
+from ...tasks import MULTILABEL, SINGLE, Task
+from ...tasks.multilabel import NONE
 from ..dataset import TEST, TRAIN, VALIDATION, Row
 
 FOLDERS = "folders"
@@ -51,7 +53,11 @@ class Reading:
 
     @cached_property
     def classes(self) -> list[str]:
-        return sorted(set(self.labels.values()))
+        return list(self.task.classes_in(self.labels.values()))
+
+    @property
+    def task(self) -> Task:
+        return MULTILABEL if any(row.is_multilabel for row in self.rows) else SINGLE
 
     def __str__(self) -> str:
         if self.problem and not self.labels:
@@ -71,6 +77,9 @@ class Reading:
     def summary(self) -> str:
         """One line that says how the data was read."""
         line = f"Read {self}"
+        if self.task == MULTILABEL:
+            n_without = sum(label == NONE for label in self.labels.values())
+            line += f", as multi-label data ({count(n_without, 'image')} with no label present)"
         splits = Counter(row.split for row in self.rows if row.label and not row.skipped)
         if sizes := [f"{splits[s]:,} {s}" for s in (TRAIN, VALIDATION, TEST) if splits[s]]:
             line += f"; split from {self.split_source} ({', '.join(sizes)})"

@@ -50,7 +50,7 @@ class ImageTable:
         used = {column for column in (image, fold, group, split) if column is not None}
         labels, problem = None, None
         try:
-            labels = evident_labels(table, settings.label_column, used)
+            labels = evident_labels(table, settings, used)
         except StackfoldError as error:
             problem = error
         taken = {*used, *(labels.columns if labels else ())}
@@ -85,12 +85,12 @@ class ImageTable:
             )
         ]
 
-    def labelled(self, rows: list[Row], task: str) -> list[Row]:
+    def labelled(self, rows: list[Row]) -> list[Row]:
         if not self.labels:
             raise self.problem or self.table.missing("label")
         return [
-            replace(row, label=label, skipped=row.skipped or reason)
-            for row, (label, reason) in zip(rows, self.labels.read(task), strict=True)
+            replace(row, label=label, is_multilabel=self.labels.are_flags)
+            for row, label in zip(rows, self.labels.read(), strict=True)
         ]
 
     def other_columns(self) -> list[int]:
@@ -121,7 +121,7 @@ def read_table(path: Path, settings: DataSettings) -> Reading:
     for name in filter(None, (settings.group_column, split_name)):
         table.named(name)
     described = ImageTable.of(table, image, settings)
-    rows = without_filler_labels(described.labelled(described.rows(finder), settings.task))
+    rows = without_filler_labels(described.labelled(described.rows(finder)))
     _refuse_if_none_is_found(rows, table, image, settings, finder)
     if described.splits:
         rows = with_test_folder(rows)
@@ -136,11 +136,13 @@ def read_table(path: Path, settings: DataSettings) -> Reading:
 
 
 def read_images(path: Path, settings: DataSettings, trained_on: str | None) -> list[Row]:
-    """Only the image column, for prediction: the one that was trained on, if the table has it."""
+    """For prediction: the images and any groups. `trained_on` is the likeliest image column."""
     finder = ImageFinder(path.parent, settings)
     table, image = _open_with_images(path, settings, finder, trained_on)
     splits = [split_mentioned(path.stem)] * len(table.rows)
-    rows = [replace(row, split="") for row in image_rows(table, image, finder, splits)]
+    groups = table.values(table.named(settings.group_column) if settings.group_column else None)
+    listed = zip(image_rows(table, image, finder, splits), groups, strict=True)
+    rows = [replace(row, split="", group=group) for row, group in listed]
     _refuse_if_none_is_found(rows, table, image, settings, finder)
     return rows
 

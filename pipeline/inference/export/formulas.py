@@ -1,11 +1,13 @@
 """How the members and the meta-learner are wired together, once for ONNX and for Keras."""
 
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
 
 from ... import learners
 from ...errors import StackfoldError
 from ...learners.base import ExportableModel, Model
+from ...learners.neighbours import Neighbours
 from ...learners.ops import Ops, Tensor, mean, tempered
 from ...members.trained import FoldModel
 from ...store.model import MemberFiles
@@ -51,21 +53,37 @@ def inputs_of(predictor: Predictor) -> dict[str, Input]:
     return {f"pixels_{index + 1}" if index else "pixels": f for index, f in enumerate(forms)}
 
 
+class Outputs(NamedTuple):
+    probabilities: Tensor
+    members: dict[str, Tensor]
+    #: Of each member that can give it, the distance to the nearest training image, when asked.
+    distances: Mapping[str, Callable[[], Tensor]]
+
+
 def whole_stack(
     ops: Ops, networks: Networks, predictor: Predictor, pixels: dict[str, Tensor]
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """The final probabilities, and each member's."""
+) -> Outputs:
     by_form = {form: pixels[name] for name, form in inputs_of(predictor).items()}
-    members = {
-        name: mean(ops, list(_by_fold(ops, networks, member, by_form[predictor.inputs[name]])))
-        for name, member in predictor.member_files.items()
-    }
+    members, distances = {}, {}
+    for name, member in predictor.member_files.items():
+        by_fold = []
+        for fold, features in _by_fold(ops, networks, member, by_form[predictor.inputs[name]]):
+            by_fold.append(_forward(ops, fold.head, features))
+            if fold.neighbours:
+                distances[name] = partial(_distance, ops, fold.neighbours, features)
+        members[name] = mean(ops, by_fold)
     stack = predictor.stack
     features = ops.concatenate([members[name] for name in stack.record.inputs])
-    return tempered(ops, _forward(ops, stack.model, features), stack.record.temperature), members
+    result = tempered(
+        ops, _forward(ops, stack.model, features), stack.record.temperature, stack.task
+    )
+    return Outputs(result, members, distances)
 
 
-def _by_fold(ops: Ops, networks: Networks, member: MemberFiles, pixels: Tensor) -> Iterator[Tensor]:
+def _by_fold(
+    ops: Ops, networks: Networks, member: MemberFiles, pixels: Tensor
+) -> Iterator[tuple[FoldModel, Tensor]]:
+    """Each fold's model, and the features that its head takes."""
     record = member.record
     views = [pixels, networks.mirrored(pixels)] if record.flips else [pixels]
     by_view = (
@@ -76,7 +94,11 @@ def _by_fold(ops: Ops, networks: Networks, member: MemberFiles, pixels: Tensor) 
     frozen = [mean(ops, output) for output in outputs]
     for fold in (FoldModel.read(member, number) for number in range(record.n_folds)):
         tuned = [] if cuts is None else [mean(ops, networks.tail(member, fold, cuts))]
-        yield _forward(ops, fold.head, ops.concatenate([*frozen, *tuned]))
+        yield fold, ops.concatenate([*frozen, *tuned])
+
+
+def _distance(ops: Ops, neighbours: Neighbours, features: Tensor) -> Tensor:
+    return neighbours.distance(ops, neighbours.embed(ops, features))
 
 
 def _forward(ops: Ops, model: Model, features: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ def write(
             for name, (size, _) in formulas.inputs_of(predictor).items()
         }
         networks = _KerasNetworks(predictor, own_backbones)
-        result, _ = formulas.whole_stack(KerasOps(), networks, predictor, inputs)
+        result = formulas.whole_stack(KerasOps(), networks, predictor, inputs).probabilities
         keras.Model(_one_or_all(inputs), result, name="stackfold").save(path)
         with zipfile.ZipFile(path, "a") as archive:  # Keras has no place for names.
             archive.writestr("classes.json", json.dumps(predictor.classes))

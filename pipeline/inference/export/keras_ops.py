@@ -39,6 +39,9 @@ class KerasOps:
     def concatenate(self, parts: Sequence[KerasTensor]) -> KerasTensor:
         return ops.concatenate(list(parts), axis=1)
 
+    def smallest(self, x: KerasTensor) -> KerasTensor:
+        return ops.min(x, axis=1, keepdims=True)
+
     def one_hot_of_largest(self, x: KerasTensor, width: int) -> KerasTensor:
         return ops.one_hot(ops.argmax(x, axis=1), width)
 

@@ -41,6 +41,9 @@ class OnnxOps(Graph):
     def concatenate(self, parts: Sequence[str]) -> str:
         return self.op("Concat", *parts, axis=1)
 
+    def smallest(self, x: str) -> str:
+        return self.op("ReduceMin", x, (1,))
+
     def one_hot_of_largest(self, x: str, width: int) -> str:
         return self.op("Hardmax", x)
 

@@ -137,10 +137,8 @@ def test_labels_that_differ_in_case(how, labels):
         ("image,label\n001.png,cat\n002.png,dog, large", "line 3, has more cells"),
         ('image,label\n001.png,"cat\n002.png,dog\n003.png,dog', "never closed"),
         ("image,label\nx.png,cat", "Pass --images"),
-        ("image,label\n001,cat\n002,cat;dog", "Multi-label"),
-        ('image,label\n001,cat\n002,dog\n003,"cat, dog"', "Multi-label"),
-        ("image,label\n001,cat\n001.png,dog", "Multi-label"),
-        ("image,cat,dog\n001,1,0\n002,1,1", "line 3, has several labels"),
+        ("image,label\n001,cat\n001.png,dog", "both 'cat' and 'dog'.*--task multilabel"),
+        ("image,cat,a|b\n001,1,0\n002,1,1", "cannot hold"),
         ("image,label\n" + "".join(f"001,{n}\n" for n in range(2001)), "limit is 2,000"),
     ],
     ids=lambda value: re.sub(r"\W", "", str(value))[:20],
@@ -216,7 +214,7 @@ def test_another_format_is_refused_by_its_name(suffix):
 
 def test_an_uncertain_cell_costs_its_row_and_not_its_class():
     content = "image,cat,dog\n001,1,0\n002,0,-1.0\n003,0,1\n004,1,-1\n005,#DIV/0!,1"
-    assert read(content) == [("001.png", "cat", ""), ("003.png", "dog", "")]
+    assert read(content, task="single") == [("001.png", "cat", ""), ("003.png", "dog", "")]
     assert [row[1] for row in read("image,cat,dog\n001,1,-1\n002,-1,1")] == ["cat", "dog"]
 
 
@@ -229,9 +227,45 @@ def test_an_uncertain_cell_costs_its_row_and_not_its_class():
     ],
 )
 def test_several_labels_can_be_overruled(content, labels):
-    with pytest.raises(StackfoldError, match="--task single"):
-        read(content)
     assert [row[1] for row in read(content, task="single")] == labels
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "image,cat,dog\n001,1,0\n002,1,1\n003,0,1\n004,0,0",
+        "image,dog,cat\n001,,x\n002,x,x\n003,x,\n004,,",
+        "image,cat,dog\n001,1,-1\n002,1,1\n003,-1,1\n004,-1,-1",
+        "image,cat,dog\n001,TRUE,FALSE\n002,1.0,yes\n003,no,1\n004,0.0,0",
+        "image,label\n001,cat\n002,dog;cat\n003,dog\n004,",
+        "image,label\n001,cat\n002,cat | dog|\n003,dog\n004,None",
+        'image,label\n001,cat\n002,"cat, dog"\n003,dog\n004,-',
+        "image,label\n001,['cat']\n002,\"['cat', 'dog']\"\n003,['dog']\n004,[]",
+    ],
+)
+def test_every_form_of_several_labels_reads_alike(content):
+    assert [row[1] for row in read(content)] == ["cat", "cat|dog", "dog", "(none)"]
+
+
+def test_an_image_on_several_rows_has_all_their_labels():
+    content = "image,label\n001,cat\n002,cat\n002,dog\n003,dog"
+    assert [row[1] for row in read(content, task="multilabel")] == ["cat", "cat|dog", "dog"]
+    many = "image,label\n" + "".join(f"00{n},cat\n00{n},dog\n" for n in (1, 2, 3))
+    assert [row[1] for row in read(many)] == ["cat|dog"] * 3
+
+
+def test_a_blank_or_minus_one_is_unknown_beside_zeros():
+    content = "image,cat,dog\n001,1,1\n002,0,\n003,-1,1\n004,,-1\n005,0,0"
+    assert [row[1] for row in read(content)] == ["cat|dog", "?dog", "dog|?cat", "(none)"]
+
+
+def test_label_columns_can_be_named_beside_a_main_label():
+    content = "image,label,cat,dog,blurred\n001,cat,1,0,1\n002,dog,1,1,0"
+    assert [row[1] for row in read(content)] == ["cat", "dog"]
+    assert [row[1] for row in read(content, label_column=["dog", "cat"])] == ["cat", "cat|dog"]
+    assert read(content, task="multilabel")[0][1] == "blurred|cat"
+    with pytest.raises(StackfoldError, match="each must hold 0 and 1, but 'label'"):
+        read(content, label_column=["label", "cat"])
 
 
 def test_a_test_set_labelled_minus_one_is_unlabelled():

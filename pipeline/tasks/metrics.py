@@ -1,12 +1,60 @@
 """Scores, as plain functions of true labels and predicted probabilities."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import numpy as np
 
 # Caps the cost of one confident mistake, and keeps logarithms finite.
 SMALLEST_PROBABILITY = 1e-7
 SMOOTHING = 0.01
+
+
+class Credit(NamedTuple):
+    """A score as what each image earns of what it could, so that groups can be resampled.
+
+    Both arrays are (images, parts). The score is the mean over the parts of earned / possible:
+    accuracy has one part, and macro F1 has one for each label.
+    """
+
+    earned: np.ndarray
+    possible: np.ndarray
+
+    @classmethod
+    def of_mean(cls, values: np.ndarray, weights: np.ndarray | None = None) -> Self:
+        weights = np.ones(len(values)) if weights is None else weights
+        return cls((weights * values)[:, None], weights[:, None])
+
+    @property
+    def value(self) -> float:
+        return float(mean_ratio(self.earned.sum(axis=0), self.possible.sum(axis=0)))
+
+    def by_unit(self, units: np.ndarray) -> np.ndarray:
+        """(units, 2 x parts): each unit's earned, and then its possible."""
+        distinct, units = np.unique(units, return_inverse=True)
+        sums = np.zeros((len(distinct), 2 * self.earned.shape[1]))
+        np.add.at(sums, units, np.hstack(self))
+        return sums
+
+
+def mean_ratio(earned: np.ndarray, possible: np.ndarray) -> np.ndarray:
+    """Over the last axis, without the parts in which nothing was possible."""
+    counts = possible > 1e-9
+    ratios = np.divide(earned, possible, out=np.zeros(earned.shape), where=counts)
+    return ratios.sum(axis=-1) / np.maximum(counts.sum(axis=-1), 1)
+
+
+class Outcomes(NamedTuple):
+    """For one class: the images that were found, that have it, and that were said to have it."""
+
+    hits: int
+    true: int
+    called: int
+
+
+def mean_of(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
 
 
 def log_probabilities(probabilities: np.ndarray) -> np.ndarray:
@@ -31,10 +79,6 @@ def balancing_weights(labels: np.ndarray) -> np.ndarray:
     return weights / weights.mean()
 
 
-def accuracy(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    return float((probabilities.argmax(axis=1) == labels).mean())
-
-
 def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, n_classes: int) -> np.ndarray:
     """Rows are true classes, and columns are predicted ones."""
     cells = np.bincount(labels * n_classes + predicted, minlength=n_classes**2)
@@ -56,7 +100,16 @@ def auc(labels: np.ndarray, probabilities: np.ndarray) -> float | None:
     return float(np.mean(areas))
 
 
-def _label_scores(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+def average_precision(is_positive: np.ndarray, scores: np.ndarray) -> float | None:
+    """The mean, over the positive images, of the precision when the threshold is at their score."""
+    if not is_positive.any():
+        return None
+    _, steps = np.unique(-scores, return_inverse=True)
+    found = np.bincount(steps, is_positive)
+    return float(np.average(found.cumsum() / np.bincount(steps).cumsum(), weights=found))
+
+
+def label_scores(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     n_classes = max(labels.max(), predicted.max()) + 1
     hits, true, called = (
         np.bincount(values, minlength=n_classes)
@@ -67,40 +120,4 @@ def _label_scores(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]
         "accuracy": float(hits.sum() / len(labels)),
         "balanced_accuracy": float((hits[true > 0] / true[true > 0]).mean()),
         "macro_f1": float((2 * hits[seen] / (true + called)[seen]).mean()),
-    }
-
-
-def score(
-    labels: np.ndarray, probabilities: np.ndarray, predicted: np.ndarray | None = None
-) -> dict[str, float | None]:
-    """All scores. `predicted` stands in for the likeliest class, where a rule decides."""
-    return {
-        **_label_scores(labels, probabilities.argmax(axis=1) if predicted is None else predicted),
-        "auc": auc(labels, probabilities),
-        "log_loss": log_loss(labels, probabilities),
-    }
-
-
-def merit(
-    metric: str, labels: np.ndarray, probabilities: np.ndarray, predicted: np.ndarray
-) -> float:
-    """One score, with its sign turned so that more is better."""
-    if metric == "log_loss":
-        return -log_loss(labels, probabilities)
-    if metric == "auc":
-        return auc(labels, probabilities) or 0.5
-    return _label_scores(labels, predicted)[metric]
-
-
-def per_class(matrix: np.ndarray, classes: tuple[str, ...]) -> dict[str, dict[str, Any]]:
-    """Precision and recall by class. Either is `None` where it would divide by zero."""
-    return {
-        name: {
-            "precision": float(hits / predicted) if predicted else None,
-            "recall": float(hits / true) if true else None,
-            "support": int(true),
-        }
-        for name, hits, true, predicted in zip(
-            classes, matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0), strict=True
-        )
     }

@@ -1,0 +1,76 @@
+"""A run's corrections.csv. It belongs to the user, so no transaction copies or replaces it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..data.corrections import as_label, id_key
+from ..data.sources.columns import Table
+from ..data.sources.grids import read_grid
+from ..data.sources.names import squeezed
+from ..errors import StackfoldError
+from ..tasks import MULTILABEL
+from ..utils.hashing import file_digest
+from .files import unescaped, write_csv
+from .inventory import Inventory
+
+_HEADER = ("id", "label")
+_IMAGE_COLUMNS = ("id", "image")
+
+
+@dataclass(frozen=True)
+class CorrectionsFile:
+    path: Path
+
+    def digest(self) -> str:
+        """Empty if there is none."""
+        return file_digest(self.path) if self.path.exists() else ""
+
+    def read(self) -> dict[str, str]:
+        """Each id's label, as it was typed. An empty one leaves the image out."""
+        if not self.path.exists() or not self.path.stat().st_size:
+            return {}
+        table = self._table()
+        found: dict[str, str] = {}
+        image = table.named(next(filter(table.has, _IMAGE_COLUMNS)))
+        label = table.named("label")
+        table.refuse_swallowed_lines(image, label)
+        for line, row in zip(table.lines, table.rows, strict=True):
+            name, cell = unescaped(row[image]), unescaped(row[label])
+            if not name or any(row[len(table.header) :]):
+                cause = "has more cells than the header" if name else "has no id"
+                raise StackfoldError(f"{self.path}, line {line}, {cause}.")
+            if found.setdefault(name, cell) != cell:
+                raise StackfoldError(
+                    f"{self.path} gives {name} both '{found[name]}' and '{cell}'. Keep one line."
+                )
+        return found
+
+    def write(self, labels: Mapping[str, str]) -> None:
+        write_csv(self.path, [_HEADER, *labels.items()])
+
+    def current_labels(self, inventory: Inventory) -> dict[str, str]:
+        """Each sample's label as the next run will have it. It is empty if that leaves it out."""
+        cells = {id_key(name): cell for name, cell in self.read().items()}
+        in_data = {change.id: change.before for change in inventory.corrections}
+        labels, is_multilabel = {}, inventory.task == MULTILABEL
+        for sample in inventory.samples:
+            cell = cells.get(id_key(sample.id), cells.get(id_key(inventory.paths[sample.digest])))
+            labels[sample.id] = (
+                in_data.get(sample.id, sample.label)
+                if cell is None
+                else as_label(cell, inventory.classes, is_multilabel)
+            )
+        return labels
+
+    def _table(self) -> Table:
+        def is_header(cells: list[str]) -> bool:
+            names = set(map(squeezed, cells))
+            return "label" in names and not names.isdisjoint(_IMAGE_COLUMNS)
+
+        grid, position = read_grid(self.path, None, is_header)
+        if not is_header(header := grid[position][1]):
+            raise StackfoldError(f"{self.path} needs the header row: {','.join(_HEADER)}")
+        body = [(line, cells) for line, cells in grid[position + 1 :] if cells != header]
+        rows = [cells + [""] * (len(header) - len(cells)) for _, cells in body]
+        return Table(self.path, header, [line for line, _ in body], rows)
