@@ -48,7 +48,9 @@ def run(saved: Run, request: Request, evaluated: bool = True) -> Stack:
             else:
                 stack = train_meta(draft, request.config.meta, request.own_learner)
                 logger.info(text.meta_summary(stack.record) + "\n")
-            if evaluated and not draft.results.are_whole():
+            if draft.results.are_whole():
+                draft.versions.keep_results(inventory)
+            elif evaluated:
                 evaluate(draft)
     return stack
 

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,6 +22,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 tiny.register()
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # For the tests that import ONNX Runtime themselves.
 
 
 @pytest.fixture(autouse=True)

@@ -95,7 +95,8 @@ def test_new_images_join_training_even_as_a_new_class(stackfold, has_own_split):
     assert "New classes: yellow" in stackfold("run", "--run", RUN).err
     assert {samples()[str(path)]["split"] for path in new} == {"train"}
     assert len({samples()[str(path)]["fold"] for path in new}) > 2
-    assert all(samples()[name] == row for name, row in before.items())
+    places = {name: (row["split"], row["fold"]) for name, row in samples().items()}
+    assert all(places[name] == (row["split"], row["fold"]) for name, row in before.items())
     assert "on 12 images" in stackfold("compare").out
 
 

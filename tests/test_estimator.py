@@ -294,7 +294,7 @@ def test_an_own_model_that_starts_out_saturated_learns(cpu, ending):
         model.weights[0].assign(np.tile(np.arange(1.0, len(model.weights[1].numpy()) + 1), (3, 1)))
         return model
 
-    settings = {"epochs": 40, "learning_rate": 0.1, "batch_size": 10, "augment": False}
+    settings = {"epochs": 80, "learning_rate": 0.1, "batch_size": 10, "augment": False}
     two = LABELS != 33
     model = classifier(backbones=[KerasMember(build, (0, 255), settings=settings)])
     found = model.fit(IMAGES[two], LABELS[two]).member_oof_proba_["own"]

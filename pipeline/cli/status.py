@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 
 from ..data.dataset import Dataset
@@ -97,11 +96,10 @@ def _version(version: Version) -> tuple[str, ...]:
         note, scores = version.note(), version.metrics()
     except DamagedFile:
         return str(version.number), "damaged", "-", "-", "-"
-    saved = datetime.fromisoformat(note["saved"]).astimezone()
     score = _score(scores, scores["verdict"]["score"])
     return (
         str(version.number),
-        f"{saved:%Y-%m-%d %H:%M}",
+        f"{version.saved:%Y-%m-%d %H:%M}",
         note["n_corrections"],
         scores["learner"],
         score,

@@ -42,7 +42,10 @@ class Examples:
         others: list[dict[str, str]]
         if not hasattr(X, "columns"):
             if settings.image_column or settings.label_column or settings.group_column:
-                raise StackfoldError("The settings name columns, so X must be a DataFrame.")
+                raise StackfoldError(
+                    "The settings image_column, label_column and group name the columns of a "
+                    "DataFrame, and X is none. Pass y and groups to fit instead."
+                )
             if y is None:
                 raise StackfoldError("y is missing. Only a DataFrame as X can hold the labels too.")
             images, others = arrays.as_images(X), [{}] * len(X)

@@ -99,8 +99,8 @@ class RayExecutor:
         use_gpus = False
         if self._settings.device != "cpu" and any(node.get("GPU", 0) >= 1 for node in nodes):
             # Ray counts GPUs that Keras may be unable to use, such as Apple's under TensorFlow.
-            probe: Any = ray.remote(devices.has_gpu)
-            use_gpus = ray.get(probe.options(num_gpus=1, max_calls=1, **_environment()).remote())
+            probe: Any = ray.remote(max_calls=1)(devices.has_gpu)
+            use_gpus = ray.get(probe.options(num_gpus=1, **_environment()).remote())
             if not use_gpus:
                 logger.warning("Ray counts a GPU, but Keras on its workers cannot use it.")
         if self._settings.device == "gpu" and not use_gpus:

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..utils.hashing import file_digest, fingerprint
+from ..utils.hashing import file_digest, fingerprint, is_unchanged
 from .files import DamagedFile, copy_file, read_csv, read_json, reading, write_json
 from .inventory import Inventory
 
@@ -21,6 +21,10 @@ class Version:
     def number(self) -> int:
         return int(self.folder.name)
 
+    @property
+    def saved(self) -> datetime:
+        return datetime.fromtimestamp((self.folder / "version.json").stat().st_mtime)
+
     def metrics(self) -> dict[str, Any]:
         self.note()
         return read_json(self.folder / "metrics.json")
@@ -31,7 +35,7 @@ class Version:
         return {digest: row["label"] for digest, row in zip(digests, rows, strict=True)}
 
     def note(self) -> dict[str, Any]:
-        """When it was `saved`, the `digests` of the scored images, and `n_corrections`."""
+        """The `digests` of the scored images, and `n_corrections`."""
         with suppress(DamagedFile), reading(self.folder):
             note = read_json(self.folder / "version.json")
             if note["checksum"] == _checksum(self.folder, note["digests"]):
@@ -53,21 +57,18 @@ class Versions:
         """Add the run's results as a version, unless they are its latest already."""
         dataset, earlier = inventory.dataset(), self.all()
         digests = (dataset.test if len(dataset.test) else dataset.train).digests
-        checksum = _checksum(self.run, digests)
-        with suppress(DamagedFile):
+        checksum, number = _checksum(self.run, digests), earlier[-1].number + 1 if earlier else 1
+        try:
             if earlier and earlier[-1].note()["checksum"] == checksum:
                 return
-        folder = self.run / "versions" / str(earlier[-1].number + 1 if earlier else 1)
+        except DamagedFile:  # It is mended, if what is left of it shows that it was this one.
+            copies = ((earlier[-1].folder / name, self.run / name) for name in _COPIED)
+            number -= any(is_unchanged(copy, file_digest(path)) for copy, path in copies)
+        folder = self.run / "versions" / str(number)
         for name in _COPIED:
             copy_file(self.run / name, folder / name)
-        saved = datetime.fromtimestamp((self.run / _COPIED[0]).stat().st_mtime, UTC)
-        note = {
-            "saved": saved.isoformat(timespec="seconds"),
-            "n_corrections": len(inventory.corrections),
-            "checksum": checksum,
-            "digests": digests,
-        }
-        write_json(folder / "version.json", note)
+        note = {"n_corrections": len(inventory.corrections), "checksum": checksum}
+        write_json(folder / "version.json", {**note, "digests": digests})
 
 
 def _checksum(folder: Path, digests: object) -> str:

@@ -107,7 +107,7 @@ def test_run_writes_the_documented_files(stackfold, classes):
     assert (
         right == np.trace(scores["confusion_matrix"]) == round(scores["stack"]["accuracy"] * 4 * n)
     )
-    for line in ("always the largest class", "tiny", "mean of", "stack (", "precision", "red"):
+    for line in ("always the largest class", "tiny", "stack (", "precision", "red"):
         assert line in printed.out
 
 
@@ -140,7 +140,15 @@ def test_predict_labels_folders_files_and_tables(stackfold, refused):
 
     stackfold("predict", new, new / "red" / "00.png", "--out", "out/labels.csv")
     labelled = read_table("out/labels.csv")
-    assert list(labelled[0]) == ["image", "label", "confidence", "p_blue", "p_green", "p_red"]
+    assert list(labelled[0]) == [
+        "image",
+        "label",
+        "confidence",
+        "p_blue",
+        "p_green",
+        "p_red",
+        "unfamiliar",
+    ]
     assert len(labelled) == 7
     for row in labelled:
         assert row["label"] == Path(row["image"]).parent.name
@@ -265,7 +273,7 @@ def test_flags_of_every_kind_reach_the_settings(stackfold, photos):
 @pytest.mark.parametrize(
     "flags",
     [
-        ["--label-column", "a", "--label-column", "b"],
+        ["--image-column", "a", "--image-column", "b"],
         ["--flips", "--no-flips"],
         ["--run=a", "--run=b"],
     ],

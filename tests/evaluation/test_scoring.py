@@ -137,7 +137,7 @@ def test_flipped_labels_rank_high_and_a_rare_hard_class_does_not():
     assert (issues.suggested[flipped] == 1 - labels[flipped]).mean() > 0.9
     assert (labels[issues.ranking[:40]] == 2).sum() <= 4
     header, first, *rest = issues.table(range(1000), "xyz")
-    assert header == ("id", "label", "suggested_label", "suspicion")
+    assert header == ("id", "label", "suggested_label", "suspicion", "suspect")
     assert (first[0] in flipped, len(rest)) == (True, 999)
 
 

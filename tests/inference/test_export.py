@@ -68,7 +68,7 @@ def test_onnx_gives_what_evaluate_scored_for_every_learner_it_takes(stackfold, t
         stackfold("evaluate")
         stackfold("export", "--format", "onnx", "--out", "model.onnx", "--overwrite")
         session = open_session("model.onnx")
-        found, labels = session.run(None, {"pixels": as_documented(trained)})
+        found, labels = session.run(["probabilities", "label"], {"pixels": as_documented(trained)})
         classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
         table = Path("runs/set/test_predictions.csv")
         np.testing.assert_allclose(found, probabilities(table), atol=5e-3, err_msg=str(options))
@@ -182,10 +182,15 @@ def test_a_model_fitted_on_arrays_exports_with_its_own_labels(photos):
     images, labels = as_documented(paths) / 255, np.repeat([2, 10, 33], 10)
     model = StackClassifier("fast", backbones=["tiny"], weights="none", image_size=16, device="cpu")
     model.fit(images, labels)
+    model.save("saved")
+    model.export("at once")
+    expected = model.predict(images).tolist()
+    del model
+    model = StackClassifier.load("saved")
     with pytest.raises(StackfoldError, match="real images"):
         model.export("bundle")
     model.export("bundle", X=images)
-    assert StackClassifier.load("bundle").predict(images).tolist() == model.predict(images).tolist()
+    assert StackClassifier.load("bundle").predict(images).tolist() == expected
 
 
 def test_predict_writes_rows_as_they_come(stackfold, photos, monkeypatch):

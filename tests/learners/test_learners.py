@@ -11,7 +11,7 @@ from stackfold import learners
 from stackfold.data.partition import assign_folds, fold_rows
 from stackfold.errors import StackfoldError
 from stackfold.learners.base import Problem
-from stackfold.store.files import read_arrays, write_arrays
+from stackfold.store.tensors import TensorFile
 from stackfold.tasks import SINGLE, metrics
 
 HEADS = [name for name, learner in learners.registry().items() if not learner.only_combines]
@@ -31,8 +31,8 @@ def test_stackers_beat_a_mean_that_includes_noise(name, n_classes):
 def test_a_saved_learner_predicts_the_same(name, tmp_path):
     learner, problem = learners.get(name), stacking_problem(60, 3, seed=0)
     model = fit(name, problem)
-    write_arrays(tmp_path / "saved", model.arrays())
-    restored = learner.restore(read_arrays(tmp_path / "saved"))
+    TensorFile(tmp_path / "saved").write(model.arrays())
+    restored = learner.restore(TensorFile(tmp_path / "saved").read())
     np.testing.assert_allclose(
         restored.predict_proba(problem.features), model.predict_proba(problem.features), atol=1e-9
     )

@@ -14,7 +14,7 @@ from stackfold.graphs.runtime import open_session
 from stackfold.inference.export.onnx_ops import OnnxOps
 from stackfold.learners import ops
 from stackfold.learners.base import ExportableModel
-from stackfold.store.files import write_arrays
+from stackfold.store.tensors import TensorFile
 from stackfold.tasks import SINGLE
 
 
@@ -66,7 +66,7 @@ def test_the_tempered_mean(cpu, run):
 def test_the_usual_learners_predict_without_the_libraries_that_are_slow_to_load(tmp_path):
     names = ["mean", "weighted", "vote", "tied", "logreg", "kernel_ridge", "logreg_kernel"]
     for name in names:
-        write_arrays(tmp_path / name, fit(name, stacking_problem(30, 2, seed=0)).arrays())
+        TensorFile(tmp_path / name).write(fit(name, stacking_problem(30, 2, seed=0)).arrays())
     program = f"""
 import sys, numpy, safetensors.numpy
 from stackfold import learners

@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from learner_problems import feature_problem, fit
+from safetensors.numpy import load_file
 from scipy.special import softmax
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from stackfold import learners
 from stackfold.learners import classifiers, estimators
-from stackfold.store.files import read_arrays, write_arrays
+from stackfold.store.tensors import TensorFile
 
 # Each learner's arrays under NAME/, some new `features`, and its probabilities under expected/NAME.
-RELEASED = read_arrays(Path(__file__).with_name("saved_by_0.1.0.safetensors"))
+RELEASED = load_file(Path(__file__).with_name("saved_by_0.1.0.safetensors"))
 
 
 @pytest.mark.parametrize("name", [k.split("/")[1] for k in RELEASED if k.startswith("expected/")])
@@ -44,8 +45,8 @@ def test_fitted_parameters_predict_as_their_library_does(
 ):
     learner, problem = learners.get(name), feature_problem(60, 8, n_classes)
     new = feature_problem(40, 8, n_classes, seed=1).features
-    write_arrays(tmp_path / "saved", learner.fit(problem, parameters).arrays())
-    arrays = read_arrays(tmp_path / "saved")
+    TensorFile(tmp_path / "saved").write(learner.fit(problem, parameters).arrays())
+    arrays = TensorFile(tmp_path / "saved").read()
     assert "labels" not in arrays
 
     monkeypatch.setattr(estimators.Storage, "fits", lambda *_: False)

@@ -16,7 +16,8 @@ from stackfold.learners.base import Problem
 from stackfold.stacking.features import MetaFeatures
 from stackfold.stacking.records import MetaRecord
 from stackfold.stacking.stack import Stack
-from stackfold.tasks.metrics import log_loss, score
+from stackfold.tasks import SINGLE
+from stackfold.tasks.metrics import log_loss
 
 
 def test_auto_leaves_the_mean_only_when_it_is_clearly_beaten():
@@ -58,7 +59,9 @@ def test_a_tuned_rule_finds_rare_classes(metric):
     plain, tuned = (
         fitted(oof, learner="tied", metric=m).predict(new.features) for m in ("log_loss", metric)
     )
-    before, after = (score(new.labels, a.probabilities, a.labels)[metric] for a in (plain, tuned))
+    before, after = (
+        SINGLE.scores(new.labels, a.probabilities, a.labels)[metric] for a in (plain, tuned)
+    )
     assert after > before + 0.04
 
 

@@ -169,7 +169,7 @@ def _read(
     split, rows = "" if settings.ignores_split else split_of_table(name), []
     try:
         rows = [with_id_of_file(row) for row in columns.rows(finder, split)]
-        rows = columns.labelled(rows)
+        rows = columns.labelled(rows, settings)
     except StackfoldError as error:
         is_unclear = columns.problem or possible_labels(columns.table, columns.other_columns())
         has_labels = columns.labels or (is_unclear and not settings.label_column)
@@ -186,7 +186,8 @@ def _fit(name: str, columns: ImageTable, rows: list[Row]) -> Fit:
     are_numbers = all(row.label.isdecimal() for row in rows)
     if is_plain_list and (are_numbers or not _may_be_notes(name)):
         return Fit.GOOD
-    # Columns such as 'blurred' and 'cropped' are remarks, which leave most rows unmarked.
-    n_marked = sum(bool(multilabel.split(row.label)[0] or row.skipped) for row in rows)
-    are_remarks = labels.are_flags and not is_complete(n_marked, len(rows))
-    return Fit.FAIR if labels.is_guess or are_remarks else Fit.GOOD
+    # Columns such as 'blurred' and 'valid' are remarks, which mark few of the rows or all of them.
+    marks = [set(multilabel.split(row.label)[0]) for row in rows]
+    n_read = sum(bool(marked or row.skipped) for marked, row in zip(marks, rows, strict=True))
+    are_remarks = not is_complete(n_read, len(rows)) or bool(set.intersection(*marks))
+    return Fit.FAIR if labels.is_guess or (labels.are_flags and are_remarks) else Fit.GOOD

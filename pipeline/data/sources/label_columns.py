@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...errors import StackfoldError, some
 from ...settings.data import DataSettings
 from ...tasks import multilabel
@@ -37,6 +39,18 @@ class LabelColumns:
     @property
     def are_flags(self) -> bool:
         return len(self.columns) > 1
+
+    def refuse_stray_column(self) -> None:
+        """A 0/1 column beside one-hot ones may be one more label, or something else altogether."""
+        is_on = np.array(self.table.marks(self.columns)) == Mark.ON
+        n_others = is_on.sum(axis=1, keepdims=True) - is_on
+        strays = [c for c, n in zip(self.columns, n_others.T, strict=True) if (n == 1).all()]
+        if strays and len(self.columns) > 2 and is_on.sum(axis=1).max() > 1:
+            raise StackfoldError(
+                f"In {self.table.path}, each row has one class, but for the 0/1 column "
+                f"'{self.table.header[strays[-1]]}', which would give some several labels. If "
+                "it is a label, pass --task multilabel. If not, name each class with --label-column."
+            )
 
     def read(self) -> list[str]:
         """Each row's cell or, of 0/1 columns, its set of labels."""

@@ -141,7 +141,7 @@ def _as_one_class(row: Row, is_one_hot: bool) -> Row:
         return row
     present, unknown = split(row.label)
     row = replace(_unless_marked_unlabelled(row), is_multilabel=False)
-    if len(present) > 1 or (present and unknown and not is_one_hot):
+    if len(present) > 1 or (unknown and not is_one_hot):
         reason = "has several labels" if len(present) > 1 else "has an uncertain label"
         return replace(row, label="", skipped=row.skipped or reason)
     return replace(row, label=present[0] if present and row.label else "")

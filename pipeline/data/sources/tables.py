@@ -85,9 +85,11 @@ class ImageTable:
             )
         ]
 
-    def labelled(self, rows: list[Row]) -> list[Row]:
+    def labelled(self, rows: list[Row], settings: DataSettings) -> list[Row]:
         if not self.labels:
             raise self.problem or self.table.missing("label")
+        if self.labels.are_flags and settings.task == "auto" and not settings.label_column:
+            self.labels.refuse_stray_column()
         return [
             replace(row, label=label, is_multilabel=self.labels.are_flags)
             for row, label in zip(rows, self.labels.read(), strict=True)
@@ -121,7 +123,7 @@ def read_table(path: Path, settings: DataSettings) -> Reading:
     for name in filter(None, (settings.group_column, split_name)):
         table.named(name)
     described = ImageTable.of(table, image, settings)
-    rows = without_filler_labels(described.labelled(described.rows(finder)))
+    rows = without_filler_labels(described.labelled(described.rows(finder), settings))
     _refuse_if_none_is_found(rows, table, image, settings, finder)
     if described.splits:
         rows = with_test_folder(rows)

@@ -145,7 +145,11 @@ def test_a_table_that_contradicts_the_folders_is_a_choice():
 
 def test_a_faulty_table_is_not_passed_over_for_folders_of_patients():
     put("patient{group}/{i}.jpg")
-    table("labels.csv", "image,cat,dog", "{i}.jpg,1,{number}")
+    table("labels.csv", "image,cat,dog", "{i}.jpg,1,{number}", range(20))
+    table("labels.csv", "image,cat,dog", "{i}.jpg,0,1", range(20, 24))
+    assert {row.label for row in read()} == {"cat", "cat|dog", "dog"}
+    (ROOT / "labels.csv").unlink()
+    table("labels.csv", "image,cat,dog,sharp", "{i}.jpg,{other},{number},1")
     assert "several labels" in refusal()
 
 

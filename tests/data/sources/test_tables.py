@@ -193,10 +193,10 @@ def test_json_lines():
     for line, message in [
         ("{", "line 2, is not JSON"),
         ("[1]", "line 2, is not a JSON object"),
-        ('{"file_name": "002.png", "label": ["a", "b"]}', "several labels"),
     ]:
         with pytest.raises(StackfoldError, match=message):
             read(f"{json.dumps(RECORDS[0])}\n{line}", "table.jsonl")
+    assert read('{"file_name": "002.png", "label": ["b", "a"]}', "table.jsonl")[0][1] == "a|b"
 
 
 def test_parquet():
