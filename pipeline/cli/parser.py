@@ -14,6 +14,10 @@ from ..settings.data import DataSettings
 from ..settings.fields import Settings
 from ..settings.meta import MetaSettings
 
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORTS = {"serve": 8000, "review": 8001}
+DEFAULT_UPLOAD_MB = 50
+
 #: The options that are not settings, since they belong to one command and not to a run.
 _OPTIONS: dict[str, dict[str, Any]] = {
     "run": {"metavar": "FOLDER", "type": Path, "help": "the run folder (default: under runs/)"},
@@ -41,6 +45,25 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": Path,
         "help": "images to check on (default: the run's)",
     },
+    "port": {
+        "metavar": "N",
+        "type": int,
+        "help": "0 picks a free one (default: {serve} to serve, {review} to review)".format_map(
+            DEFAULT_PORTS
+        ),
+    },
+    "host": {"metavar": "ADDRESS", "help": f"where to listen (default: {DEFAULT_HOST})"},
+    "allow_host": {
+        "action": "append",
+        "metavar": "NAME",
+        "help": "a further host name by which clients may call the server; repeatable",
+    },
+    "max_upload": {
+        "metavar": "MB",
+        "type": float,
+        "help": f"the largest image that may be sent (default: {DEFAULT_UPLOAD_MB})",
+    },
+    "no_browser": {"action": "store_true", "help": "do not open the page in a browser"},
 }
 
 
@@ -56,6 +79,7 @@ class Command:
 _TRAINING = ("run", "preset", "backbone", "config", "overwrite", "resplit", *FIELDS)
 _MODEL = ("run", "model", "out")
 _FILES = ("images", "image_column", "encoding", "include", "exclude")
+_SERVER = ("port", "host", "allow_host", "max_upload")
 _PATHS = {
     "paths": {
         "nargs": "+",
@@ -86,6 +110,19 @@ COMMANDS = {
         "scoring",
         "score the held-out test set and write the report, or score new --data",
         (*_MODEL, "overwrite", *DataSettings.model_fields, "device"),
+    ),
+    "review": Command(
+        "serving",
+        "open a local page to correct labels, label new images and retrain",
+        ("run", *_SERVER, "no_browser"),
+        {
+            "folder": {
+                "nargs": "?",
+                "type": Path,
+                "metavar": "FOLDER",
+                "help": "optional: unlabelled images, of which the most useful are offered first",
+            }
+        },
     ),
     "compare": Command(
         "comparing",
@@ -120,6 +157,9 @@ COMMANDS = {
     ),
     "export": Command(
         "exporting", "write the stack as one model", (*_MODEL, "overwrite", "format", "check")
+    ),
+    "serve": Command(
+        "serving", "keep a model loaded, and answer over HTTP", ("run", "model", *_SERVER, "device")
     ),
     "import-member": Command(
         "training",

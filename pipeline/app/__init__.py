@@ -1,0 +1,1 @@
+"""The local servers of `stackfold review` and `stackfold serve`."""

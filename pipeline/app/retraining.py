@@ -1,0 +1,93 @@
+"""Trains the run again in a process of its own, and compares the result with the model before."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from ..errors import StackfoldError, first_line
+from ..inference.comparing import Comparer
+from ..inference.loading import SavedModel
+from ..report.comparison import sentences
+from ..store.run import Run
+
+STACKFOLD = (sys.executable, "-m", "stackfold")
+
+_LINES_KEPT = 200
+
+
+class Retraining:
+    """One `stackfold run`, which starts at once.
+
+    Args:
+        run: what to train.
+        command: the words that call stackfold.
+        afterwards: is called when the process has ended, however it did.
+    """
+
+    def __init__(self, run: Run, command: Sequence[str], afterwards: Callable[[], None]) -> None:
+        self._run, self._afterwards = run, afterwards
+        self._before = run.versions.all()[-1:]
+        self.state: Literal["running", "done", "failed", "stopped"] = "running"
+        self._is_stopping = False
+        self._log: deque[str] = deque(maxlen=_LINES_KEPT)
+        self._outcome: list[str] = []
+        self._started = self._ended = time.monotonic()
+        self._process = subprocess.Popen(
+            [*command, "run", "--run", str(run.path.absolute())],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env={**os.environ, "PYTHONIOENCODING": "utf-8"},
+            encoding="utf-8",
+            errors="replace",
+        )
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread.start()
+
+    def status(self) -> dict[str, Any]:
+        state = self.state
+        seconds = (time.monotonic() if state == "running" else self._ended) - self._started
+        log = list(self._log.copy())
+        return {"state": state, "seconds": seconds, "log": log, "outcome": self._outcome}
+
+    def stop(self) -> None:
+        """The run stays as it was, and the next training resumes this one's work."""
+        self._is_stopping = True
+        self._process.terminate()
+        self._thread.join()
+
+    def _follow(self) -> None:
+        with self._process as process:
+            for line in process.stderr or ():
+                self._log.append(line.rstrip())
+        is_done = process.returncode == 0
+        try:
+            self._outcome = self._comparison() if is_done else self._failure()
+            self._afterwards()
+        except Exception as error:  # Nobody else would hear of it, and the page would wait on.
+            is_done, self._outcome = False, [first_line(error)]
+        self._ended = time.monotonic()
+        self.state = "done" if is_done else "stopped" if self._is_stopping else "failed"
+
+    def _comparison(self) -> list[str]:
+        if not self._before:
+            return ["The model is trained. There is no earlier version to compare it with."]
+        if self._before == self._run.versions.all()[-1:]:
+            return ["The model and its scores are the same as before."]
+        try:
+            comparer = Comparer.on_test_set(SavedModel.from_run(self._run.path))
+            return sentences(comparer.against_version(self._before[0]))
+        except StackfoldError as error:
+            return ["The model is trained, but cannot be compared.", str(error)]
+
+    def _failure(self) -> list[str]:
+        if self._is_stopping:
+            return ["Training was stopped. The earlier model stays, and so do your choices."]
+        errors = [line for line in self._log if line.startswith("Error: ")]
+        cause = errors[-1] if errors else f"It ended with the status {self._process.returncode}."
+        return ["Training failed. The earlier model stays, and so do your choices.", cause]

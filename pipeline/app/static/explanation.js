@@ -1,0 +1,32 @@
+// Where the model looked. It is fetched once the user lingers, so that nothing waits for it.
+
+import { call } from "./api.js";
+import { el, fill, keyButton } from "./dom.js";
+import { worded } from "./labels.js";
+
+const LINGER_MS = 500;
+
+/** `layer` is the stage's. `signal` ends the wait when the user moves on. */
+export function explanationOf(key, url, layer, signal) {
+  const title = el("h3", {}, "Where the model looks");
+  const body = el("div.explanation", {}, el("p.muted", {}, "Working it out…"));
+
+  async function load() {
+    try {
+      const found = await call(`images/${key}/explanation`, { signal });
+      layer.src = found.layer;
+      const toggle = keyButton("e", "Show large", () => {
+        layer.hidden = !layer.hidden;
+        toggle.ariaPressed = String(!layer.hidden);
+      });
+      const pictures = [el("img", { src: url, alt: "" }), el("img.layer", { src: found.layer })];
+      const words = `The bright parts speak for ${worded(found.label) || "its answer"}.`;
+      fill(body, el("div.lit", {}, pictures), el("div", {}, el("p.muted", {}, words), toggle));
+    } catch (error) {
+      fill(body, el("p.muted", {}, error.message));
+    }
+  }
+
+  setTimeout(() => signal.aborted || load(), LINGER_MS);
+  return el("section", {}, title, body);
+}

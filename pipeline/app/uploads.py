@@ -1,0 +1,63 @@
+"""Takes an image from a request's body, with memory that does not grow with the clients."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from fastapi import HTTPException, Request
+from starlette.requests import ClientDisconnect
+
+from ..data.images.decode import UnreadableImage
+from ..utils.threads import n_cores
+
+Result = TypeVar("Result")
+
+# Readers go by content. Only DICOM without a preamble also needs its suffix.
+_NAME = "upload.dcm"
+_MOST_AT_ONCE = 4
+
+
+class Uploads:
+    """Bodies wait on disk, and only a few are decoded at a time."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self.limit = f"{max_bytes / 10**6:g} MB"
+        self._workers = ThreadPoolExecutor(min(n_cores(), _MOST_AT_ONCE))
+
+    async def process(self, request: Request, work: Callable[[Path], Result]) -> Result:
+        """Call `work` on a file of the body, which is deleted afterwards."""
+        with TemporaryDirectory(prefix="stackfold-") as folder:
+            await self._save(request, path := Path(folder, _NAME))
+            try:
+                return await asyncio.wrap_future(self._workers.submit(work, path))
+            except UnreadableImage as error:
+                reason = error.reason.replace(str(path), "the body")
+                reason = reason.removesuffix(", or leave it out with --exclude")
+                if request.headers.get("content-type", "").startswith("multipart/"):
+                    reason += ". Send the file itself as the body, and not a form"
+                raise HTTPException(400, f"The image cannot be read: {reason}.") from error
+
+    def close(self) -> None:
+        self._workers.shutdown(cancel_futures=True)
+
+    async def _save(self, request: Request, path: Path) -> None:
+        self._check(int(request.headers.get("content-length", 0)))
+        with path.open("wb") as file:
+            try:
+                async for chunk in request.stream():
+                    self._check(file.tell() + len(chunk))
+                    file.write(chunk)
+            except ClientDisconnect as error:
+                raise HTTPException(400, "The body was cut short.") from error
+            if not file.tell():
+                raise HTTPException(400, "The body is empty. Send the image's file as the body.")
+
+    def _check(self, n_bytes: int) -> None:
+        if n_bytes > self.max_bytes:
+            raise HTTPException(
+                413, f"The image is over the limit of {self.limit}, which --max-upload sets."
+            )

@@ -1,0 +1,96 @@
+"""The commands that start a local server: `review` and `serve`."""
+
+import math
+import socket
+import sys
+import threading
+import webbrowser
+from argparse import Namespace
+from importlib.util import find_spec
+from ipaddress import ip_address
+from pathlib import Path
+
+from ..data.sources.folders import image_files
+from ..errors import StackfoldError, install_hint
+from ..inference.predictor import Predictor
+from ..migrations import current_run
+from ..settings.compute import ComputeSettings
+from ..store.run import Run
+from ..utils.log import logger
+from .common import open_model, settings
+from .parser import DEFAULT_HOST, DEFAULT_PORTS, DEFAULT_UPLOAD_MB
+
+
+def review(arguments: Namespace) -> None:
+    _require_extra(arguments)
+    from ..app import server
+    from ..app.review import create_app
+    from ..app.session import Session
+
+    max_bytes, run = _max_bytes(arguments), current_run(Run.find(arguments.run))
+    unlabelled = _images_in(arguments.folder) if arguments.folder else []
+    with _listen(arguments, "see the images and change their labels") as listener:
+        app = create_app(Session(run, unlabelled), max_bytes, _host_names(arguments))
+        url = server.url_of(listener)
+        print(f"Reviewing {run.path} at {url}", flush=True)
+        logger.info(f"Each choice is saved in {run.corrections.path}. Ctrl-C stops the server.")
+        if sys.stdout.isatty() and not arguments.no_browser:
+            # Some browsers do not return until they are closed.
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        server.serve_until_stopped(app, listener)
+
+
+def serve(arguments: Namespace) -> None:
+    _require_extra(arguments)
+    from ..app import server
+    from ..app.serve import create_app
+
+    max_bytes, model = _max_bytes(arguments), open_model(arguments)
+    # As `predict` does for one image, so that the two agree.
+    device = "gpu" if settings(arguments, ComputeSettings).device == "gpu" else "cpu"
+    with _listen(arguments, "use the model") as listener:
+        predictor = Predictor(model.files, device=device, batch_size=1)
+        app = create_app(predictor, max_bytes, _host_names(arguments))
+        url = server.url_of(listener)
+        print(f"Serving {model.run.path if model.run else arguments.model} at {url}", flush=True)
+        logger.info(f"Try: curl --data-binary @photo.jpg {url}/predict\nCtrl-C stops the server.")
+        server.serve_until_stopped(app, listener)
+
+
+def _require_extra(arguments: Namespace) -> None:
+    if not (find_spec("fastapi") and find_spec("uvicorn")):
+        raise StackfoldError(
+            f"'stackfold {arguments.command}' needs FastAPI and Uvicorn. To get them, "
+            f"{install_hint('app')}."
+        )
+
+
+def _listen(arguments: Namespace, exposed: str) -> socket.socket:
+    from ..app.server import listen
+
+    port = DEFAULT_PORTS[arguments.command] if arguments.port is None else arguments.port
+    listener = listen(arguments.host or DEFAULT_HOST, port)
+    if not ip_address(listener.getsockname()[0]).is_loopback:
+        logger.warning(f"There is no password, so anyone who can reach this port can {exposed}.")
+    return listener
+
+
+def _host_names(arguments: Namespace) -> list[str]:
+    return [arguments.host or DEFAULT_HOST, *(arguments.allow_host or ())]
+
+
+def _max_bytes(arguments: Namespace) -> int:
+    megabytes = DEFAULT_UPLOAD_MB if arguments.max_upload is None else arguments.max_upload
+    if not 0 < megabytes < math.inf:
+        raise StackfoldError("--max-upload is a number of megabytes above 0, such as 200.")
+    return round(megabytes * 10**6)
+
+
+def _images_in(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise StackfoldError(f"{folder} is not a folder. Name one that holds unlabelled images.")
+    if Run(folder).exists():
+        raise StackfoldError(f"{folder} is a run. To review it, pass --run {folder}.")
+    if not (paths := list(image_files(folder.resolve()))):
+        raise StackfoldError(f"There are no images in {folder}.")
+    return paths
