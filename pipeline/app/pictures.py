@@ -13,6 +13,7 @@ _THUMBNAIL_SIDE = 288
 _LONGEST_SIDE = 4096
 # Beyond this, PNG takes too long to write.
 _MOST_LOSSLESS_PIXELS = 600_000
+_HEAT_RGBA = ((10, 235, 255), (10, 60, 230), (40, 50, 60), (110, 140, 190))
 
 
 class Picture(NamedTuple):
@@ -39,11 +40,10 @@ def full_size(image: ImageSource, decoding: Decoding) -> Picture:
     return _encoded(pixels, "jpeg", quality=95, subsampling=0)
 
 
-def spotlight(heat: np.ndarray) -> Picture:
-    """A layer to stretch over the picture. It darkens what did not count, and tints nothing."""
-    layer = np.zeros((*heat.shape, 4), np.uint8)
-    layer[..., 3] = 225 * (1 - np.nan_to_num(heat).clip(0, 1))
-    return _encoded(layer, "png")
+def heat_layer(heat: np.ndarray) -> Picture:
+    """To be stretched over the picture: from a dark veil, through red, to yellow."""
+    channels = [np.interp(np.nan_to_num(heat), (0, 0.5, 1), stops) for stops in _HEAT_RGBA]
+    return _encoded(np.dstack(channels).astype(np.uint8), "png")
 
 
 def _encoded(pixels: np.ndarray, kind: str, **options: int) -> Picture:

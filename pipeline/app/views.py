@@ -124,7 +124,7 @@ class Views:
 
         found = next(explain(self._snapshot.predictor(), [Path(self.item(key).path)]))
         overall = next(iter(found.heat.values()))
-        return {"label": found.label, "layer": pictures.spotlight(overall).as_url()}
+        return {"label": found.label, "layer": pictures.heat_layer(overall).as_url()}
 
     def trial(self, path: Path) -> dict[str, Any]:
         """The answer for a file that was dropped in. It has no key, so it cannot get a label."""

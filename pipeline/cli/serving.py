@@ -27,8 +27,8 @@ def review(arguments: Namespace) -> None:
     from ..app.review import create_app
     from ..app.session import Session
 
-    max_bytes, run = _max_bytes(arguments), current_run(Run.find(arguments.run))
     unlabelled = _images_in(arguments.folder) if arguments.folder else []
+    max_bytes, run = _max_bytes(arguments), current_run(Run.find(arguments.run))
     with _listen(arguments, "see the images and change their labels") as listener:
         app = create_app(Session(run, unlabelled), max_bytes, _host_names(arguments))
         url = server.url_of(listener)

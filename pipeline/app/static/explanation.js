@@ -20,7 +20,7 @@ export function explanationOf(key, url, layer, signal) {
         toggle.ariaPressed = String(!layer.hidden);
       });
       const pictures = [el("img", { src: url, alt: "" }), el("img.layer", { src: found.layer })];
-      const words = `The bright parts speak for ${worded(found.label) || "its answer"}.`;
+      const words = `Yellow speaks for its final answer, ${worded(found.label) || "no label"}.`;
       fill(body, el("div.lit", {}, pictures), el("div", {}, el("p.muted", {}, words), toggle));
     } catch (error) {
       fill(body, el("p.muted", {}, error.message));

@@ -38,6 +38,13 @@ export class Inspector {
     if (this.keys[place + 1]) new Image().src = pictureUrl("full", this.keys[place + 1]);
   }
 
+  /** Puts the images that are yet to come in a new order. */
+  reorder(keys) {
+    const seen = this.keys.slice(0, this.place + 1);
+    const isSeen = new Set(seen);
+    this.keys = [...seen, ...keys.filter((key) => !isSeen.has(key))];
+  }
+
   /** A key that is typed while a step is under way is dropped: it would judge an unseen image. */
   #step(work) {
     return async () => {
@@ -81,7 +88,7 @@ export class Inspector {
         store.overview.is_multilabel ? this.#pick(image, name) : this.#save(image, name);
       return keyButton(String(place + 1), "", this.#step(take));
     };
-    const source = image.split === "train" ? "The model, had it not seen this" : "The model";
+    const source = image.split === "train" ? "Out-of-fold prediction" : "Prediction";
     const url = pictureUrl("full", image.key);
     return el(
       "aside",

@@ -19,6 +19,20 @@ async function goThrough(view, among, ending) {
   const inspector = new Inspector(await listKeys({ among }), { ending });
   await inspector.show(0);
   fill(view, !store.overview.has_test_set && el("p.warning", {}, NO_TEST_SET), inspector.element);
+  return inspector;
+}
+
+/** Ranks again whenever twice as much of the folder has been read, and at its end. */
+function keepRanked(inspector, nRanked) {
+  store.addEventListener("change", async function rank() {
+    const { n_files: total, n_read: read } = store.overview.pool;
+    if (!inspector.element.isConnected || nRanked === total) {
+      store.removeEventListener("change", rank);
+    } else if (read >= Math.min(total, 2 * nRanked)) {
+      nRanked = read;
+      inspector.reorder(await listKeys({ among: "unlabelled" }));
+    }
+  });
 }
 
 export function showSuspects(view) {
@@ -34,7 +48,6 @@ export function showSuspects(view) {
   return goThrough(view, "suspects", ending);
 }
 
-/** The folder is read in the background. Each visit ranks all that has been read by then. */
 export async function showUnlabelled(view) {
   const again = () => showUnlabelled(view);
   const { n_files: total, n_read: read, n_open: open, error } = store.overview.pool;
@@ -44,7 +57,7 @@ export async function showUnlabelled(view) {
     const bar = el("progress", { max: total, value: read });
     return fill(view, notice(`Looking at ${count(total, "image")}`, bar));
   }
-  await goThrough(view, "unlabelled", () => {
+  const inspector = await goThrough(view, "unlabelled", () => {
     const { pool } = store.overview;
     const hasMore = pool.n_open > 0 || pool.n_read < pool.n_files;
     return notice(
@@ -53,4 +66,5 @@ export async function showUnlabelled(view) {
       el("div.row", {}, retrainButton(), hasMore && el("button", { onclick: again }, "Show more")),
     );
   });
+  keepRanked(inspector, read);
 }

@@ -70,9 +70,9 @@ function followWork() {
 }
 
 function pressKey(event) {
+  if (find("dialog") || event.target.matches("input, select")) return;
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  const hasModifier = event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z");
-  if (hasModifier || find("dialog") || event.target.matches("input, select")) return;
+  if (event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
   // A key that is held down may move, but must not decide.
   if (event.repeat && !key.startsWith("Arrow")) return;
   const button = find(`main [aria-keyshortcuts="${CSS.escape(SAME_KEYS[key] ?? key)}"]`);

@@ -36,7 +36,7 @@ export async function showTrial(view, file) {
       el("p.id.muted", {}, `${file.name} · ${Math.round(100 * found.confidence)}% confident`),
     ),
     found.unfamiliar && unfamiliarNote(),
-    probabilities("The model", found.opinion),
+    probabilities("Prediction", found.opinion),
     similarImages(found.similar),
   );
   const actions = el("div.actions", {}, chooser(view, "Try another"));

@@ -1,0 +1,111 @@
+"""Small trained runs, and real servers on free ports of this machine."""
+
+import shutil
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import httpx
+import numpy as np
+import pytest
+from helpers import CLASSES, HEAD, TINY_CLI, as_typed, make_rows, make_tagged, write_table
+
+from stackfold import cli
+from stackfold.app import review, server
+from stackfold.app.session import Session
+from stackfold.inference import explain
+from stackfold.report import page
+from stackfold.store.run import Run
+
+#: Training images that are green, red and blue, under the next class's label.
+PLANTED = {"004.png": "green", "030.png": "red", "047.png": "blue"}
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def _single(folder):
+    rows = make_rows(folder, 90)
+    for index, row in enumerate(rows):
+        row["patient"] = f"{MARKUP}{index // 3}"
+        if row["image"] in PLANTED:
+            row["label"] = CLASSES[(CLASSES.index(row["label"]) + 1) % 3]
+    return rows, ["--group", "patient"]
+
+
+def _multilabel(folder):
+    return make_tagged(folder), [word for name in CLASSES for word in ("--label-column", name)]
+
+
+@cache
+def _trained(base, kind):
+    folder = base / f"app-{kind}"
+    rows, options = {"single": _single, "multilabel": _multilabel}[kind](folder)
+    words = ["--data", write_table(folder / "set.csv", rows), "--run", folder / "run", *HEAD]
+    with (
+        mock.patch.dict("os.environ", STACKFOLD_CACHE=str(base / "app-cache")),
+        mock.patch.object(page, "_figures", lambda *arguments: {}),
+    ):
+        assert cli.main(as_typed(["run", *words, *options, "--learner", "mean"])) == 0
+    return folder
+
+
+@pytest.fixture
+def trained(tmp_path_factory, monkeypatch):
+    """Copies a run that is trained once. Its images lie in `.images`, and must not be changed."""
+
+    def copy(kind="single"):
+        base = tmp_path_factory.getbasetemp()
+        folder = _trained(base, kind)
+        monkeypatch.setenv("STACKFOLD_CACHE", str(base / "app-cache"))
+        return SimpleNamespace(run=Run(Path(shutil.copytree(folder / "run", kind))), images=folder)
+
+    return copy
+
+
+def wait_for(condition):
+    for _ in range(6000):
+        if found := condition():
+            return found
+        time.sleep(0.02)
+    raise TimeoutError
+
+
+@contextmanager
+def running(app):
+    with server.listen("127.0.0.1", 0) as listener:
+        instance = server.server_for(app)
+        thread = threading.Thread(target=instance.run, args=[[listener]], daemon=True)
+        url = server.url_of(listener)
+        thread.start()
+        try:
+            # Plain HTTP, for which no certificates need loading.
+            with httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False) as client:
+                wait_for(lambda: instance.started)
+                yield client
+        finally:
+            instance.should_exit = True
+            thread.join()
+
+
+@pytest.fixture
+def start():
+    """Starts an application, and returns a client of it."""
+    with ExitStack() as stack:
+        yield lambda app: stack.enter_context(running(app))
+
+
+@pytest.fixture
+def reviewing(start):
+    def begin(run, unlabelled=(), command=TINY_CLI):
+        return start(review.create_app(Session(run, unlabelled, command), 10**6))
+
+    return begin
+
+
+@pytest.fixture
+def quick_explanations(monkeypatch):
+    found = SimpleNamespace(label="red", heat={"all": np.eye(4)})
+    monkeypatch.setattr(explain, "explain", lambda predictor, images: iter([found]))

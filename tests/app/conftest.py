@@ -1,0 +1,1 @@
+from app_fixtures import quick_explanations, reviewing, start, trained  # noqa: F401

@@ -1,0 +1,224 @@
+"""What the review server tells its page, and what it writes."""
+
+import io
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from app_fixtures import MARKUP, PLANTED, wait_for
+from helpers import REPOSITORY, files_of, picture, read_table, save
+from PIL import Image
+from pydicom.data import get_testdata_file
+
+from stackfold.app import pictures
+from stackfold.app.ranking import labelling_order
+from stackfold.data.images.decode import Decoding, load_pixels
+from stackfold.migrations import current_run
+from stackfold.store.run import Run
+from stackfold.tasks import MULTILABEL, SINGLE
+
+
+def cards(client, **selection):
+    keys = client.get("/api/keys", params=selection).json()
+    return client.get("/api/images", params={"key": keys}).json() if keys else []
+
+
+def keys_by_id(client):
+    return {card["id"]: card["key"] for card in cards(client)}
+
+
+def choose(client, key, label):
+    return client.put(f"/api/images/{key}/label", json={"label": label})
+
+
+def overview(client):
+    return client.get("/api/overview").json()
+
+
+def read_pool(client):
+    wait_for(lambda: (pool := overview(client)["pool"])["n_read"] == pool["n_files"])
+    return cards(client, among="unlabelled")
+
+
+def test_planted_errors_come_first_and_a_choice_is_not_asked_again(trained, reviewing):
+    run = trained().run
+    client, before = reviewing(run), files_of(run.path)
+    suspects = cards(client, among="suspects")
+    assert {card["id"] for card in suspects[:3]} == PLANTED.keys()
+    first, second, third = suspects[:3]
+    shown = client.get(f"/api/images/{first['key']}").json()
+    assert shown["opinion"]["suggestion"] == PLANTED[first["id"]]
+    assert first["id"] not in [card["id"] for card in shown["similar"]]
+    assert [card["split"] for card in shown["similar"]] == ["train"] * 6
+
+    choose(client, first["key"], PLANTED[first["id"]].upper())
+    choose(client, second["key"], second["label"])
+    assert choose(client, third["key"], "").json()["overview"]["n_pending"] == 2
+    lines = {first["id"]: PLANTED[first["id"]], second["id"]: second["label"], third["id"]: ""}
+    assert run.corrections.read() == lines
+    assert cards(reviewing(run), among="suspects") == suspects[3:]
+
+    undone = [client.post("/api/undo").json().get("key") for _ in range(4)]
+    assert undone == [third["key"], second["key"], first["key"], None]
+    assert files_of(run.path) == before | {Path("corrections.csv"): b"id,label\r\n"}
+
+
+def test_lines_and_notes_that_are_typed_meanwhile_stay(trained, reviewing):
+    made = trained()
+    client, path = reviewing(made.run), made.run.corrections.path
+    keys = keys_by_id(client)
+    choose(client, keys["000.png"], "blue")
+    by_path = made.images / "002.png"
+    path.write_text(f"note;label;id\n;red;000.png\n=ask;Red;001.png\nblurred;red;{by_path}\n")
+    assert client.get(f"/api/images/{keys['001.png']}").json()["label"] == "red"
+    assert "edited by hand" in client.post("/api/undo").text
+
+    choose(client, keys["002.png"], "green")
+    choose(client, keys["003.png"], "-new, class")
+    assert [list(row.values()) for row in read_table(path)] == [
+        ["", "red", "000.png"],
+        ["'=ask", "Red", "001.png"],
+        ["blurred", "green", "002.png"],
+        ["", "'-new, class", "003.png"],
+    ]
+    client.post("/api/undo"), client.post("/api/undo")
+    choose(client, keys["000.png"], None)
+    assert made.run.corrections.read() == {"001.png": "Red", str(by_path): "red"}
+
+    path.write_text(broken := "id,label\n001.png,red\n001.png,blue\n")
+    assert "Keep one line" in choose(client, keys["005.png"], "red").text
+    assert path.read_text() == broken
+
+
+def test_no_route_gives_an_opinion_of_a_test_image(trained, reviewing):
+    made = trained()
+    copy = Path(shutil.copy(made.images / "089.png", "copy.png"))
+    client = reviewing(made.run, [copy, made.images / "088.png"])
+    tested = cards(client, among="test")
+    assert [card["id"] for card in tested] == [f"{index:03}.png" for index in range(72, 90)]
+    for card in tested:
+        shown = client.get(f"/api/images/{card['key']}").json()
+        assert shown == {**card, "opinion": None, "similar": []}
+        assert client.get(f"/api/images/{card['key']}/explanation").status_code == 403
+    assert not read_pool(client)
+    cells = client.get("/api/facets").json()["confusion"]["cells"]
+    ranked = [c for cell in cells for c in cards(client, row=cell["row"], column=cell["column"])]
+    assert [card["split"] for card in ranked + cards(client, among="doubts")] == ["train"] * 144
+    assert choose(client, tested[0]["key"], "blue").json()["image"]["label"] == "blue"
+
+
+def test_browsing_by_class_group_and_cell(trained, reviewing):
+    client = reviewing(trained().run)
+    assert [c["id"] for c in cards(client, group=f"{MARKUP}1")] == ["003.png", "004.png", "005.png"]
+    assert [card["label"] for card in cards(client, label="red", among="test")] == ["red"] * 6
+    rows = client.get("/api/facets").json()["confusion"]["rows"]
+    mistakes = cards(client, row=rows.index("blue"), column=rows.index("green"))
+    assert mistakes[0]["id"] == "004.png"
+    assert {card["label"] for card in mistakes} == {"blue"}
+
+
+def test_several_labels(trained, reviewing):
+    run = trained("multilabel").run
+    client = reviewing(run)
+    keys, red = keys_by_id(client), cards(client, label="red", among="train")
+    assert any("|" in card["label"] for card in red)
+    found_or_missed = [card for column in (0, 1) for card in cards(client, row=2, column=column)]
+    assert sorted(card["id"] for card in found_or_missed) == [card["id"] for card in red]
+    suggestions = [client.get(f"/api/images/{key}").json()["opinion"] for key in keys.values()]
+    assert "(none)" in {opinion["suggestion"] for opinion in suggestions if opinion}
+    choose(client, keys["000.png"], "red|Blue")
+    choose(client, keys["001.png"], "(none)")
+    assert run.corrections.read() == {"000.png": "blue|red", "001.png": "(none)"}
+
+
+def test_labelled_images_join_training_and_another_commands_model_is_taken_up(
+    stackfold, trained, reviewing
+):
+    run = trained().run
+    paths = [save(picture([7, n], n % 3), Path(f"new/{n}.png")) for n in range(5)]
+    (damaged := Path("new/damaged.png")).write_bytes(b"no image")
+    client = reviewing(run, [*paths, damaged, Path(shutil.copy(paths[0], "new/copy.png"))])
+    offered, dropped = read_pool(client), keys_by_id(client)["004.png"]
+    assert len(offered) == 5
+    assert len(client.get(f"/api/images/{offered[0]['key']}").json()["similar"]) == 6
+    choose(client, offered[0]["key"], "red")
+    choose(client, offered[1]["key"], "")
+    choose(client, dropped, "")
+    assert cards(client, among="unlabelled") == offered[2:]
+
+    stackfold("run", "--run", run.path)
+    assert (overview(client)["version"], overview(client)["n_pending"]) == (2, 0)
+    assert client.get(f"/api/images/{offered[0]['key']}").json()["split"] == "train"
+    assert len(read_pool(client)) == 3
+    restored = choose(client, dropped, None).json()
+    assert (restored["image"]["label"], restored["overview"]["n_pending"]) == ("blue", 1)
+
+
+@pytest.mark.parametrize(
+    ("script", "state", "said"),
+    [
+        ("raise SystemExit('Error: no disk')", "failed", "no disk"),
+        ("import time; time.sleep(600)", "stopped", "was stopped"),
+        ("", "done", "same as before"),
+    ],
+)
+def test_training_that_gives_no_new_model_says_so(trained, reviewing, script, state, said):
+    client = reviewing(trained().run, command=[sys.executable, "-c", script])
+    client.post("/api/retraining")
+    if state == "stopped":
+        client.delete("/api/retraining")
+    wait_for(lambda: overview(client)["retraining"]["state"] != "running")
+    status = overview(client)["retraining"]
+    assert (status["state"], said in " ".join(status["outcome"])) == (state, True)
+
+
+def test_pictures_are_only_those_that_it_was_given(trained, reviewing):
+    made = trained()
+    client = reviewing(made.run)
+    url = f"/pictures/full/{keys_by_id(client)['000.png']}"
+    shown = Image.open(io.BytesIO(client.get(url).content))
+    assert np.array_equal(shown, Image.open(made.images / "000.png"))
+    for name in ("000.png", "0", str(made.images / "000.png"), "..%2Fset.csv"):
+        assert client.get(f"/pictures/full/{name}").status_code == 404
+        assert choose(client, name, "red").status_code == 404
+    assert client.get(url, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+    assert not made.run.corrections.path.exists()
+
+
+def test_deep_images_are_shown_on_the_models_scale():
+    tifffile.imwrite(deep := Path("deep.tif"), np.arange(1200, dtype=np.uint16).reshape(30, 40))
+    dicom = Path(get_testdata_file("CT_small.dcm", download=False))
+    decoding = Decoding(integer_scale=[(0, 4095)])
+    for path, size in [(deep, (30, 40)), (dicom, (128, 128))]:
+        shown = Image.open(io.BytesIO(pictures.full_size(path, decoding).content))
+        assert np.array_equal(shown, load_pixels(path, size, decoding))
+
+
+def test_an_image_is_explained(trained, reviewing):
+    client = reviewing(trained().run)
+    found = client.get(f"/api/images/{keys_by_id(client)['000.png']}/explanation").json()
+    assert (found["label"], found["layer"][:15]) == ("red", "data:image/png;")
+
+
+def test_a_run_of_version_0_1_0_works_without_similar_images(reviewing):
+    old = REPOSITORY / "tests/fixtures/format1"
+    run = current_run(Run(Path(shutil.copytree(old / "run", "old"))))
+    client = reviewing(run, [save(picture(1000, 0), Path("new.png"))])
+    for card in (cards(client, among="doubts")[0], *read_pool(client)):
+        shown = client.get(f"/api/images/{card['key']}").json()
+        assert (bool(shown["opinion"]), shown["similar"]) == (True, [])
+    tried = client.post("/api/trial", content=Path("new.png").read_bytes()).json()
+    assert (tried["unfamiliar"], tried["similar"]) == (None, [])
+
+
+def test_uncertain_images_come_first_and_their_near_copies_later():
+    of_first = np.array([0.99, 0.5, 0.51, 0.7])
+    probabilities = np.column_stack([of_first, 1 - of_first])
+    assert labelling_order(SINGLE, probabilities).tolist() == [1, 2, 3, 0]
+    embeddings = np.array([[0], [5], [5.3], [9]])
+    assert labelling_order(SINGLE, probabilities, embeddings, np.ones(4)).tolist() == [1, 3, 2, 0]
+    several = np.array([[0.99, 0.98], [0.01, 0.55], [0.8, 0.8]])
+    assert labelling_order(MULTILABEL, several).tolist() == [1, 2, 0]
