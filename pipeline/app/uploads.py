@@ -1,8 +1,9 @@
 """Takes an image from a request's body, with memory that does not grow with the clients."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 # Readers go by content. Only DICOM without a preamble also needs its suffix.
 _NAME = "upload.dcm"
 _MOST_AT_ONCE = 4
+_DISCARD_SECONDS = 3
 
 
 class Uploads:
@@ -45,19 +47,27 @@ class Uploads:
         self._workers.shutdown(cancel_futures=True)
 
     async def _save(self, request: Request, path: Path) -> None:
-        self._check(int(request.headers.get("content-length", 0)))
+        chunks, size = request.stream(), int(request.headers.get("content-length", 0))
         with path.open("wb") as file:
             try:
-                async for chunk in request.stream():
-                    self._check(file.tell() + len(chunk))
+                while size <= self.max_bytes and (chunk := await anext(chunks, b"")):
+                    size = max(size, file.tell() + len(chunk))
                     file.write(chunk)
             except ClientDisconnect as error:
                 raise HTTPException(400, "The body was cut short.") from error
-            if not file.tell():
-                raise HTTPException(400, "The body is empty. Send the image's file as the body.")
-
-    def _check(self, n_bytes: int) -> None:
-        if n_bytes > self.max_bytes:
+        if not size:
+            raise HTTPException(400, "The body is empty. Send the image's file as the body.")
+        if size > self.max_bytes:
+            # Closing while the client still sends would reset it before it reads the answer.
+            if request.headers.get("connection", "").lower() == "close":
+                await _discard(chunks)
             raise HTTPException(
                 413, f"The image is over the limit of {self.limit}, which --max-upload sets."
             )
+
+
+async def _discard(chunks: AsyncIterator[bytes]) -> None:
+    with suppress(TimeoutError, ClientDisconnect):
+        async with asyncio.timeout(_DISCARD_SECONDS):
+            async for _ in chunks:
+                pass

@@ -9,6 +9,8 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
@@ -102,6 +104,12 @@ def test_bad_bodies_are_refused_with_their_cause_and_leave_no_file(client, monke
         assert "scratch" not in response.text
     assert client.post("/predict", content=png().ljust(LIMIT)).status_code == 200
     assert not any(scratch.iterdir())
+
+
+def test_a_client_that_sends_everything_before_it_reads_still_gets_the_413(client):
+    with closing(HTTPConnection(client.base_url.host, client.base_url.port)) as connection:
+        connection.request("POST", "/predict", bytes(20_000_000), {"Connection": "close"})
+        assert connection.getresponse().status == 413
 
 
 def test_health_and_the_schema_describe_the_model(client):
