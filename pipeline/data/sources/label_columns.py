@@ -49,7 +49,7 @@ class LabelColumns:
             raise StackfoldError(
                 f"In {self.table.path}, each row has one class, but for the 0/1 column "
                 f"'{self.table.header[strays[-1]]}', which would give some several labels. If "
-                "it is a label, pass --task multilabel. If not, name each class with --label-column."
+                "it is one, pass --task multilabel. If not, name each class with --label-column."
             )
 
     def read(self) -> list[str]:

@@ -147,7 +147,7 @@ def test_a_faulty_table_is_not_passed_over_for_folders_of_patients():
     put("patient{group}/{i}.jpg")
     table("labels.csv", "image,cat,dog", "{i}.jpg,1,{number}", range(20))
     table("labels.csv", "image,cat,dog", "{i}.jpg,0,1", range(20, 24))
-    assert {row.label for row in read()} == {"cat", "cat|dog", "dog"}
+    assert {row.label for row in read().values()} == {"cat", "cat|dog", "dog"}
     (ROOT / "labels.csv").unlink()
     table("labels.csv", "image,cat,dog,sharp", "{i}.jpg,{other},{number},1")
     assert "several labels" in refusal()
