@@ -43,6 +43,7 @@ def find_error_clusters(
             group=names[groups.first[group]],
             n_images=groups.sizes[group],
             n_errors=n_errors[group],
+            share_of_images=shares[group],
             share_of_errors=n_errors[group] / len(wrong),
             n_most_confident=n_sure[group],
             p_value=min(1.0, p_value * n_tested),

@@ -8,10 +8,8 @@ import numpy as np
 
 from ..stacking.features import OutOfFold
 from ..stacking.intervals import Interval, interval
-from ..stacking.stack import Predictions, Stack
+from ..stacking.stack import Stack
 from ..stacking.subsets import SubsetScorer, latency_of
-from .clusters import find_error_clusters
-from .results import ErrorCluster
 from .scoring import Evaluation, LabelledFeatures
 
 _COVERAGES = (0.8, 0.9, 0.95)
@@ -70,14 +68,11 @@ class Diagnostics:
     #: Empty without a test set, and with several labels.
     coverage: list[Coverage]
     latencies: Latencies | None
-    #: Among the training images, out of fold.
-    error_clusters: list[ErrorCluster] | None
 
 
 def diagnose(
     stack: Stack,
     oof: OutOfFold,
-    held_out: np.ndarray,
     evaluation: Evaluation,
     member_latencies: Mapping[str, float] | None = None,
 ) -> Diagnostics:
@@ -86,13 +81,11 @@ def diagnose(
     members = oof.features.members
     timed = {name: ms for name, ms in (member_latencies or {}).items() if name in members}
     has_test = evaluation.scores.scored_on == "test"
-    answers = Predictions(held_out, stack.record.rule.decide(held_out), oof.task)
     return Diagnostics(
         _contributions(scorer),
         _shared_errors(oof),
         _coverages(stack, evaluation.data) if has_test and stack.conformal else [],
         _latencies(stack, scorer, timed) if timed else None,
-        find_error_clusters(oof.groups, oof.labels, answers, oof.classes) if has_test else None,
     )
 
 

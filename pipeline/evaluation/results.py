@@ -56,6 +56,7 @@ class ErrorCluster(_Result):
     group: str
     n_images: int
     n_errors: int
+    share_of_images: float
     share_of_errors: float
     #: How many of the ten most confident errors it holds.
     n_most_confident: int
@@ -154,5 +155,7 @@ class Scores(_Result):
     confusion_matrix: list[list[int]] | None = None
     by_group: GroupScores | None = None
     error_clusters: list[ErrorCluster] | None = None
+    #: The same among the training images, out of fold, where the others are of a test set.
+    training_error_clusters: list[ErrorCluster] | None = None
     #: The share of the images that are unlike the training images.
     unfamiliar: float | None = None

@@ -3,13 +3,16 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
+from ..evaluation.clusters import find_error_clusters
 from ..evaluation.diagnosis import diagnose
 from ..evaluation.label_issues import find_label_issues
 from ..evaluation.results import Corrected, Scores
 from ..evaluation.scoring import Evaluation
 from ..report.page import ReportInputs, render_report
 from ..stacking.features import OutOfFold
-from ..stacking.stack import Stack
+from ..stacking.stack import Predictions, Stack
 from ..store.inventory import Inventory
 from ..store.meta import MetaFiles
 from . import tables
@@ -17,11 +20,9 @@ from . import tables
 
 def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Evaluation) -> Scores:
     run, inventory, dataset = files.run, files.inventory, files.dataset
-    verdict = evaluation.scores.verdict.model_copy(update={"corrections": _corrected(inventory)})
-    evaluation = replace(
-        evaluation, scores=evaluation.scores.model_copy(update={"verdict": verdict})
-    )
     held_out, records = files.held_out(), [record for record in files.members.values() if record]
+    scores = _with_findings_of_run(evaluation.scores, inventory, stack, oof, held_out)
+    evaluation = replace(evaluation, scores=scores)
     issues = find_label_issues(oof.labels, held_out, oof.task)
     latencies = {name: cost for name, cost in files.costs("latency").items() if cost is not None}
     report = render_report(
@@ -39,7 +40,7 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
             held_out=held_out,
             evaluation=evaluation,
             label_issues=issues,
-            diagnostics=diagnose(stack, oof, held_out, evaluation, latencies),
+            diagnostics=diagnose(stack, oof, evaluation, latencies),
             member_seconds=files.costs("seconds"),
             member_latencies=latencies,
             learner_seconds=files.learner_seconds(),
@@ -62,6 +63,18 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
     )
     run.versions.keep_results(inventory)
     return evaluation.scores
+
+
+def _with_findings_of_run(
+    scores: Scores, inventory: Inventory, stack: Stack, oof: OutOfFold, held_out: np.ndarray
+) -> Scores:
+    """What only a run can add to the scores: its corrections, and its out-of-fold mistakes."""
+    verdict = scores.verdict.model_copy(update={"corrections": _corrected(inventory)})
+    clusters = None
+    if scores.scored_on == "test":
+        answers = Predictions(held_out, stack.record.rule.decide(held_out), oof.task)
+        clusters = find_error_clusters(oof.groups, oof.labels, answers, oof.classes)
+    return scores.model_copy(update={"verdict": verdict, "training_error_clusters": clusters})
 
 
 def _corrected(inventory: Inventory) -> Corrected | None:

@@ -11,6 +11,7 @@ from ..tasks.names import gain_text, score_name, score_text
 from .layout import printable
 
 _GAP_WORTH_TELLING = 0.03
+_CLUSTERS_NAMED = 2
 _UNFAMILIAR_WORTH_A_WARNING = 0.05
 # With fewer test groups than this, the out-of-fold score is given too.
 _FEW_GROUPS = 30
@@ -256,16 +257,16 @@ def usual_error(cluster: ErrorCluster) -> str:
 
 
 def _clusters(scores: Scores) -> list[str]:
-    clear = [c for c in scores.error_clusters or () if c.p_value < SIGNIFICANCE]
+    places = {"": scores.error_clusters, ", out of fold,": scores.training_error_clusters}
     findings = [
-        f"'{printable(c.group)}' has {c.n_images / scores.n_images:.0%} of the images but "
+        f"'{printable(c.group)}'{place} has {c.share_of_images:.0%} of the images but "
         f"{c.share_of_errors:.0%} of the mistakes, mostly {usual_error(c)}"
-        for c in clear[:3]
+        for place, clusters in places.items()
+        for c in (clusters or [])[:_CLUSTERS_NAMED]
+        if c.p_value < SIGNIFICANCE
     ]
-    advice = (
-        "See what sets those images apart: the model may have learnt that in place of the label."
-    )
-    return [f"Mistakes cluster in groups: {'; '.join(findings)}. {advice}"] if clear else []
+    advice = "Look at what sets such a group apart: the model may have learnt that, not the label."
+    return [f"Mistakes cluster in groups: {'; '.join(findings)}. {advice}"] if findings else []
 
 
 def _against_rivals(scores: Scores) -> list[str]:

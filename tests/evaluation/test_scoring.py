@@ -108,7 +108,6 @@ def test_diagnostics_tell_a_useful_member_from_a_slow_useless_one():
     found = diagnose(
         stack,
         oof,
-        evaluation.predictions.probabilities,
         evaluation,
         {"quick": 5.0, "good": 20.0, "useless": 40.0},
     )
