@@ -30,6 +30,7 @@ from .inference.predictor import Predictor
 from .inference.rescoring import score_new_data
 from .members.own import KerasMember
 from .planning import parameters
+from .planning.data import task_of
 from .planning.request import Request, checked
 from .report.notebook import ReportPage, verdict_html
 from .settings import presets
@@ -40,8 +41,9 @@ from .settings.layers import merged
 from .stacking.stack import Predictions, Stack
 from .store.meta import MetaFiles
 from .store.run import Run
-from .tasks import MULTILABEL, SINGLE
+from .tasks import MULTILABEL
 from .tasks.multilabel import MAX_LABELS
+from .utils.log import logger
 
 _NO_NEIGHBOURS = "This model has no embeddings of its training images. Train it again."
 
@@ -129,17 +131,22 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
                 found from a DataFrame's other columns, the paths and the pixels.
         """
         started, layers = time.monotonic(), parameters.to_layers(self.get_params(deep=False))
-        examples = Examples.of(X, y, groups, pick(DataSettings, merged(layers)))
+        settings = pick(DataSettings, merged(layers))
+        examples = Examples.of(X, y, groups, settings)
         texts, classes, is_multilabel = examples.labels
         refuse_too_many(classes.tolist(), MAX_LABELS if is_multilabel else MAX_CLASSES)
-        task = MULTILABEL if is_multilabel else SINGLE
-        if unused := set(map(str, classes)) - set(task.classes_in(texts)):
-            raise StackfoldError(f"No image has the class {some(unused)}. Remove that column of y.")
+        task = task_of(is_multilabel, settings)
+        ours = task.ordered(task.classes_in(texts), settings.grades)
+        by_name = {str(name): name for name in classes.tolist()}
+        if unused := sorted(by_name.keys() - set(ours)):
+            if not is_multilabel:
+                raise StackfoldError("A column of the one-hot y has no image. Remove that column.")
+            logger.warning(f"No image has the label {some(unused)}, so it is never predicted.")
         own_learner = None
         if not isinstance(self.learner, str | None):
             from .learners.estimators import from_classifier
 
-            answers = [0, 1] if is_multilabel else sorted(classes.tolist(), key=str)
+            answers = [0, 1] if is_multilabel else [by_name[name] for name in ours]
             own_learner = learners.for_task(from_classifier(self.learner, answers), task)
         config = presets.resolve([*layers, {"group": "groups"} if examples.groups else {}])
         decoding = fit_decoding(examples.images, config.pixels)
@@ -152,7 +159,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
             started=started,
             rows=examples.rows(decoding, Path(folder.name)),
             decoding=decoding,
-            own_backbones=self._own_backbones(len(classes)),
+            own_backbones=self._own_backbones(len(ours)),
             own_learner=own_learner,
         )
         stack = stages.run(run, checked(request, merged(layers)), evaluated=False)
@@ -162,7 +169,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities of shape (images, classes), in the order of `classes_`."""
-        return self._predict(X).probabilities[:, self._columns]
+        return self._in_order(self._predict(X).probabilities)
 
     def predict(self, X: Any) -> np.ndarray:
         """A label for each image under the decision rule or, with several, a row of 0 and 1."""
@@ -250,7 +257,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
             raise StackfoldError("A bundle holds no images. Pass a few as X, to check on.")
         else:
             images = exporting.images_to_check(self._model.run)
-        own = self._own_backbones(len(self.classes_))
+        own = self._own_backbones(len(self._stack.classes))
         exporting.export(self._model, exporting.Target(format, Path(path)), images, own)
 
     @classmethod
@@ -284,13 +291,14 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         self._predictors: dict[tuple[bool, str], Predictor] = {}
         self.classes_ = np.array(model.provenance.python_classes or stack.classes)
         # The run orders its classes as text, where 10 comes before 2.
-        self._columns = np.array([stack.classes.index(str(name)) for name in self.classes_])
+        positions = {name: position for position, name in enumerate(stack.classes)}
+        self._columns = np.array([positions.get(str(name), -1) for name in self.classes_])
         self.learner_, self.leaderboard_ = stack.record.learner, stack.record.leaderboard
         if model.run:
             files = MetaFiles(model.run, model.run.data.read())
             members = files.out_of_fold(with_image_features=False).features.members
-            self.oof_proba_ = files.held_out()[:, self._columns]
-            self.member_oof_proba_ = {name: p[:, self._columns] for name, p in members.items()}
+            self.oof_proba_ = self._in_order(files.held_out())
+            self.member_oof_proba_ = {name: self._in_order(p) for name, p in members.items()}
         return self
 
     def _run(self) -> Run:
@@ -317,10 +325,14 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         labels = found.labels._replace(texts=[texts[text] for text in found.labels.texts])
         return replace(found, labels=labels)
 
+    def _in_order(self, columns: np.ndarray) -> np.ndarray:
+        """As `classes_` has them, with zeros for a label that no training image had."""
+        return np.where(self._columns >= 0, columns[:, self._columns], 0)
+
     def _as_given(self, targets: np.ndarray) -> np.ndarray:
         """The run's targets in the caller's own classes, and in their order."""
         if self._stack.task == MULTILABEL:
-            return targets[:, self._columns].astype(np.int64)
+            return self._in_order(targets).astype(np.int64)
         return self.classes_[np.argsort(self._columns)[targets]]
 
     def _images(self, X: Any) -> tuple[list[ImageSource], Predictor]:
@@ -343,7 +355,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
                 self._stack,
                 every_member=every_member,
                 device=device,
-                own_backbones=self._own_backbones(len(self.classes_)),
+                own_backbones=self._own_backbones(len(self._stack.classes)),
             )
         return self._predictors[every_member, device]
 

@@ -134,6 +134,7 @@ def test_a_spreadsheets_file_reads_as_a_clean_one(stackfold, rows, content):
     [
         ("id,label\n0.png,red", "does not have: 0.png"),
         ("id,label\n000.png,red\n000.png,blue", "both 'red' and 'blue'"),
+        ("id,label\n0.png,", "does not have: 0.png"),
         ("000.png,blue", "needs the header"),
         ("id,label\n119.png,purple", "only in the test set"),
     ],
@@ -158,11 +159,55 @@ def test_corrections_are_no_licence_to_replace_anything_else(stackfold, refused,
 
 def test_several_labels_can_be_corrected(stackfold):
     stackfold("run", "--data", write_table(Path("set.csv"), make_tagged(Path())), *HEAD)
-    correct({"000.png": "Red; blue", "001.png": "(none)", "002.png": "?red|green", "003.png": ""})
+    correct(
+        {
+            "000.png": "Red; blue",
+            "001.png": "(none)",
+            "002.png": "?red|green",
+            "003.png": "?red|?green|?blue",
+        }
+    )
     stackfold("run", "--run", RUN)
     labels = [row["label"] for row in samples().values()]
     assert (labels[:3], len(labels)) == (["blue|red", "(none)", "green|?red"], 89)
     assert "macro F1" in stackfold("compare").out
+
+
+def test_a_correction_follows_its_image_through_renames(stackfold, photos):
+    run = ["--run", RUN, "--overwrite"]
+    stackfold("run", "--data", photos, *HEAD, *run)
+    correct({"red/00.png": "blue"})
+    for old, new in [("red/00", "red/a"), ("red/a", "blue/b"), ("blue/b", "green/c")]:
+        stackfold("run", *run)
+        (photos / f"{old}.png").rename(photos / f"{new}.png")
+        stackfold("run", *run)
+        assert samples()[f"{new}.png"]["label"] == "blue"
+
+
+def test_named_grades_can_be_added_and_merged(stackfold):
+    stackfold(
+        "run",
+        "--data",
+        write_table(Path("set.csv"), make_rows(Path())),
+        *HEAD,
+        "--grades",
+        "red,green,blue",
+    )
+    correct({f"{row:03}.png": "pink" for row in range(0, 60, 6)})
+    stackfold("run", "--run", RUN, "--grades", "red,pink,green,blue")
+    assert "kappa" in stackfold("compare").out
+    correct({f"{row:03}.png": "green" for row in range(2, 60, 3)})
+    stackfold("run", "--run", RUN)
+    assert metrics(RUN)["classes"] == ["red", "green"]
+    assert "kappa" in stackfold("compare").out
+
+
+def test_compare_leaves_out_a_patient_that_the_other_run_has_seen(stackfold, refused):
+    rows = [row | {"patient": index // 6} for index, row in enumerate(make_rows(Path()))]
+    data = write_table(Path("set.csv"), rows, ["image", "label", "patient"])
+    stackfold("run", "--data", data, *HEAD, "--run", "a", "--group", "patient")
+    stackfold("run", "--data", data, *HEAD, "--run", "b", "--group", "none", "--test-size", 0.4)
+    assert "trained on all" in refused("compare", "--run", "a", "b")
 
 
 def test_the_report_repeats_the_warnings_of_earlier_commands(stackfold):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import sklearn
 from helpers import CLASSES, make_rows, make_tagged, picture
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 from stackfold import StackClassifier, StackfoldError
@@ -118,3 +119,28 @@ def test_grades_keep_the_callers_numbers():
     scores = model.evaluate(images[45:], grades[45:])
     assert scores["stack"]["kappa"] > 0.7
     assert scores["stack"]["accuracy"] == (model.predict(images[45:]) == grades[45:]).mean()
+
+
+def test_an_own_learners_class_weights_reach_their_grade():
+    grades = np.tile([2, 10, 5], 10)
+    learner = LogisticRegression(class_weight={2: 1, 5: 1e-4, 10: 1})
+    model = tiny(task="ordinal").set_params(learner=learner)
+    model.fit([picture(row, row % 3) for row in range(30)], grades)
+    assert model.oof_proba_.mean(axis=0) == pytest.approx([0.5, 0, 0.5], abs=0.1)
+
+
+def test_a_blank_group_stands_alone(frame):
+    frame.loc[:11, "patient_id"] = None
+    assert len(folds_by_group(tiny().fit(frame, groups="patient_id"))) == 12
+    with pytest.raises(StackfoldError, match="missing values"):
+        tiny().fit(frame.image, frame.label, groups=["a", np.nan] * 30)
+
+
+def test_columns_of_labels_are_never_mixed_up():
+    frame = pd.DataFrame(make_tagged(Path())).assign(unseen=0)
+    model = tiny().fit(frame.image, frame[["unseen", *CLASSES]])
+    assert model.predict_proba(frame).max(axis=0).round().tolist() == [0, 1, 1, 1]
+    reversed_ = frame[[*CLASSES[::-1], "unseen"]]
+    assert model.score(frame.image, reversed_) > 0.9
+    with pytest.raises(StackfoldError, match="y has the columns"):
+        model.score(frame.image, reversed_.rename(columns=str.title))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import StackfoldError, count, some
 from ..settings.data import DataSettings
@@ -33,63 +34,83 @@ def as_label(cell: str, classes: Collection[str], is_multilabel: bool) -> str:
     # A class's own name may hold a comma.
     sets = [p if spelled(p.removeprefix("?")) in classes else parse_set(p, "[;,]") for p in parts]
     present, unknown = multilabel.split("|".join(s for s in sets if s != multilabel.NONE))
+    if not present and set(map(spelled, unknown)) >= set(classes):
+        return ""  # Nothing is known of the image.
     return multilabel.join(map(spelled, present), map(spelled, unknown))
 
 
-def apply_corrections(
-    rows: Sequence[Row], cells: Mapping[str, str], settings: DataSettings, former: Collection[str]
-) -> tuple[list[Row], list[Correction]]:
-    """The rows as corrected, and what changed.
+def match_lines(
+    rows: Sequence[Row], lines: Collection[str], former: Mapping[str, str]
+) -> list[str | None]:
+    """For each row, the id under which corrections.csv has it, if it does.
 
-    Args:
-        rows: as the source lists them.
-        cells: a label by id. An id may also be the absolute path of a further image.
-        settings: those with which the rows were read.
-        former: the ids that the run has ever held.
+    That is its own id, its absolute path, or an id that it had before a rename. `former` has the
+    digest of each id that the run has known.
     """
+    by_key = {id_key(line): line for line in lines}
+    found = [by_key.get(id_key(r.id)) or by_key.get(id_key(str(r.path.absolute()))) for r in rows]
+    digests = {id_key(name): digest for name, digest in former.items() if digest}
+    unused = (id_key(line) for line in set(lines) - set(found))
+    renamed = {digests[key]: by_key[key] for key in unused if key in digests}
+    return [line or renamed.get(row.digest) for row, line in zip(rows, found, strict=True)]
+
+
+class Corrected(NamedTuple):
+    rows: list[Row]
+    changes: list[Correction]
+    #: The image of each line, by which it is found again after a rename.
+    digests: dict[str, str]
+
+
+def apply_corrections(
+    rows: Sequence[Row], cells: Mapping[str, str], settings: DataSettings, former: Mapping[str, str]
+) -> Corrected:
+    """`cells` has a label by id. An id may also be the absolute path of a further image."""
     is_multilabel = any(row.is_multilabel for row in rows)
     task = MULTILABEL if is_multilabel else SINGLE
     classes = task.classes_in(row.label for row in rows if row.label)
     spellings = {cell: as_label(cell, classes, is_multilabel) for cell in set(cells.values())}
-    labels = {id_key(name): spellings[cell] for name, cell in cells.items()}
+    labels = {name: spellings[cell] for name, cell in cells.items()}
     # The rows of a competition's unlabelled test set are no test set once some have labels.
     scored = {row.split for row in rows if row.label} & {TEST, VALIDATION}
 
-    corrected, changes, unused = [], [], set(labels)
-    for row in rows:
-        keys = {id_key(row.id), id_key(str(row.path.absolute()))} & labels.keys()
-        unused -= keys
-        label = labels[min(keys)] if keys else row.label
-        if label == row.label and not (keys and not label):
-            corrected.append(row)
-            continue
-        changes.append(Correction(row.id, row.label, label))
-        if not label:
+    lines = match_lines(rows, labels, former)
+    unused = sorted(labels.keys() - set(lines))
+    further = {name for name in unused if Path(name).is_absolute() and Path(name).is_file()}
+    _check_absent({name: labels[name] for name in unused if name not in further}, former)
+    added = [name for name in labels if name in further and labels[name]]
+    rows = [*rows, *(_further_row(name, is_multilabel, settings) for name in added)]
+
+    found = Corrected([], [], {name: former[name] for name in unused if name in former})
+    for row, line in zip(rows, [*lines, *added], strict=True):
+        label = row.label if line is None else labels[line]
+        if label != row.label:
+            found.changes.append(Correction(row.id, row.label, label))
+        if line is not None and not label:
             row = replace(row, label="", skipped=row.skipped or "left out in corrections.csv")
-        elif row.label:
-            row = replace(row, label=label)
-        else:
+        elif label and not row.label:
             split = row.split if row.split in scored else TRAIN
-            skipped = filtered_out(settings, row.id)
+            skipped = "" if line in further else filtered_out(settings, row.id)
             row = with_digest(
                 replace(row, label=label, split=split, skipped=skipped, is_added=True)
             )
-        corrected.append(row)
-
-    others = [name for name in cells if id_key(name) in unused and labels[id_key(name)]]
-    added = [name for name in others if Path(name).is_absolute() and Path(name).is_file()]
-    _check_absent([name for name in others if name not in set(added)], former)
-    for name in added:
-        row = Row(name, Path(name), labels[id_key(name)], split=TRAIN, is_multilabel=is_multilabel)
-        if settings.group_pattern:
-            row = replace(row, group=group_in_name(re.compile(tidy(settings.group_pattern)), row))
-        corrected.append(with_digest(replace(row, is_added=True)))
-        changes.append(Correction(name, "", row.label))
-    if changes:
-        new = set(task.classes_in(change.after for change in changes if change.after)) - {*classes}
+        elif label != row.label:
+            row = replace(row, label=label)
+        found.rows.append(row)
+        if line is not None:
+            found.digests[line] = row.digest
+    if found.changes:
+        new = set(task.classes_in(c.after for c in found.changes if c.after)) - set(classes)
         news = f" New classes: {some(sorted(new))}." if new else ""
-        logger.info(f"corrections.csv {describe(changes)}.{news}")
-    return corrected, changes
+        logger.info(f"corrections.csv {describe(found.changes)}.{news}")
+    return found
+
+
+def _further_row(path: str, is_multilabel: bool, settings: DataSettings) -> Row:
+    row = Row(path, Path(path), is_multilabel=is_multilabel)
+    if not settings.group_pattern:
+        return row
+    return replace(row, group=group_in_name(re.compile(tidy(settings.group_pattern)), row))
 
 
 def describe(changes: Sequence[Correction]) -> str:
@@ -102,17 +123,19 @@ def describe(changes: Sequence[Correction]) -> str:
     return ", ".join(f"{verb} {count(n, 'image')}" for verb, n in numbers.items() if n)
 
 
-def _check_absent(names: Sequence[str], former: Collection[str]) -> None:
+def _check_absent(labels: Mapping[str, str], former: Collection[str]) -> None:
+    """An image that was left out may well have been deleted since."""
     known = set(map(id_key, former))
-    if unknown := [name for name in names if id_key(name) not in known]:
+    meant = [name for name, label in labels.items() if label or not Path(name).is_absolute()]
+    if unknown := [name for name in meant if id_key(name) not in known]:
         raise StackfoldError(
             f"corrections.csv names {count(len(unknown), 'image')} that the data does not have: "
             f"{some(unknown)}. Use the ids of samples.csv, or the absolute path of a new image."
         )
-    if names:
+    if names := [name for name, label in labels.items() if label]:
         logger.warning(
-            f"corrections.csv names {count(len(names), 'image')} that the data no longer has under "
-            f"that id, so those lines are not used: {some(names)}."
+            f"corrections.csv names {count(len(names), 'image')} that the data no longer has, so "
+            f"those lines are not used: {some(names)}."
         )
 
 

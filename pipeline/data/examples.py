@@ -40,6 +40,7 @@ class Examples:
     ) -> Self:
         """`y` and `groups` may name columns of a DataFrame. `classes` are a fitted model's."""
         others: list[dict[str, str]]
+        names_of_groups = None
         if not hasattr(X, "columns"):
             if settings.image_column or settings.label_column or settings.group_column:
                 raise StackfoldError(
@@ -58,14 +59,15 @@ class Examples:
                 names = [list(X.columns)[column] for column in chosen]
                 y, classes = (X[names], names) if chosen[1:] else (X[names[0]], classes)
             if isinstance(groups := settings.group_column if groups is None else groups, str):
-                groups = _cells(X, table.named(groups))
+                names_of_groups = table.values(table.named(groups))  # A blank one stands alone.
             others = [
                 {name: row[c] for c, name in enumerate(table.header) if c not in used}
                 for row in table.rows
             ]
-        if groups is not None:
-            groups = list(map(str, as_column(groups, len(images), "groups")))
-        return cls(images, as_labels(y, len(images), settings.asked_task, classes), groups, others)
+        if groups is not None and names_of_groups is None:
+            names_of_groups = list(map(str, as_column(groups, len(images), "groups")))
+        labels = as_labels(y, len(images), settings.asked_task, classes)
+        return cls(images, labels, names_of_groups, others)
 
     def rows(self, decoding: Decoding, folder: Path) -> list[Row]:
         """As the commands have them. Images in memory are written to `folder`."""

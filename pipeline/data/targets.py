@@ -20,7 +20,7 @@ class Labels(NamedTuple):
 
 
 def as_column(values: Any, n_images: int, name: str) -> np.ndarray:
-    column = np.asarray(values)
+    column = np.asarray(values, dtype=object)  # As text, NaN would pass for a name.
     if column.shape not in ((n_images,), (n_images, 1)):
         raise StackfoldError(f"X has {n_images:,} images, but {name} has shape {column.shape}.")
     items = column.ravel().tolist()
@@ -40,7 +40,7 @@ def as_labels(y: Any, n_images: int, task: str, columns: Sequence[Any] | None = 
         raise StackfoldError(f"X has {n_images:,} images, but y has shape {rows.shape}.")
     if rows.ndim == 2 and rows.shape[1] > 1:
         return _from_matrix(rows, task, columns, list(getattr(y, "columns", ())))
-    items = rows.ravel().tolist()
+    items = np.asarray(y if rows.dtype.kind == "U" else rows, dtype=object).ravel().tolist()
     if all(isinstance(item, set | frozenset | list | tuple) for item in items):
         return _from_sets(items, task)
     if all(isinstance(item, str) for item in items):
@@ -48,7 +48,7 @@ def as_labels(y: Any, n_images: int, task: str, columns: Sequence[Any] | None = 
         if task == MULTILABEL.name or (task == "auto" and separator == "[;|]"):
             texts = [parse_set(item, separator) if item else multilabel.NONE for item in items]
             return Labels(texts, np.array(MULTILABEL.classes_in(texts)), True)
-    labels = as_column(rows, n_images, "y")
+    labels = as_column(items, n_images, "y")
     if labels.dtype.kind not in "Ubiuf" or (labels.dtype.kind == "f" and (labels % 1).any()):
         raise StackfoldError(f"y must hold text or whole numbers, not {labels[0]!r} and the like.")
     if task == MULTILABEL.name:
@@ -97,6 +97,8 @@ def _from_matrix(
 
     if columns is None or set(headers) == set(columns):
         columns = headers or range(rows.shape[1])
+    elif headers and isinstance(headers[0], str) and isinstance(columns[0], str):
+        raise StackfoldError(f"y has the columns {some(headers)}, and the model {some(columns)}.")
     refuse_reserved_names(names := list(map(str, columns)))
     if len(blank := np.flatnonzero(is_unknown.all(axis=1))):
         raise StackfoldError(

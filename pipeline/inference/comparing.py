@@ -71,18 +71,30 @@ class Comparer:
     def against_version(self, version: Version) -> ModelComparison:
         name, metrics = f"version {version.number}", version.metrics()
         self._check_task(name, metrics.get("goal", {}).get("task") == MULTILABEL.name)
-        return self._against(name, self._saved_answers(version))
+        return self._against(name, self._saved_answers(version), metrics["classes"])
 
     def against_model(self, path: Path) -> ModelComparison:
         """Another run or a bundle. It labels the images for which it has saved no answer."""
         other = SavedModel.open(path)
-        self._check_task(str(path), other.files.record().stack.goal.task == MULTILABEL)
+        record = other.files.record().stack
+        self._check_task(str(path), record.goal.task == MULTILABEL)
         latest = _latest_version(other)
         answers = self._saved_answers(latest) if latest else {}
         if rest := [replace(row, split="") for row in self.rows if row.digest not in answers]:
             with suppress(AllTrainedOn):
                 answers |= _predict(other, _held_out(other, rest, guess_groups=False).rows)
-        return self._against(str(path), answers)
+        given_away = self._given_away_to(other)
+        kept = {digest: label for digest, label in answers.items() if digest not in given_away}
+        return self._against(str(path), kept, record.classes)
+
+    def _given_away_to(self, other: SavedModel) -> set[str]:
+        """Our images that share a group with one of ours that the other was trained on."""
+        if self.is_cross_validated:
+            return set()
+        index = TrainingIndex.restore(other.files.training_index.read())
+        digests = np.array([row.digest for row in self.rows])
+        is_trained = np.array(index.has_files(digests.tolist()), bool)
+        return set(digests[np.isin(self.units, self.units[is_trained])].tolist())
 
     def _saved_answers(self, version: Version) -> dict[str, str]:
         """Out-of-fold answers count only against others of their kind."""
@@ -93,12 +105,16 @@ class Comparer:
         if is_multilabel != (self.model.files.record().stack.goal.task == MULTILABEL):
             raise StackfoldError(f"Only one of this model and {name} is multi-label.")
 
-    def _against(self, name: str, answers: Mapping[str, str]) -> ModelComparison:
+    def _against(
+        self, name: str, answers: Mapping[str, str], classes: Sequence[str]
+    ) -> ModelComparison:
         record = self.model.files.record().stack
         images = LabelledImages(
             [r.digest for r in self.rows], [r.label for r in self.rows], self.units
         )
-        found = compare_labels(images, self.answers, answers, name, record.goal, record.classes)
+        found = compare_labels(
+            images, self.answers, answers, name, record.goal, _merged(record.classes, classes)
+        )
         if found is None:
             raise StackfoldError(
                 f"{name} was trained on all of the images that this model is scored on, or has no "
@@ -106,6 +122,16 @@ class Comparer:
                 "be compared on other labelled images, with --data."
             )
         return found
+
+
+def _merged(ours: Sequence[str], theirs: Sequence[str]) -> list[str]:
+    """Both sides' classes, with each side's in its order, as grades need."""
+    merged, place = list(ours), 0
+    for name in theirs:
+        if name not in merged:
+            merged.insert(place, name)
+        place = merged.index(name) + 1
+    return merged
 
 
 def _latest_version(model: SavedModel) -> Version | None:

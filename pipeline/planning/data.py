@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from ..data.corrections import apply_corrections
-from ..data.dataset import TEST, Checked, Correction, Row
+from ..data.corrections import Corrected, apply_corrections
+from ..data.dataset import TEST, Checked, Row
 from ..data.images.fitting import check_visible, fit_decoding
 from ..data.placements import Placements
 from ..data.related.index import TrainingIndex
@@ -40,9 +40,12 @@ def saved_inventory(run: Run) -> Inventory | None:
 class Source:
     """The data's rows, with the run's corrections laid over them."""
 
-    rows: Sequence[Row]
+    corrected: Corrected
     listing: Listing
-    corrections: Sequence[Correction]
+
+    @property
+    def rows(self) -> Sequence[Row]:
+        return self.corrected.rows
 
     @classmethod
     def read(cls, run: Run, request: Request) -> Self:
@@ -50,14 +53,11 @@ class Source:
         rows = request.rows or list_labelled(config.data, Cache.default().unpacked_images)
         listing, digest = Listing.of(rows, config), run.corrections.digest()
         if not digest:
-            return cls(rows, listing, ())
-        saved = saved_inventory(run)
-        former = [image.id for image in saved.placements.images] if saved else []
-        rows, changes = apply_corrections(rows, run.corrections.read(), config.data, former)
-        added = fingerprint([row.digest for row in rows if row.is_added])
-        return cls(
-            rows, listing.model_copy(update={"corrections": digest, "added": added}), changes
-        )
+            return cls(Corrected(list(rows), [], {}), listing)
+        former = saved.former_ids() if (saved := saved_inventory(run)) else {}
+        corrected = apply_corrections(rows, run.corrections.read(), config.data, former)
+        added = fingerprint([row.digest for row in corrected.rows if row.is_added])
+        return cls(corrected, listing.model_copy(update={"corrections": digest, "added": added}))
 
 
 def has_new_corrections(run: Run) -> bool:
@@ -103,8 +103,9 @@ def take_inventory(
     check_visible(candidates, decoding)
     earlier = None if request.resplit else _earlier_placements(run, saved)
     data = config.data
+    task = task_of(any(row.is_multilabel for row in rows), data)
     checked = check_and_split(
-        rows, config.split, decoding, data.guesses_groups, earlier, _task(rows, data), data.grades
+        rows, config.split, decoding, data.guesses_groups, earlier, task, data.grades
     )
     if earlier and not saved:
         _check_recognised(earlier, checked)
@@ -113,7 +114,7 @@ def take_inventory(
     if not fixed:
         files = {row.digest: row.path for row in rows}
         decoding = fit_decoding([files[d] for d in checked.dataset.train.digests], config.pixels)
-    inventory = Inventory.of(checked, source.listing, decoding, rows, source.corrections)
+    inventory = Inventory.of(checked, source.listing, decoding, source.corrected)
     if kept:
         inventory = inventory.model_copy(update={"typical_size": kept.typical_size})
     return inventory, checked.index.with_pattern(data.group_pattern)
@@ -123,8 +124,8 @@ def _differs_only_by_corrections(saved: Listing, new: Listing) -> bool:
     return saved.corrections != new.corrections and saved.has_same_source(new)
 
 
-def _task(rows: Sequence[Row], settings: DataSettings) -> Task:
-    if any(row.is_multilabel for row in rows):
+def task_of(is_multilabel: bool, settings: DataSettings) -> Task:
+    if is_multilabel:
         return MULTILABEL
     return ORDINAL if settings.asked_task == ORDINAL.name else SINGLE
 

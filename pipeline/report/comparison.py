@@ -27,7 +27,7 @@ def sentences(found: ModelComparison) -> list[str]:
     ]
     if found.n_skipped:
         lines.append(
-            f"Left out {count(found.n_skipped, 'image')} that the other was trained on, or was "
-            "not scored on."
+            f"Left out {count(found.n_skipped, 'image')} that the other was trained on, also "
+            "through their group, or was not scored on."
         )
     return lines

@@ -2,7 +2,7 @@
 
 import math
 
-from ..errors import count
+from ..errors import count, some
 from ..evaluation.results import Comparison, ErrorCluster, Scores, WithoutRelatives
 from ..evaluation.significance import SIGNIFICANCE
 from ..stacking.intervals import Interval
@@ -97,6 +97,11 @@ def _headline(scores: Scores) -> list[str]:
             f"Its mean average precision is {stack.mean_average_precision:.1%}, and it gets every "
             f"label right on {stack.accuracy:.1%} of the images."
         )
+        recalls = {printable(name): of_class.recall for name, of_class in scores.per_class.items()}
+        if never := [name for name, recall in recalls.items() if recall == 0]:
+            lines.append(f"It never finds {some(never)}.")
+        if absent := [name for name, recall in recalls.items() if recall is None]:
+            lines.append(f"No image here has {some(absent)}, so the means leave that out.")
     if stack.mae is not None:
         lines.append(
             f"On average it is {stack.mae:.2f} grades off. It is exact on {stack.accuracy:.1%} of "

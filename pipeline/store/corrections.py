@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.corrections import as_label, id_key
+from ..data.corrections import as_label, match_lines
+from ..data.dataset import Row
 from ..data.sources.columns import Table
 from ..data.sources.grids import read_grid
 from ..data.sources.names import squeezed
@@ -51,17 +52,18 @@ class CorrectionsFile:
 
     def current_labels(self, inventory: Inventory) -> dict[str, str]:
         """Each sample's label as the next run will have it. It is empty if that leaves it out."""
-        cells = {id_key(name): cell for name, cell in self.read().items()}
+        cells, files = self.read(), inventory.image_files()
+        rows = [Row(s.id, files[s.digest], s.label, digest=s.digest) for s in inventory.samples]
         in_data = {change.id: change.before for change in inventory.corrections}
-        labels, is_multilabel = {}, inventory.task == MULTILABEL
-        for sample in inventory.samples:
-            cell = cells.get(id_key(sample.id), cells.get(id_key(inventory.paths[sample.digest])))
-            labels[sample.id] = (
-                in_data.get(sample.id, sample.label)
-                if cell is None
-                else as_label(cell, inventory.classes, is_multilabel)
+        is_multilabel = inventory.task == MULTILABEL
+        return {
+            row.id: in_data.get(row.id, row.label)
+            if line is None
+            else as_label(cells[line], inventory.classes, is_multilabel)
+            for row, line in zip(
+                rows, match_lines(rows, cells, inventory.former_ids()), strict=True
             )
-        return labels
+        }
 
     def _table(self) -> Table:
         def is_header(cells: list[str]) -> bool:

@@ -8,6 +8,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
+from ..data.corrections import Corrected
 from ..data.dataset import Checked, Correction, Dataset, Exclusion, Grouping, Row, Sample
 from ..data.images.decode import Decoding
 from ..data.placements import Placements
@@ -35,24 +36,27 @@ class Listing(BaseModel):
     #: Of corrections.csv, and of the images that it adds. The other fields leave those out.
     corrections: str = ""
     added: str = ""
+    #: A correction may add a grade, so their order can change with it.
+    grades: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, rows: Sequence[Row], config: Config) -> Self:
         subjects = (config.split, config.pixels)
         settings = [subject.model_dump(mode="json", exclude_defaults=True) for subject in subjects]
         if config.data.asked_task == "ordinal":  # The other tasks show in the rows.
-            settings.append({"grades": config.data.grades})
+            settings.append({"task": "ordinal"})
         if any(row.is_multilabel for row in rows):
             settings.append({"task": "multilabel"})
         return cls(
             rows=fingerprint([[getattr(row, name) for name in _ROW_FIELDS] for row in rows]),
             settings=fingerprint([*settings, config.data.guesses_groups]),
             columns=fingerprint([dict(row.columns) for row in rows]),
+            grades=config.data.grades,
         )
 
     def covers(self, other: Self) -> bool:
-        same_corrections = (self.corrections, self.added) == (other.corrections, other.added)
-        return same_corrections and self.has_same_source(other)
+        ours, theirs = ((x.corrections, x.added, x.grades) for x in (self, other))
+        return ours == theirs and self.has_same_source(other)
 
     def has_same_source(self, other: Self) -> bool:
         same_columns = self.columns in (None, other.columns)
@@ -78,6 +82,8 @@ class Inventory(BaseModel):
     task: SavedTask = SINGLE
     #: What corrections.csv changed.
     corrections: tuple[Correction, ...] = ()
+    #: The hash of the image that each of its lines is about.
+    corrected_digests: dict[str, str] = {}
 
     @classmethod
     def of(
@@ -85,8 +91,7 @@ class Inventory(BaseModel):
         checked: Checked,
         listing: Listing,
         decoding: Decoding,
-        rows: Sequence[Row],
-        corrections: Sequence[Correction],
+        corrected: Corrected,
     ) -> Self:
         return cls(
             listing=listing,
@@ -98,13 +103,18 @@ class Inventory(BaseModel):
             placements=checked.placements,
             decoding=decoding,
             typical_size=checked.typical_size,
-            paths=paths_of(rows),
+            paths=paths_of(corrected.rows),
             task=checked.dataset.task,
-            corrections=tuple(corrections),
+            corrections=tuple(corrected.changes),
+            corrected_digests=corrected.digests,
         )
 
     def dataset(self) -> Dataset:
         return Dataset(self.classes, self.samples, self.task)
+
+    def former_ids(self) -> dict[str, str]:
+        """The hash of the image that each known id last stood for."""
+        return {image.id: image.digest for image in self.placements.images} | self.corrected_digests
 
     def image_files(self) -> dict[str, Path]:
         return {digest: Path(path) for digest, path in self.paths.items()}

@@ -11,6 +11,7 @@ from .files import DamagedFile, copy_file, read_csv, read_json, reading, write_j
 from .inventory import Inventory
 
 _COPIED = ("metrics.json", "test_predictions.csv")
+_ANSWER = ("image", "label", "confidence", "true_label")
 
 
 @dataclass(frozen=True)
@@ -54,21 +55,28 @@ class Versions:
         return sorted(map(Version, folders), key=lambda version: version.number)
 
     def keep_results(self, inventory: Inventory) -> None:
-        """Add the run's results as a version, unless they are its latest already."""
+        """Add the run's results as a version. If its latest has the same answers, that is it."""
         dataset, earlier = inventory.dataset(), self.all()
         digests = (dataset.test if len(dataset.test) else dataset.train).digests
-        checksum, number = _checksum(self.run, digests), earlier[-1].number + 1 if earlier else 1
-        try:
-            if earlier and earlier[-1].note()["checksum"] == checksum:
-                return
-        except DamagedFile:  # It is mended, if what is left of it shows that it was this one.
-            copies = ((earlier[-1].folder / name, self.run / name) for name in _COPIED)
-            number -= any(is_unchanged(copy, file_digest(path)) for copy, path in copies)
+        checksum, number = _checksum(self.run, digests), 1
+        if earlier:
+            with suppress(DamagedFile):
+                if earlier[-1].note()["checksum"] == checksum:
+                    return
+            number = earlier[-1].number + (not self._shows_same_model(earlier[-1].folder))
         folder = self.run / "versions" / str(number)
         for name in _COPIED:
             copy_file(self.run / name, folder / name)
         note = {"n_corrections": len(inventory.corrections), "checksum": checksum}
         write_json(folder / "version.json", {**note, "digests": digests})
+
+    def _shows_same_model(self, folder: Path) -> bool:
+        """Its files may be damaged, or be laid out as an earlier release had them."""
+        with suppress(DamagedFile, KeyError):
+            tables = (read_csv(place / "test_predictions.csv") for place in (folder, self.run))
+            old, new = ([[row[name] for name in _ANSWER] for row in rows] for rows in tables)
+            return old == new
+        return is_unchanged(folder / "metrics.json", file_digest(self.run / "metrics.json"))
 
 
 def _checksum(folder: Path, digests: object) -> str:

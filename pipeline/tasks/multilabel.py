@@ -3,6 +3,7 @@
 As text, an image's labels are joined with '|', and an unknown one follows a '?': 'miner|?rust'.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 
@@ -23,6 +24,7 @@ MAX_LABELS = 200
 _COMMON_COMBINATION = 10
 # Thresholds are tried as logits, and an image near one counts partly on each side.
 _THRESHOLDS, _BLUR = np.linspace(-6, 6, 61), 0.25
+_Z = 2.5
 
 
 def join(present: Iterable[str], unknown: Iterable[str] = ()) -> str:
@@ -104,9 +106,12 @@ class MultiLabel(Task):
         return DecisionRule(thresholds=(0.5,))
 
     def tuned_rule(self, targets: np.ndarray, held_out: np.ndarray) -> DecisionRule:
-        """Each label gets the threshold with the best F1."""
+        """Each label gets the threshold with the best F1, if it has been learnt at all."""
         thresholds = []
         for _, answers, both in self.questions(targets, held_out):
+            if not _is_learnt(answers, both):  # The best F1 would be to name it for every image.
+                thresholds.append(0.5)
+                continue
             called = _sigmoid((self.logits(both[:, 1:]) - _THRESHOLDS) / _BLUR)
             f1 = 2 * (answers @ called) / (answers.sum() + called.sum(axis=0) + 1e-9)
             # Among equals, the one nearest to a probability of a half.
@@ -118,8 +123,12 @@ class MultiLabel(Task):
         return np.ones(shares.shape, np.int8)  # F1 gives nothing for a label that is never named.
 
     def credit(self, targets: np.ndarray, predicted: np.ndarray) -> Credit:
-        """A label's F1 is twice its hits, over the images that have it plus those said to."""
-        has, called = targets == 1, (predicted == 1) & (targets != UNKNOWN)
+        """A label's F1 is twice its hits, over the images that have it plus those said to.
+
+        A label that no image has is left out, so that all models are judged on the same ones.
+        """
+        has = targets == 1
+        called = (predicted == 1) & (targets != UNKNOWN) & has.any(axis=0)
         return Credit(2.0 * (has & called), has.astype(float) + called)
 
     def label_scores(self, targets: np.ndarray, predicted: np.ndarray) -> Scores:
@@ -152,6 +161,14 @@ def _representatives(targets: np.ndarray) -> np.ndarray:
     rarest = np.where(has, has.sum(axis=0), np.inf).argmin(axis=1)
     is_common = sizes[combination.ravel()] >= _COMMON_COMBINATION
     return has & (is_common[:, None] | (np.arange(has.shape[1]) == rarest[:, None]))
+
+
+def _is_learnt(answers: np.ndarray, probabilities: np.ndarray) -> bool:
+    """Whether the AUC is further above a half than chance takes it."""
+    if (auc := metrics.auc(answers, probabilities)) is None:
+        return False
+    n_yes = int(answers.sum())
+    return auc > 0.5 + _Z * math.sqrt((len(answers) + 1) / (12 * n_yes * (len(answers) - n_yes)))
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:

@@ -65,9 +65,10 @@ def _as_given(classes: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
     by_spelling = {name.casefold(): name for name in classes} | {name: name for name in classes}
     names = [name.strip() for name in given]
     names = [by_spelling.get(name) or by_spelling.get(name.casefold(), name) for name in names]
-    if sorted(names) != sorted(classes):
+    ordered = [name for name in names if name in classes]
+    if sorted(ordered) != sorted(classes):
         raise StackfoldError(
-            f"--grades must list each class once, and nothing else. It has {some(names, 10)}, "
+            f"--grades must list each class once. It has {some(names, 10)}, "
             f"and the training images have {some(classes, 10)}."
         )
-    return tuple(names)
+    return tuple(ordered)

@@ -54,6 +54,20 @@ def test_thresholds_make_up_for_a_timid_model():
     assert MULTILABEL.credit(targets, rule.decide(p / 3)).value > 0.7
 
 
+def test_a_label_that_is_not_learnt_is_not_put_on_every_image():
+    targets, p = tagged()
+    p[:, 2] = np.random.default_rng(0).uniform(0.01, 0.05, len(p))
+    assert not MULTILABEL.tuned_rule(targets, p).decide(p)[:, 2].any()
+
+
+def test_a_label_that_no_image_has_is_left_out_for_every_model():
+    targets, _ = tagged()
+    targets[:, 2] = 0
+    called = targets.copy()
+    called[0, 2] = 1
+    assert MULTILABEL.credit(targets, called).value == 1
+
+
 def test_a_flipped_cell_is_suspected_and_put_back():
     targets, p = tagged(skill=4)
     wrong = targets.copy()
@@ -104,7 +118,7 @@ def test_a_grade_is_chosen_for_the_least_distance():
     [
         (("-1", "0,5", "2", "10"), ()),
         (("stage-1", "stage-2", "stage-10"), ()),
-        (("none", "Mild", "severe"), ("none, mild,SEVERE",)),
+        (("none", "Mild", "severe"), ("none, mild,unused,SEVERE",)),
         (("b, c", "a"), ("b, c", "a")),
     ],
 )

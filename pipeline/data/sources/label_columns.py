@@ -33,7 +33,9 @@ class LabelColumns:
     def __str__(self) -> str:
         names = [self.table.header[column] for column in self.columns]
         if self.are_flags:
-            return f"the 0/1 columns {some(names, 4)}"
+            marks = zip(names, zip(*self.table.marks(self.columns), strict=True), strict=True)
+            idle = some(name for name, column in marks if Mark.ON not in column)
+            return f"the 0/1 columns {some(names, 4)}" + (idle and f" (no row has {idle})")
         return f"the column '{names[0]}'" if self.table.has_header else names[0]
 
     @property
