@@ -28,7 +28,7 @@ Input = tuple[tuple[int, int], Decoding]
 
 
 @dataclass(frozen=True)
-class _Decoded:
+class DecodedImage:
     pixels: dict[Input, np.ndarray]
     image_features: np.ndarray | None
 
@@ -87,7 +87,7 @@ class Predictor:
         loaded = (
             map(load, self.member_files) if needs_keras else in_threads(load, self.member_files)
         )
-        self._members = dict(zip(self.member_files, loaded, strict=True))
+        self.members = MappingProxyType(dict(zip(self.member_files, loaded, strict=True)))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -97,7 +97,7 @@ class Predictor:
     @property
     def inputs(self) -> dict[str, Input]:
         """What each member takes."""
-        records = {name: member.record for name, member in self._members.items()}
+        records = {name: member.record for name, member in self.members.items()}
         return {name: (record.image_size, record.decoding) for name, record in records.items()}
 
     def predict(self, images: Sequence[ImageSource]) -> Predictions:
@@ -121,34 +121,43 @@ class Predictor:
             for start in range(0, len(images), _BLOCK_IMAGES):
                 block = images[start : start + _BLOCK_IMAGES]
                 readable = {}
-                for position, decoded in enumerate(in_threads(self._decode, block), start):
+                for position, decoded in enumerate(in_threads(self._try_decoding, block), start):
                     if isinstance(decoded, UnreadableImage):
                         (on_unreadable or _refuse)(decoded)
                     else:
                         readable[position] = decoded
                 if readable:
-                    yield list(readable), self._examine(list(readable.values()))
+                    yield list(readable), self.examine(list(readable.values()))
                 bar.update(len(block))
 
-    def _decode(self, image: ImageSource) -> _Decoded | UnreadableImage:
+    def decode(self, image: ImageSource) -> DecodedImage:
+        """An image in every form that the model takes. Raises `UnreadableImage`."""
         inputs, pixels, image_features = set(self.inputs.values()), {}, None
-        try:
-            for decoding in {decoding for _, decoding in inputs}:
-                sizes = [size for size, other in inputs if other == decoding]
-                for size, found in zip(sizes, load_sizes(image, sizes, decoding), strict=True):
-                    pixels[size, decoding] = found
-            if self.stack.record.image_features:
-                from ..data.images import lowlevel
+        for decoding in {decoding for _, decoding in inputs}:
+            sizes = [size for size, other in inputs if other == decoding]
+            for size, found in zip(sizes, load_sizes(image, sizes, decoding), strict=True):
+                pixels[size, decoding] = found
+        if self.stack.record.image_features:
+            from ..data.images import lowlevel
 
-                image_features = lowlevel.describe(image, self.decoding)
-        except UnreadableImage as error:
-            return error
-        return _Decoded(pixels, image_features)
+            image_features = lowlevel.describe(image, self.decoding)
+        return DecodedImage(pixels, image_features)
 
-    def _examine(self, images: Sequence[_Decoded]) -> MetaFeatures:
+    def examine(
+        self,
+        images: Sequence[DecodedImage],
+        pooled: Mapping[str, Sequence[np.ndarray]] = MappingProxyType({}),
+    ) -> MetaFeatures:
+        """What the members say of decoded images.
+
+        `pooled` holds each fold's features, for members whose ONNX graphs the caller has run. They
+        stand in for a second pass, unless Keras would make it, in which case they differ a little.
+        """
         outputs = {
-            name: self._members[name].predict(np.stack([i.pixels[form] for i in images]))
-            for name, form in self.inputs.items()
+            name: member.classify(pooled[name])
+            if name in pooled and not member.in_keras
+            else member.predict(np.stack([i.pixels[self.inputs[name]] for i in images]))
+            for name, member in self.members.items()
         }
         by_fold = {name: output.by_fold for name, output in outputs.items()}
         members = {
@@ -162,6 +171,12 @@ class Predictor:
             {name: o.distances for name, o in outputs.items() if o.distances is not None},
             {name: o.embeddings for name, o in outputs.items() if o.embeddings is not None},
         )
+
+    def _try_decoding(self, image: ImageSource) -> DecodedImage | UnreadableImage:
+        try:
+            return self.decode(image)
+        except UnreadableImage as error:
+            return error
 
 
 def _member_files(

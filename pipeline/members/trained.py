@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -77,9 +78,9 @@ class TrainedMember:
         self.record = record = files.record
         self._trunk = trunk or open_trunk(files, spec, device, batch_size)
         folds = [FoldModel.read(files, fold) for fold in range(record.n_folds)]
-        self._heads = [fold.head for fold in folds]
+        self.heads = tuple(fold.head for fold in folds)
         self.neighbours = folds[0].neighbours
-        in_keras = runs_in_keras(record, device)
+        self.in_keras = in_keras = runs_in_keras(record, device)
         self._lock = threading.Lock() if in_keras else nullcontext()
         self._tails: list[Forward | None] = []
         network = None
@@ -101,7 +102,11 @@ class TrainedMember:
         with self._lock:
             activations = self._trunk(pixels)
             features = [pooled_features(activations, tail) for tail in self._tails]
-        by_fold = [head.predict_proba(x) for head, x in zip(self._heads, features, strict=True)]
+        return self.classify(features)
+
+    def classify(self, features: Sequence[np.ndarray]) -> MemberOutput:
+        """From each fold's (images, width) pooled features."""
+        by_fold = [head.predict_proba(x) for head, x in zip(self.heads, features, strict=True)]
         if self.neighbours is None:
             return MemberOutput(np.array(by_fold, np.float32))
         embeddings = self.neighbours.embed(NUMPY, features[0])
