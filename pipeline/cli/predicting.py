@@ -9,6 +9,8 @@ from itertools import compress
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 from ..data.dataset import Row
 from ..data.sources import list_unlabelled
 from ..errors import StackfoldError, count, some
@@ -123,7 +125,10 @@ def explain(arguments: Namespace) -> int:
             stem += "_"
         taken.add(stem.casefold())
         write_bytes(path := folder / f"{stem}.gradcam.png", found.as_png())
-        print(printable(f"{row.id}: {found.label} ({found.confidence:.0%}), drawn in {path}"))
+        with atomic(path.with_suffix(".npy")) as file:
+            np.save(file, next(iter(found.heat.values())))
+        label = found.label or "no label"
+        print(printable(f"{row.id}: {label} ({found.confidence:.0%}), drawn in {path}"))
     return unreadable.status()
 
 

@@ -1,46 +1,54 @@
 """Where the stack looked: a heat map for each member, and their blend."""
 
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from PIL import Image
 
-from ..data.images.decode import ImageSource, UnreadableImage, decode, load_pixels
+from ..data.images.decode import Decoding, ImageSource, UnreadableImage, decode
 from ..errors import StackfoldError
-from ..members.device import start_keras
-from ..report import drawing
+from ..tasks import MULTILABEL
 from ..utils.log import logger
-from .predictor import Predictor
+from .predictor import DecodedImage, Predictor
+
+if TYPE_CHECKING:
+    from .activation_maps import MemberMaps
 
 BLEND = "blend by importance"
-_SIDE = 320
+#: The limits of a picture's longer side. Between them, it keeps its own size.
+_SMALLEST, _LARGEST = 448, 1200
+
+_prepared: "WeakKeyDictionary[Predictor, dict[str, MemberMaps]]" = WeakKeyDictionary()
+_preparing = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """An image's label, and the places that speak for it. A notebook shows it as a picture."""
+
     #: Which of the images it is about.
     position: int
+    #: As `predict` has it: several are joined with `|`, and none is the empty text.
     label: str
     confidence: float
+    #: uint8 (height, width, 3), in the image's own proportions.
     picture: np.ndarray
-    #: From 0 to 1, and as large as the picture.
+    #: float32 maps from 0 to 1, each over the picture's whole frame, at the members' image size.
+    #: The first is the overall map. The members' follow, or with several labels, the labels'.
     heat: dict[str, np.ndarray]
 
     def as_png(self) -> bytes:
-        panels = {f"{drawing.short(self.label)} ({self.confidence:.0%})": None, **self.heat}
-        n_rows = 1 if len(panels) <= 4 else 2
-        n_columns, (height, width, _) = -(-len(panels) // n_rows), self.picture.shape
-        with drawing.style():
-            figure = drawing.canvas(2.4 * n_columns, n_rows * (2.4 * min(height / width, 2) + 0.3))
-            for place, (title, heat) in enumerate(panels.items(), start=1):
-                axes = figure.add_subplot(n_rows, n_columns, place, title=title)
-                axes.axis("off")
-                axes.title.set_fontsize(8.5)
-                axes.imshow(self.picture)
-                if heat is not None:
-                    axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.55)
-            return drawing.as_file(figure, "png")
+        from ..report.drawing import short
+        from .overlays import as_png
+
+        label = " | ".join(map(short, self.label.split("|"))) or "no label"
+        return as_png(self.picture, f"{label} ({self.confidence:.0%})", self.heat)
+
+    def _repr_png_(self) -> bytes:
+        return self.as_png()
 
 
 def explain(
@@ -48,36 +56,83 @@ def explain(
     images: Sequence[ImageSource],
     on_unreadable: Callable[[UnreadableImage], object] | None = None,
 ) -> Iterator[Explanation]:
-    """Each readable image's evidence for the label that the stack gives it."""
-    start_keras()
-    from .gradcam import GradCam, has_gradients
+    """Each readable image's evidence for the label that the stack gives it.
 
-    stack, members = predictor.stack, predictor.member_files
-    cams = {name: GradCam(member) for name, member in members.items() if has_gradients(member)}
-    if not cams:
-        raise StackfoldError(
-            "No member has gradients. They need a Keras backbone, and --head auto, logreg or "
-            "kernel_ridge."
-        )
-    if others := members.keys() - cams.keys():
-        logger.info(f"Without gradients, and so not drawn: {', '.join(sorted(others))}")
+    An unreadable image is passed to `on_unreadable`, or without that, raises. The first call with
+    a predictor prepares its graphs, and later ones reuse them, from any thread.
 
-    for positions, features in predictor.stream(images, on_unreadable):
-        found = stack.predict(features)
-        for position, label, row in zip(positions, found.labels, found.probabilities, strict=True):
-            image = images[position]
-            picture = decode(image, (_SIDE, _SIDE), predictor.decoding).in_proportion()
-            heat = {
-                name: _enlarged(
-                    cam.heat(load_pixels(image, *predictor.inputs[name]), label), picture
-                )
-                for name, cam in cams.items()
+    Example:
+        >>> (found,) = explain(predictor, [Path("screw.jpg")])
+        >>> Path("screw.png").write_bytes(found.as_png())
+    """
+    maps = _maps_of(predictor)
+    for position, image in enumerate(images):
+        try:
+            decoded, picture = predictor.decode(image), _picture(image, predictor.decoding)
+        except UnreadableImage as error:
+            if on_unreadable is None:
+                raise
+            on_unreadable(error)
+        else:
+            label, confidence, heat = _examine(predictor, maps, decoded)
+            yield Explanation(position, label, confidence, picture, heat)
+
+
+def _maps_of(predictor: Predictor) -> "dict[str, MemberMaps]":
+    from .activation_maps import MemberMaps
+
+    with _preparing:
+        if predictor not in _prepared:
+            opened = {
+                name: MemberMaps.open(predictor.member_files[name], predictor.members[name].heads)
+                for name in predictor.stack.record.inputs
             }
-            blend = np.sum([stack.record.importance[n] * h for n, h in heat.items()], axis=0)
-            heat = {BLEND: blend / (blend.max() or 1), **heat}
-            yield Explanation(position, stack.classes[label], row[label], picture, heat)
+            maps = {name: member for name, member in opened.items() if member}
+            if maps and (others := opened.keys() - maps.keys()):
+                logger.info(f"Without gradients, and so not drawn: {', '.join(sorted(others))}")
+            _prepared[predictor] = maps
+    if not _prepared[predictor]:
+        raise StackfoldError(
+            "No member has gradients. They need --head auto, logreg or kernel_ridge, and a "
+            "backbone that pools over positions and is not a KerasMember."
+        )
+    return _prepared[predictor]
 
 
-def _enlarged(heat: np.ndarray, picture: np.ndarray) -> np.ndarray:
-    coarse = Image.fromarray(heat.astype(np.float32))
-    return np.asarray(coarse.resize(picture.shape[1::-1], Image.Resampling.BILINEAR))
+def _examine(
+    predictor: Predictor, maps: "Mapping[str, MemberMaps]", image: DecodedImage
+) -> tuple[str, float, dict[str, np.ndarray]]:
+    stack, inputs = predictor.stack, predictor.inputs
+    traces = {name: member.trace(image.pixels[inputs[name]]) for name, member in maps.items()}
+    found = stack.predict(predictor.examine([image], {n: t.features for n, t in traces.items()}))
+    size = max((inputs[name][0] for name in maps), key=sum)
+
+    def heat_for(label: int) -> dict[str, np.ndarray]:
+        evidence = {name: maps[name].evidence(traces[name], label, size) for name in maps}
+        weights = [stack.record.importance[name] for name in maps]
+        blend = np.average([*evidence.values()], axis=0, weights=weights if any(weights) else None)
+        return {name: _scaled(values) for name, values in {BLEND: blend, **evidence}.items()}
+
+    if stack.task != MULTILABEL:
+        heat = heat_for(found.labels[0])
+    elif found.labels.any():
+        predicted = np.flatnonzero(found.labels[0]).tolist()
+        heat = {stack.classes[label]: heat_for(label)[BLEND] for label in predicted}
+        if len(heat) > 1:
+            heat = {"all labels": np.max([*heat.values()], axis=0), **heat}
+    else:
+        likeliest = int(found.probabilities.argmax())
+        heat = {f"{stack.classes[likeliest]} (not predicted)": heat_for(likeliest)[BLEND]}
+    return stack.task.decode(found.labels, stack.classes)[0], float(found.confidence[0]), heat
+
+
+def _scaled(evidence: np.ndarray) -> np.ndarray:
+    heat = np.maximum(evidence, 0, dtype=np.float32)
+    return heat / (heat.max() or 1)
+
+
+def _picture(image: ImageSource, decoding: Decoding) -> np.ndarray:
+    sides = decode(image, (1, 1), decoding).original_size
+    scale = min(max(*sides, _SMALLEST), _LARGEST) / max(sides)
+    height, width = (max(1, round(side * scale)) for side in sides)
+    return decode(image, (height, width), decoding).pixels
