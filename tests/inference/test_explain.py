@@ -92,16 +92,20 @@ def test_an_onnx_file_is_explained(train):
     assert peaks_on(found.heat[BLEND], 7, 70)
 
 
-@pytest.mark.parametrize("name", ["dinov2_small", "siglip2_base"])
-def test_a_transformer_with_only_its_final_vector_is_explained(train, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "depth"),
+    [("dinov2_small", "head"), ("dinov2_small", "tail"), ("siglip2_base", "head")],
+)
+def test_a_transformer_with_only_its_final_vector_is_explained(train, monkeypatch, name, depth):
     """That is a class token or an attention pool, and neither is a mean over positions."""
     spec = backbones.registry()[name]
     small = {"patch": 14, "blocks": 1, "heads": 4, "width": 32, "mlp_width": 32}
     architecture = {**spec.architecture, **small}
     spec = replace(spec, architecture=architecture, pooled=("final",), stride=14, tail_cut="tokens")
     monkeypatch.setitem(backbones.registry(), name, spec)
-    frozen = ["--weights", "none", "--depth", "head", "--head", "logreg", "--shrink", 1]
-    predictor = train("--backbone", name, *frozen)
+    options = ["--head", "logreg"] if depth == "head" else ["--epochs", 1]
+    options += ["--weights", "none", "--depth", depth, "--shrink", 1]
+    predictor = train("--backbone", name, *options)
     maps = MemberMaps.open(predictor.member_files[name], predictor.members[name].heads)
     # With random weights the background is noisy, so its own map is taken away.
     traces = map(maps.trace, [scene(99, (YELLOW, 14, 70)), scene(99)])
