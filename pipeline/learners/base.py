@@ -115,7 +115,7 @@ class ExportableModel(ABC):
 
 
 class LogitModel(ExportableModel):
-    """The softmax of logits that are smooth in the features, as Grad-CAM needs them."""
+    """The softmax of logits that are smooth in the features, as explanations need."""
 
     @abstractmethod
     def forward_logits(self, ops: Ops, features: Tensor) -> Tensor:
