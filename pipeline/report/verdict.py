@@ -2,7 +2,7 @@
 
 import math
 
-from ..errors import count
+from ..errors import count, some
 from ..evaluation.results import Comparison, ErrorCluster, Scores, WithoutRelatives
 from ..evaluation.significance import SIGNIFICANCE
 from ..stacking.intervals import Interval
@@ -11,6 +11,7 @@ from ..tasks.names import gain_text, score_name, score_text
 from .layout import printable
 
 _GAP_WORTH_TELLING = 0.03
+_CLUSTERS_NAMED = 2
 _UNFAMILIAR_WORTH_A_WARNING = 0.05
 # With fewer test groups than this, the out-of-fold score is given too.
 _FEW_GROUPS = 30
@@ -96,6 +97,11 @@ def _headline(scores: Scores) -> list[str]:
             f"Its mean average precision is {stack.mean_average_precision:.1%}, and it gets every "
             f"label right on {stack.accuracy:.1%} of the images."
         )
+        recalls = {printable(name): of_class.recall for name, of_class in scores.per_class.items()}
+        if never := [name for name, recall in recalls.items() if recall == 0]:
+            lines.append(f"It never finds {some(never)}.")
+        if absent := [name for name, recall in recalls.items() if recall is None]:
+            lines.append(f"No image here has {some(absent)}, so the means leave that out.")
     if stack.mae is not None:
         lines.append(
             f"On average it is {stack.mae:.2f} grades off. It is exact on {stack.accuracy:.1%} of "
@@ -256,16 +262,16 @@ def usual_error(cluster: ErrorCluster) -> str:
 
 
 def _clusters(scores: Scores) -> list[str]:
-    clear = [c for c in scores.error_clusters or () if c.p_value < SIGNIFICANCE]
+    places = {"": scores.error_clusters, ", out of fold,": scores.training_error_clusters}
     findings = [
-        f"'{printable(c.group)}' has {c.n_images / scores.n_images:.0%} of the images but "
+        f"'{printable(c.group)}'{place} has {c.share_of_images:.0%} of the images but "
         f"{c.share_of_errors:.0%} of the mistakes, mostly {usual_error(c)}"
-        for c in clear[:3]
+        for place, clusters in places.items()
+        for c in (clusters or [])[:_CLUSTERS_NAMED]
+        if c.p_value < SIGNIFICANCE
     ]
-    advice = (
-        "See what sets those images apart: the model may have learnt that in place of the label."
-    )
-    return [f"Mistakes cluster in groups: {'; '.join(findings)}. {advice}"] if clear else []
+    advice = "Look at what sets such a group apart: the model may have learnt that, not the label."
+    return [f"Mistakes cluster in groups: {'; '.join(findings)}. {advice}"] if findings else []
 
 
 def _against_rivals(scores: Scores) -> list[str]:
