@@ -3,7 +3,7 @@
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,6 +43,8 @@ class Item:
     digest: str = ""
     #: Its position among the training images.
     row: int | None = None
+    #: The ids under which corrections.csv had it before a rename.
+    former: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -50,9 +52,9 @@ class Item:
         return fingerprint([_SALT, self.id])[:16]
 
     @property
-    def names(self) -> set[str]:
-        """Those by which a line of corrections.csv can mean it."""
-        return {id_key(self.id), id_key(self.path)}
+    def names(self) -> list[str]:
+        """Those by which a line of corrections.csv can mean it. The first that has one counts."""
+        return [id_key(name) for name in (self.id, self.path, *self.former)]
 
 
 class Opinion(NamedTuple):
@@ -74,7 +76,7 @@ class Catalog:
         self.task, self.classes = inventory.task, inventory.classes
         self.record, self.metrics = run.model.record().stack, run.results.metrics()
         self.version = max((version.number for version in run.versions.all()), default=None)
-        self.items = {item.key: item for item in _items(inventory)}
+        self.items = {item.key: item for item in _with_former_ids(inventory)}
         self.training_keys = [key for key, item in self.items.items() if item.row is not None]
         self.corrected = {key for key, item in self.items.items() if item.in_data != item.trained}
         self.has_test_set = any(item.split == TEST for item in self.items.values())
@@ -156,6 +158,16 @@ def unlabelled_item(path: Path) -> Item:
     """Its id is the one that corrections.csv and the next run will give it."""
     name = str(path.absolute())
     return Item(name, name, UNLABELLED)
+
+
+def _with_former_ids(inventory: Inventory) -> list[Item]:
+    items, former = list(_items(inventory)), defaultdict(list)
+    if inventory.corrected_digests:
+        in_use = {name for item in items for name in item.names}
+        for name, digest in inventory.corrected_digests.items():
+            if id_key(name) not in in_use:
+                former[digest].append(name)
+    return [replace(i, former=tuple(former[i.digest])) if i.digest in former else i for i in items]
 
 
 def _items(inventory: Inventory) -> Iterator[Item]:

@@ -78,7 +78,7 @@ class Retraining:
         if not self._before:
             return ["The model is trained. There is no earlier version to compare it with."]
         if self._before == self._run.versions.all()[-1:]:
-            return ["The model and its scores are the same as before."]
+            return ["The model's answers are the same as before, so there is no new version."]
         try:
             comparer = Comparer.on_test_set(SavedModel.from_run(self._run.path))
             return sentences(comparer.against_version(self._before[0]))

@@ -35,7 +35,7 @@ class Snapshot:
         #: The keys that a line of corrections.csv means, by its `id_key`.
         self.keys_by_name: dict[str, list[str]] = defaultdict(list)
         for key, item in self.items.items():
-            for name in item.names:
+            for name in set(item.names):
                 self.keys_by_name[name].append(key)
 
     def predictor(self) -> Predictor:
@@ -80,10 +80,10 @@ class Session:
             cells = self.choices.cells()
             if self._chosen[0] is not snapshot or self._chosen[1] is not cells:
                 spelled = {cell: snapshot.spelled(cell) for cell in set(cells.values())}
+                keys = (key for name in cells for key in snapshot.keys_by_name.get(name, ()))
                 labels = {
-                    key: spelled[cell]
-                    for name, cell in cells.items()
-                    for key in snapshot.keys_by_name.get(name, ())
+                    key: next(spelled[cells[n]] for n in snapshot.items[key].names if n in cells)
+                    for key in keys
                 }
                 self._chosen = snapshot, cells, labels
             return self._chosen[2]

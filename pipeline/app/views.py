@@ -10,6 +10,7 @@ from fastapi import HTTPException
 from pydantic import BaseModel
 
 from ..data.dataset import TEST
+from ..inference.explain import explain
 from ..tasks import MULTILABEL, multilabel
 from ..tasks.names import score_name, score_text
 from . import pictures
@@ -120,8 +121,6 @@ class Views:
     def explanation(self, key: str) -> dict[str, Any]:
         if self._opinion(key)[0] is None:
             raise HTTPException(403, "The model's opinion of this image is not shown.")
-        from ..inference.explain import explain  # It may start Keras.
-
         found = next(explain(self._snapshot.predictor(), [Path(self.item(key).path)]))
         overall = next(iter(found.heat.values()))
         return {"label": found.label, "layer": pictures.heat_layer(overall).as_url()}

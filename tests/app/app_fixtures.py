@@ -10,14 +10,12 @@ from types import SimpleNamespace
 from unittest import mock
 
 import httpx
-import numpy as np
 import pytest
 from helpers import CLASSES, HEAD, TINY_CLI, as_typed, make_rows, make_tagged, write_table
 
 from stackfold import cli
 from stackfold.app import review, server
 from stackfold.app.session import Session
-from stackfold.inference import explain
 from stackfold.report import page
 from stackfold.store.run import Run
 
@@ -103,9 +101,3 @@ def reviewing(start):
         return start(review.create_app(Session(run, unlabelled, command), 10**6))
 
     return begin
-
-
-@pytest.fixture
-def quick_explanations(monkeypatch):
-    found = SimpleNamespace(label="red", heat={"all": np.eye(4)})
-    monkeypatch.setattr(explain, "explain", lambda predictor, images: iter([found]))

@@ -15,7 +15,6 @@ from playwright.sync_api import expect, sync_playwright
 from stackfold.app import serve
 from stackfold.inference.predictor import Predictor
 
-pytestmark = pytest.mark.usefixtures("quick_explanations")
 expect.set_options(timeout=60_000)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 from app_fixtures import MARKUP, PLANTED, wait_for
-from helpers import REPOSITORY, files_of, picture, read_table, save
+from helpers import HEAD, REPOSITORY, files_of, picture, read_table, save
 from PIL import Image
 from pydicom.data import get_testdata_file
 
@@ -155,6 +155,19 @@ def test_labelled_images_join_training_and_another_commands_model_is_taken_up(
     assert len(read_pool(client)) == 3
     restored = choose(client, dropped, None).json()
     assert (restored["image"]["label"], restored["overview"]["n_pending"]) == ("blue", 1)
+
+
+def test_a_line_is_found_under_the_name_that_its_image_had(stackfold, photos, reviewing):
+    run = Run(Path("run"))
+    stackfold("run", "--data", photos, "--run", run.path, *HEAD, "--learner", "mean")
+    run.corrections.write({"red/00.png": "blue"})
+    (photos / "red/00.png").rename(photos / "red/renamed.png")
+    stackfold("run", "--run", run.path, "--overwrite")
+    client = reviewing(run)
+    (card,) = cards(client, among="chosen")
+    assert (card["id"], card["label"]) == ("red/renamed.png", "blue")
+    choose(client, card["key"], None)
+    assert run.corrections.read() == {}
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { el, fill, keyButton } from "./dom.js";
 import { worded } from "./labels.js";
 
-const LINGER_MS = 500;
+const LINGER_MS = 250;
 
 /** `layer` is the stage's. `signal` ends the wait when the user moves on. */
 export function explanationOf(key, url, layer, signal) {
