@@ -134,6 +134,17 @@ def test_several_labels(trained, reviewing):
     assert run.corrections.read() == {"000.png": "blue|red", "001.png": "(none)"}
 
 
+def test_grades_without_a_test_set(stackfold, photos, reviewing):
+    options = ["--grades", "red,green,blue", "--test-size", 0, "--learner", "mean"]
+    stackfold("run", "--data", photos, "--run", "run", *HEAD, *options)
+    client = reviewing(Run(Path("run")), [save(picture(1000, 2), Path("new.png"))])
+    found = overview(client)
+    assert (found["classes"], found["has_test_set"]) == (["red", "green", "blue"], False)
+    assert found["score"].startswith("quadratic kappa")
+    (card,) = read_pool(client)
+    assert client.get(f"/api/images/{card['key']}").json()["opinion"]["suggestion"] == "blue"
+
+
 def test_labelled_images_join_training_and_another_commands_model_is_taken_up(
     stackfold, trained, reviewing
 ):
