@@ -17,6 +17,7 @@ from helpers import (
     save,
     write_table,
 )
+from PIL import Image
 
 from stackfold.members.trunks import Trunk
 
@@ -91,8 +92,11 @@ def test_new_images_join_training_even_as_a_new_class(stackfold, has_own_split):
     stackfold("run", "--data", write_table(Path("set.csv"), make_rows(Path()), columns), *HEAD)
     before = samples()
     new = [save(picture([5, n], [0, 1]), Path("more", f"{n}.png").absolute()) for n in range(12)]
-    correct(dict.fromkeys(new, "yellow"))
+    tested = next(name for name, row in before.items() if row["split"] == "test")
+    copy = save(Image.open(tested), Path("more/copy.bmp").absolute())
+    correct(dict.fromkeys([*new, copy], "yellow"))
     assert "New classes: yellow" in stackfold("run", "--run", RUN).err
+    assert str(copy) not in samples()
     assert {samples()[str(path)]["split"] for path in new} == {"train"}
     assert len({samples()[str(path)]["fold"] for path in new}) > 2
     places = {name: (row["split"], row["fold"]) for name, row in samples().items()}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -58,6 +59,9 @@ def check_and_split(
     places = [earlier.images[position] if earlier and position >= 0 else None for position in found]
 
     ties = _tie(survey, places, settings, guess_groups, task)
+    if len(kept := np.flatnonzero(~_added_leaks(survey, ties, places, excluded))) < len(places):
+        survey, found, places = survey.take(kept), found[kept], [places[row] for row in kept]
+        ties = _tie(survey, places, settings, guess_groups, task)
     dataset = split_rows(survey.rows, ties, settings, places, task)
     dataset = replace(dataset, classes=task.ordered(dataset.classes, grades))
     _warn_of_rare_classes(dataset)
@@ -103,6 +107,22 @@ def _leaks(survey: Survey, excluded: list[Exclusion]) -> np.ndarray:
         )
         excluded += [Exclusion(*leak) for leak in leaks.items()]
     return np.array([row.id in leaks for row in survey.rows])
+
+
+def _added_leaks(
+    survey: Survey, ties: Ties, places: Sequence[Placement | None], excluded: list[Exclusion]
+) -> np.ndarray:
+    """An added image was labelled with the model's help, so it must stay away from the test set."""
+    placed = zip(survey.rows, places, strict=True)
+    in_test = np.array([row.split == TEST or bool(p and p.fold is None) for row, p in placed])
+    is_added = np.array([row.is_added for row in survey.rows])
+    leaks = is_added & ~in_test & np.isin(ties.units, ties.units[in_test])
+    if leaks.any():
+        logger.warning(f"Left out {count(leaks.sum(), 'added image')} related to a test image.")
+        excluded += [
+            Exclusion(r.id, "related to a test image") for r in compress(survey.rows, leaks)
+        ]
+    return leaks
 
 
 def _warn_of_rare_classes(dataset: Dataset) -> None:

@@ -199,7 +199,7 @@ def _test_set(
 
     texts = [row.label for row in rows]
     labels, share = task.strata_of(texts), settings.test_size or DEFAULT_TEST_SIZE
-    sides = follow_units(follow_units(sides, certain), units)
+    sides = follow_units(sides, certain)
     sides[(sides == UNPLACED) & [row.is_added for row in rows]] = 0
     in_test = complete_hold_out(sides, labels, units, share, settings.seed)
     trained = task.classes_in(compress(texts, ~in_test))
