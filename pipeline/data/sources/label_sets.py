@@ -14,6 +14,7 @@ from ..dataset import TEST, VALIDATION, Row
 from .names import means_unlabelled
 
 _QUOTED_LIST = re.compile(r"""\[\s*(["']).*\1\s*,\s*\1.*\1\s*\]|\[\s*\d+\s*,[\d\s,]+\]""")
+_SPACES = " +"
 _WORDS_FOR_NONE = {NONE, "none", "[]", "-"}
 #: Up to this share of the rows may be gaps or slips in single-label data. More are meant.
 _STRAY_SHARE = 0.1
@@ -31,6 +32,11 @@ def settle_task(rows: list[Row], task: str, is_from_table: bool) -> list[Row]:
         return _from_cells(rows, None) if is_asked else rows
     cells = {row.label for row in rows if not row.skipped} - {""}
     separator = list_separator(cells, is_asked)
+    if separator == _SPACES and task == "auto":
+        raise StackfoldError(
+            f"Labels such as '{max(cells, key=lambda cell: (cell.count(' '), cell))}' may be one "
+            "class each, or lists with spaces. Pass --task single or --task multilabel."
+        )
     return _from_cells(rows, separator) if is_asked or (separator and task == "auto") else rows
 
 
@@ -47,9 +53,9 @@ def list_separator(cells: Collection[str], is_sure: bool = False) -> str | None:
         return "[;|]"
     if any("," in cell if is_sure else all(parts_known(cell, ",")) for cell in cells):
         return ","
-    # 'Apple Juice' beside 'Apple' and 'Juice' can be a class, but several such labels are lists.
-    n_spaced = sum(all(parts_known(cell, " +")) for cell in cells)
-    return " +" if n_spaced > (0 if is_sure else 2) else None
+    # 'Apple Juice' beside 'Apple' and 'Juice' can be a class, but several such labels may be lists.
+    n_spaced = sum(all(parts_known(cell, _SPACES)) for cell in cells)
+    return _SPACES if n_spaced > (0 if is_sure else 2) else None
 
 
 def parse_set(cell: str, separator: str | None = "[;|]") -> str:

@@ -247,6 +247,13 @@ def test_every_form_of_several_labels_reads_alike(content):
     assert [row[1] for row in read(content)] == ["cat", "cat|dog", "dog", "(none)"]
 
 
+def test_words_that_are_classes_too_may_or_may_not_be_lists():
+    content = "image,label\n001,a\n002,b\n003,a b\n004,b a\n005,a a b"
+    with pytest.raises(StackfoldError, match="--task single or --task multilabel"):
+        read(content)
+    assert [read(content, task=task)[2][1] for task in ("single", "multilabel")] == ["a b", "a|b"]
+
+
 def test_an_image_on_several_rows_has_all_their_labels():
     content = "image,label\n001,cat\n002,cat\n002,dog\n003,dog"
     assert [row[1] for row in read(content, task="multilabel")] == ["cat", "cat|dog", "dog"]
