@@ -1,7 +1,7 @@
 """A trained run as the review page sees it: its images, and what the model says of them."""
 
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +13,7 @@ import numpy as np
 from ..data.corrections import id_key
 from ..data.dataset import TEST, TRAIN
 from ..evaluation.label_issues import find_label_issues
+from ..settings.data import IN_MEMORY
 from ..store.inventory import Inventory
 from ..store.meta import MetaFiles
 from ..store.run import Run
@@ -45,6 +46,10 @@ class Item:
     row: int | None = None
     #: The ids under which corrections.csv had it before a rename.
     former: tuple[str, ...] = ()
+    #: Whether `path` may be that of an identical file, since a run keeps one path per content.
+    is_copy: bool = False
+    #: Why training turned it down, if it is a new image that was given a label.
+    refusal: str = ""
 
     @property
     def key(self) -> str:
@@ -54,7 +59,9 @@ class Item:
     @property
     def names(self) -> list[str]:
         """Those by which a line of corrections.csv can mean it. The first that has one counts."""
-        return [id_key(name) for name in (self.id, self.path, *self.former)]
+        own, path, *former = map(id_key, (self.id, self.path, *self.former))
+        is_own_path = not self.is_copy or path.endswith(f"/{own}")
+        return [own, path, *former] if is_own_path else [own, *former]
 
 
 class Opinion(NamedTuple):
@@ -76,10 +83,13 @@ class Catalog:
         self.task, self.classes = inventory.task, inventory.classes
         self.record, self.metrics = run.model.record().stack, run.results.metrics()
         self.version = max((version.number for version in run.versions.all()), default=None)
-        self.items = {item.key: item for item in _with_former_ids(inventory)}
+        self.items = {item.key: item for item in _with_all_names(inventory)}
         self.training_keys = [key for key, item in self.items.items() if item.row is not None]
         self.corrected = {key for key, item in self.items.items() if item.in_data != item.trained}
         self.has_test_set = any(item.split == TEST for item in self.items.values())
+        self.is_from_python = run.config().data.data == IN_MEMORY
+        self._added = {id_key(c.id): c.after for c in inventory.corrections if not c.before}
+        self._refusals = {id_key(name): reason for name, reason in inventory.excluded}
 
         self._targets, self._held_out = files.dataset.train.labels, files.held_out()
         self._predicted = self.record.rule.decide(self._held_out)
@@ -97,6 +107,13 @@ class Catalog:
                 self.member, self._points = name, neighbours.points.astype(np.float32)
                 break
         self._squares = np.vecdot(self._points, self._points)
+
+    def unlabelled(self, path: Path) -> Item:
+        """A file of the folder, under the id that corrections.csv and the next run will give it."""
+        name = str(path.absolute())
+        label = self._added.get(id_key(name), "")
+        refusal = label and self._refusals.get(id_key(name), "")
+        return Item(name, name, UNLABELLED, trained=label, refusal=refusal)
 
     def text(self, targets: np.ndarray) -> str:
         """One image's label, as corrections.csv takes it."""
@@ -154,14 +171,10 @@ class Catalog:
         return [self.training_keys[row] for row in rows]
 
 
-def unlabelled_item(path: Path) -> Item:
-    """Its id is the one that corrections.csv and the next run will give it."""
-    name = str(path.absolute())
-    return Item(name, name, UNLABELLED)
-
-
-def _with_former_ids(inventory: Inventory) -> list[Item]:
+def _with_all_names(inventory: Inventory) -> list[Item]:
     items, former = list(_items(inventory)), defaultdict(list)
+    n_files = Counter(item.digest for item in items)
+    items = [replace(i, is_copy=True) if n_files[i.digest] > 1 else i for i in items]
     if inventory.corrected_digests:
         in_use = {name for item in items for name in item.names}
         for name, digest in inventory.corrected_digests.items():

@@ -1,5 +1,6 @@
 """Saves the page's choices in corrections.csv, which the user may be editing by hand as well."""
 
+import re
 from dataclasses import dataclass
 
 from ..data.corrections import id_key
@@ -11,6 +12,8 @@ from ..store.files import unescaped, write_csv
 from .catalog import Item
 
 Line = list[str]
+
+_UNWRITABLE = re.compile(r"[\n\r\ud800-\udfff]")
 
 
 @dataclass
@@ -64,12 +67,11 @@ class Choices:
 
     def choose(self, item: Item, label: str | None) -> None:
         """An empty label leaves the image out, and `None` goes back to the data's label."""
-        try:
-            f"{item.id}{label}".encode()
-        except UnicodeError:
+        if _UNWRITABLE.search(f"{item.id}{label}"):
             raise StackfoldError(
-                "corrections.csv cannot hold a name that is not valid Unicode. Rename the file."
-            ) from None
+                "corrections.csv cannot hold a name that has a line break or is not valid Unicode. "
+                "Rename the file."
+            )
         sheet = self._read()
         before, after = sheet.lines_of(item), []
         if label is not None:

@@ -12,7 +12,7 @@ from ..data.sources.names import tidy
 from ..errors import first_line
 from ..inference.predictor import Predictor
 from ..utils.hashing import file_digest
-from .catalog import Catalog, Item, Opinion, unlabelled_item
+from .catalog import Catalog, Item, Opinion
 from .ranking import labelling_order
 
 # Small, so that the first images come soon, and so does a stop.
@@ -51,8 +51,9 @@ class Pool:
         self._paths = list(dict.fromkeys(paths))
         # So that the part that has been read is a fair sample of the folder.
         np.random.default_rng(0).shuffle(self._paths)
-        # Neither a test image nor a copy of one may be shown with the model's answer.
-        self._seen = {place.digest for place in catalog.inventory.placements.images}
+        self._seen = {item.digest for item in catalog.items.values()}
+        # An image that has left the test set would return to it, so it gets no answer either.
+        self._seen |= {p.digest for p in catalog.inventory.placements.images if p.fold is None}
         self.scored: dict[str, Scored] = {}
         self.n_files, self.n_read = len(self._paths), 0
         self.error: str | None = None
@@ -87,7 +88,7 @@ class Pool:
         try:
             while self.n_read < self.n_files and not self._stopping.is_set():
                 block = self._paths[self.n_read : self.n_read + _BLOCK_IMAGES]
-                items = [unlabelled_item(path) for path in block if self._is_new(path)]
+                items = [self._catalog.unlabelled(path) for path in block if self._is_new(path)]
                 found = score(self._catalog, self._predictor(), items)
                 self.scored.update({each.item.key: each for each in found})
                 self.n_read += len(block)

@@ -15,7 +15,8 @@ from ..inference.loading import SavedModel
 from ..report.comparison import sentences
 from ..store.run import Run
 
-STACKFOLD = (sys.executable, "-m", "stackfold")
+# Without -P, a random.py of the user's in the working folder would replace Python's own.
+STACKFOLD = (sys.executable, "-P", "-m", "stackfold")
 
 _LINES_KEPT = 200
 

@@ -4,20 +4,18 @@ import asyncio
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Literal
 
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import FastAPI, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from ..errors import StackfoldError
-from ..utils.hashing import is_unchanged
 from ..utils.threads import n_cores
 from . import pictures
 from .server import Json, new_app, static_file
 from .session import Session
 from .uploads import Uploads
-from .views import Selection, Views
+from .views import Selection, Views, file_of
 
 _MOST_CARDS = 200
 
@@ -96,12 +94,8 @@ def create_app(session: Session, max_bytes: int, names: Collection[str] = ()) ->
 
     def paint(size: str, key: str) -> pictures.Picture:
         snapshot = session.snapshot
-        if not (item := snapshot.items.get(key)):
-            raise HTTPException(404, "There is no such image.")
-        if item.digest and not is_unchanged(Path(item.path), item.digest):
-            raise HTTPException(404, "The file is gone, or has changed since training.")
         draw = pictures.thumbnail if size == "small" else pictures.full_size
-        return draw(Path(item.path), snapshot.catalog.inventory.decoding)
+        return draw(file_of(snapshot, key), snapshot.catalog.inventory.decoding)
 
     @app.post("/api/trial")
     async def trial(request: Request) -> Json:

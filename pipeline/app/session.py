@@ -12,7 +12,7 @@ from ..inference.predictor import Predictor
 from ..store.run import Run
 from ..store.transaction import Stamps, stamps
 from ..tasks import MULTILABEL
-from .catalog import Catalog, Item, unlabelled_item
+from .catalog import Catalog, Item
 from .choices import Choices
 from .pool import Pool
 from .retraining import STACKFOLD, Retraining
@@ -29,7 +29,7 @@ class Snapshot:
         self._predictor: Predictor | None = None
         self._lock = threading.Lock()
         in_run = {item.path for item in self.catalog.items.values()}
-        new = (item for item in map(unlabelled_item, unlabelled) if item.path not in in_run)
+        new = (item for item in map(self.catalog.unlabelled, unlabelled) if item.path not in in_run)
         #: The run's images and the folder's, by their keys.
         self.items = self.catalog.items | {item.key: item for item in new}
         #: The keys that a line of corrections.csv means, by its `id_key`.

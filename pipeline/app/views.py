@@ -13,10 +13,11 @@ from ..data.dataset import TEST
 from ..inference.explain import explain
 from ..tasks import MULTILABEL, multilabel
 from ..tasks.names import score_name, score_text
+from ..utils.hashing import is_unchanged
 from . import pictures
 from .catalog import Item, Opinion
 from .serve import as_answer
-from .session import Session
+from .session import Session, Snapshot
 
 _N_SIMILAR = 6
 _N_LIKELIEST = 5
@@ -31,6 +32,20 @@ class Selection(BaseModel):
     #: A cell of the confusion matrix.
     row: int | None = None
     column: int | None = None
+
+
+def _item(snapshot: Snapshot, key: str) -> Item:
+    if key not in snapshot.items:
+        raise HTTPException(404, "There is no such image. Reload the page.")
+    return snapshot.items[key]
+
+
+def file_of(snapshot: Snapshot, key: str) -> Path:
+    """One that has changed since training is refused, since it may now hold any other image."""
+    item = _item(snapshot, key)
+    if item.digest and not is_unchanged(Path(item.path), item.digest):
+        raise HTTPException(404, "The file is gone, or has changed since training.")
+    return Path(item.path)
 
 
 class Views:
@@ -55,6 +70,7 @@ class Views:
             "is_multilabel": catalog.task == MULTILABEL,
             "classes": [*catalog.classes, *sorted(new_classes - set(catalog.classes))],
             "has_test_set": catalog.has_test_set,
+            "is_from_python": catalog.is_from_python,
             "n_suspects": len(self._open(catalog.suspects)),
             "n_pending": sum(self._label(key) != items[key].trained for key in touched),
             "can_undo": self._session.choices.can_undo,
@@ -93,9 +109,7 @@ class Views:
         return list(keys)
 
     def item(self, key: str) -> Item:
-        if key not in self._snapshot.items:
-            raise HTTPException(404, "There is no such image. Reload the page.")
-        return self._snapshot.items[key]
+        return _item(self._snapshot, key)
 
     def card(self, key: str) -> dict[str, Any]:
         item = self.item(key)
@@ -107,6 +121,7 @@ class Views:
             "label": self._label(key),
             "in_data": item.in_data,
             "is_chosen": key in self._chosen,
+            "refusal": item.refusal,
         }
 
     def details(self, key: str) -> dict[str, Any]:
@@ -121,9 +136,13 @@ class Views:
     def explanation(self, key: str) -> dict[str, Any]:
         if self._opinion(key)[0] is None:
             raise HTTPException(403, "The model's opinion of this image is not shown.")
-        found = next(explain(self._snapshot.predictor(), [Path(self.item(key).path)]))
-        overall = next(iter(found.heat.values()))
-        return {"label": found.label, "layer": pictures.heat_layer(overall).as_url()}
+        found = next(explain(self._snapshot.predictor(), [file_of(self._snapshot, key)]))
+        subject, overall = next(iter(found.heat.items()))
+        return {
+            "label": found.label,
+            "subject": subject,
+            "layer": pictures.heat_layer(overall).as_url(),
+        }
 
     def trial(self, path: Path) -> dict[str, Any]:
         """The answer for a file that was dropped in. It has no key, so it cannot get a label."""
@@ -141,7 +160,7 @@ class Views:
     def _opinion(self, key: str) -> tuple[Opinion | None, np.ndarray | None]:
         """With the image's embedding."""
         item = self.item(key)
-        if item.split == TEST:
+        if item.split == TEST or item.refusal:
             return None, None
         if item.row is not None:
             return self._catalog.opinion(item.row), self._catalog.embedding(item.row)

@@ -15,6 +15,7 @@ from ..errors import StackfoldError, install_hint
 from ..inference.predictor import Predictor
 from ..migrations import current_run
 from ..settings.compute import ComputeSettings
+from ..store.bundle import is_bundle
 from ..store.run import Run
 from ..utils.log import logger
 from .common import open_model, settings
@@ -27,6 +28,11 @@ def review(arguments: Namespace) -> None:
     from ..app.review import create_app
     from ..app.session import Session
 
+    if arguments.run and is_bundle(arguments.run):
+        raise StackfoldError(
+            f"{arguments.run} is a bundle, which holds no images or labels to review. Pass --run "
+            "with the run that it was exported from."
+        )
     unlabelled = _images_in(arguments.folder) if arguments.folder else []
     max_bytes, run = _max_bytes(arguments), current_run(Run.find(arguments.run))
     with _listen(arguments, "see the images and change their labels") as listener:

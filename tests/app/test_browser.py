@@ -12,8 +12,10 @@ from fastapi.responses import HTMLResponse
 from helpers import picture, read_table, save
 from playwright.sync_api import expect, sync_playwright
 
+from stackfold import StackClassifier
 from stackfold.app import serve
 from stackfold.inference.predictor import Predictor
+from stackfold.store.run import Run
 
 expect.set_options(timeout=60_000)
 
@@ -136,6 +138,38 @@ def test_several_labels_are_ticked(page, trained, reviewing):
     page.keyboard.type("cre\nbl\n")
     press(page, "Enter", then_at=2)
     assert run.corrections.read() == {"000.png": "red|?green"}
+
+
+def test_the_map_of_an_image_without_labels_names_what_it_shows(page, trained, reviewing):
+    client = reviewing(trained("multilabel").run, [save(picture(1000), Path("plain.png"))])
+    page.goto(str(client.base_url))
+    expect(page.locator(".explanation")).to_contain_text("(not predicted)")
+
+
+def test_a_new_images_earlier_label_can_be_taken_back(page, trained, reviewing):
+    run, new = trained().run, save(picture(1000, 0), Path("new.png").absolute())
+    run.corrections.write({str(new): "red"})
+    page.goto(f"{reviewing(run, [new]).base_url}/#browse?among=chosen")
+    page.locator(".tile").click()
+    page.get_by_role("button", name="Make it unlabelled").click()
+    expect(page.locator(".label")).to_have_text("no label yet")
+    assert run.corrections.read() == {}
+
+
+def test_a_run_from_python_says_at_once_that_it_cannot_be_retrained(page, photos, reviewing):
+    paths = sorted(photos.glob("*/*.png"))
+    model = StackClassifier(
+        backbones=["tiny"],
+        weights="none",
+        image_size=16,
+        depth="head",
+        device="cpu",
+        learner="mean",
+    )
+    model.fit(paths, [path.parent.name for path in paths]).save("run")
+    page.goto(str(reviewing(Run(Path("run"))).base_url))
+    expect(page.locator("main")).to_contain_text("cannot be retrained here")
+    expect(page.locator("#retrain")).to_be_hidden()
 
 
 def test_another_site_can_neither_see_an_image_nor_change_a_label(

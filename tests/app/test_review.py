@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,13 +10,17 @@ import numpy as np
 import pytest
 import tifffile
 from app_fixtures import MARKUP, PLANTED, wait_for
-from helpers import HEAD, REPOSITORY, files_of, picture, read_table, save
+from helpers import HEAD, REPOSITORY, files_of, picture, read_table, save, write_table
 from PIL import Image
 from pydicom.data import get_testdata_file
 
 from stackfold.app import pictures
+from stackfold.app.catalog import Item
+from stackfold.app.choices import Choices
 from stackfold.app.ranking import labelling_order
+from stackfold.app.retraining import STACKFOLD
 from stackfold.data.images.decode import Decoding, load_pixels
+from stackfold.errors import StackfoldError
 from stackfold.migrations import current_run
 from stackfold.store.run import Run
 from stackfold.tasks import MULTILABEL, SINGLE
@@ -166,6 +171,76 @@ def test_labelled_images_join_training_and_another_commands_model_is_taken_up(
     assert len(read_pool(client)) == 3
     restored = choose(client, dropped, None).json()
     assert (restored["image"]["label"], restored["overview"]["n_pending"]) == ("blue", 1)
+
+
+def test_a_new_image_is_offered_again_once_its_label_is_taken_back(stackfold, trained, reviewing):
+    run = trained().run
+    client = reviewing(run, [save(picture(1000, 0), Path("new.png"))])
+    (card,) = read_pool(client)
+    for label in ("red", None):
+        choose(client, card["key"], label)
+        stackfold("run", "--run", run.path)
+    assert read_pool(client) == [card]
+
+
+def test_a_new_image_that_training_turns_down_says_why(stackfold, photos, reviewing):
+    stackfold("run", "--data", photos, "--run", "run", *HEAD, "--learner", "mean")
+    tested = next(row for row in read_table("run/samples.csv") if row["split"] == "test")
+    copy = save(Image.open(photos / tested["id"]), Path("copy.bmp"))
+    client = reviewing(Run(Path("run")), [copy])
+    (card,) = read_pool(client)
+    choose(client, card["key"], tested["label"])
+    stackfold("run", "--run", "run")
+    assert not read_pool(client)
+    shown = client.get(f"/api/images/{card['key']}").json()
+    assert (shown["refusal"], shown["opinion"]) == ("related to a test image", None)
+    assert overview(client)["n_pending"] == 0
+
+
+def test_identical_files_keep_their_own_choices(stackfold, photos, reviewing):
+    shutil.copy(photos / "red/00.png", photos / "blue/copy.png")
+    paths = sorted(photos.absolute().glob("*/*.png"))
+    table = write_table(Path("set.csv"), [{"image": p, "label": p.parent.name} for p in paths])
+    stackfold("run", "--data", table, "--run", "run", *HEAD, "--learner", "mean")
+    client = reviewing(run := Run(Path("run")))
+    keys = keys_by_id(client)
+    original, copy = (str(photos.absolute() / name) for name in ("red/00.png", "blue/copy.png"))
+    for first, second in [(original, copy), (copy, original)]:
+        run.corrections.write({})
+        choose(client, keys[first], "red")
+        assert [card["id"] for card in cards(client, among="chosen")] == [first]
+        choose(client, keys[second], "")
+        assert run.corrections.read() == {first: "red", second: ""}
+
+
+@pytest.mark.parametrize("name", ["two\nlines.png", "latin\udce9.png"])
+def test_a_name_that_would_spoil_the_file_is_refused(name):
+    file = Run(Path()).corrections
+    with pytest.raises(StackfoldError, match="Rename the file"):
+        Choices(file).choose(Item(name, name, "train"), "red")
+    assert not file.path.exists()
+
+
+def test_a_file_is_shown_and_explained_only_as_it_was_in_training(stackfold, photos, reviewing):
+    stackfold("run", "--data", photos, "--run", "run", *HEAD, "--learner", "mean")
+    client = reviewing(Run(Path("run")))
+    (first, second, *_), (tested, *_) = cards(client, among="train"), cards(client, among="test")
+
+    def statuses(card):
+        urls = f"/pictures/full/{card['key']}", f"/api/images/{card['key']}/explanation"
+        return [client.get(url).status_code for url in urls]
+
+    moved = photos.rename("moved")
+    assert statuses(second) == [404, 404]
+    stackfold("run", "--run", "run", "--data", moved)
+    overview(client)
+    shutil.copy(moved / tested["id"], moved / first["id"])
+    assert (statuses(first), statuses(second)) == ([404, 404], [200, 200])
+
+
+def test_retraining_imports_nothing_from_the_working_folder():
+    Path("argparse.py").write_text("raise SystemExit(1)")
+    assert subprocess.run([*STACKFOLD, "--version"], check=False).returncode == 0
 
 
 def test_a_line_is_found_under_the_name_that_its_image_had(stackfold, photos, reviewing):

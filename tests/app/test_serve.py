@@ -174,5 +174,7 @@ def test_mistakes_in_the_command_are_explained(refused, trained, monkeypatch):
     assert "above 0" in refused("serve", "--run", run, "--max-upload", 0)
     assert "not a folder" in refused("review", "nowhere", "--run", run)
     assert f"pass --run {run}" in refused("review", run)
+    bundle = REPOSITORY / "tests/fixtures/format1/bundle"
+    assert "is a bundle" in refused("review", "--run", bundle)
     monkeypatch.setattr(serving, "find_spec", lambda name: None)
     assert ".[app]" in refused("serve", "--run", run)

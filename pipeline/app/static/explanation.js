@@ -20,7 +20,8 @@ export function explanationOf(key, url, layer, signal) {
         toggle.ariaPressed = String(!layer.hidden);
       });
       const pictures = [el("img", { src: url, alt: "" }), el("img.layer", { src: found.layer })];
-      const words = `Yellow speaks for its final answer, ${worded(found.label) || "no label"}.`;
+      const subject = found.label ? `its final answer, ${worded(found.label)}` : found.subject;
+      const words = `Yellow speaks for ${subject}.`;
       fill(body, el("div.lit", {}, pictures), el("div", {}, el("p.muted", {}, words), toggle));
     } catch (error) {
       fill(body, el("p.muted", {}, error.message));

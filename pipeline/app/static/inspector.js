@@ -60,8 +60,8 @@ export class Inspector {
 
   async #save(image, label) {
     const saved = await choose(image.key, label);
-    const verb = saved.label === image.label ? "Kept" : "Now";
-    toast(saved.label ? `${verb} ${labelOf(saved)}` : "Left out");
+    const verb = label !== null && saved.label === image.label ? "Kept" : "Now";
+    toast(saved.label || label === null ? `${verb} ${labelOf(saved)}` : "Left out");
     await this.show(this.place + (label === null ? 0 : 1));
   }
 
@@ -80,7 +80,8 @@ export class Inspector {
 
   #side(image, stage) {
     const { opinion } = image;
-    const isChanged = image.in_data && image.label !== image.in_data;
+    const isChanged = image.is_chosen && (!image.in_data || image.label !== image.in_data);
+    const restoring = image.in_data ? `Restore ${worded(image.in_data)}` : "Make it unlabelled";
     const facts = [image.group && `group ${image.group}`, image.split === "test" && "test set"];
     const restore = this.#step(() => this.#save(image, null));
     const option = (name, place) => {
@@ -99,9 +100,10 @@ export class Inspector {
         el("h3", {}, "Label"),
         el("p.label", {}, labelOf(image)),
         el("p.id.muted", {}, [image.id, ...facts.filter(Boolean)].join(" · ")),
-        isChanged && keyButton("r", `Restore ${worded(image.in_data)}`, restore),
+        isChanged && keyButton("r", restoring, restore),
       ),
       image.split === "test" && el("p.warning", {}, BLIND),
+      image.refusal && el("p.warning", {}, `Training leaves this image out: ${image.refusal}.`),
       opinion?.unfamiliar && unfamiliarNote(),
       opinion && probabilities(source, opinion, option),
       similarImages(image.similar, (key) => this.#step(() => this.#visit(key))()),

@@ -8,17 +8,22 @@ import { openRetraining } from "./retraining.js";
 const NO_TEST_SET =
   "This run has no test set, so taking the model's suggestions flatters its scores. Confirm any " +
   "gain on new images.";
+const FROM_PYTHON =
+  "This run was fitted from Python, so it cannot be retrained here. Your choices are saved in " +
+  "its corrections.csv: apply them to your labels, and fit again.";
 
 function retrainButton() {
-  const pending = store.overview.n_pending;
+  const { n_pending: pending, is_from_python: isFromPython } = store.overview;
   const text = `Retrain with ${count(pending, "change")}`;
-  return pending > 0 && el("button.primary", { onclick: openRetraining }, text);
+  return pending > 0 && !isFromPython && el("button.primary", { onclick: openRetraining }, text);
 }
 
 async function goThrough(view, among, ending) {
   const inspector = new Inspector(await listKeys({ among }), { ending });
   await inspector.show(0);
-  fill(view, !store.overview.has_test_set && el("p.warning", {}, NO_TEST_SET), inspector.element);
+  const { has_test_set: hasTestSet, is_from_python: isFromPython } = store.overview;
+  const warnings = [isFromPython && FROM_PYTHON, !hasTestSet && NO_TEST_SET].filter(Boolean);
+  fill(view, warnings.map((text) => el("p.warning", {}, text)), inspector.element);
   return inspector;
 }
 

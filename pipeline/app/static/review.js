@@ -50,6 +50,7 @@ function drawHeader() {
   find("#n-unlabelled").parentElement.hidden = !pool.n_files;
   const text = pending ? `Retrain with ${count(pending, "change")}` : "Retrain";
   fill(find("#retrain"), isRetraining() ? "Training…" : text);
+  find("#retrain").hidden = store.overview.is_from_python;
   find("#retrain").className = pending || isRetraining() ? "primary" : "";
 }
 
