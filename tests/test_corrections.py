@@ -94,8 +94,10 @@ def test_new_images_join_training_even_as_a_new_class(stackfold, has_own_split):
     new = [save(picture([5, n], [0, 1]), Path("more", f"{n}.png").absolute()) for n in range(12)]
     tested = next(name for name, row in before.items() if row["split"] == "test")
     copy = save(Image.open(tested), Path("more/copy.bmp").absolute())
-    correct(dict.fromkeys([*new, copy], "yellow"))
-    assert "New classes: yellow" in stackfold("run", "--run", RUN).err
+    correct(dict.fromkeys([*new, copy, copy.with_name("deleted.png")], "yellow"))
+    said = stackfold("run", "--run", RUN).err
+    assert "New classes: yellow" in said
+    assert "1 image that cannot be found" in said
     assert str(copy) not in samples()
     assert {samples()[str(path)]["split"] for path in new} == {"train"}
     assert len({samples()[str(path)]["fold"] for path in new}) > 2

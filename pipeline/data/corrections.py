@@ -124,17 +124,16 @@ def describe(changes: Sequence[Correction]) -> str:
 
 
 def _check_absent(labels: Mapping[str, str], former: Collection[str]) -> None:
-    """An image that was left out may well have been deleted since."""
+    """An id that was never known is a slip. A file may simply have been deleted since."""
     known = set(map(id_key, former))
-    meant = [name for name, label in labels.items() if label or not Path(name).is_absolute()]
-    if unknown := [name for name in meant if id_key(name) not in known]:
+    if unknown := [n for n in labels if id_key(n) not in known and not Path(n).is_absolute()]:
         raise StackfoldError(
             f"corrections.csv names {count(len(unknown), 'image')} that the data does not have: "
             f"{some(unknown)}. Use the ids of samples.csv, or the absolute path of a new image."
         )
     if names := [name for name, label in labels.items() if label]:
         logger.warning(
-            f"corrections.csv names {count(len(names), 'image')} that the data no longer has, so "
+            f"corrections.csv names {count(len(names), 'image')} that cannot be found any more, so "
             f"those lines are not used: {some(names)}."
         )
 

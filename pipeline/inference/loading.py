@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from ..errors import StackfoldError
 from ..migrations import current_bundle, readable_run
 from ..store.bundle import is_bundle
 from ..store.model import ModelFiles
@@ -29,6 +30,8 @@ class SavedModel:
 
     @classmethod
     def from_run(cls, path: Path | None) -> Self:
+        if path and is_bundle(path):
+            raise StackfoldError(f"{path} is a bundle, and not a run. Pass it with --model.")
         run = readable_run(Run.find(path))
         fitted_on = run.model.record().members.keys()
         finished = {m.name for m in run.config().members if run.features(m.name).is_finished()}
