@@ -77,6 +77,11 @@ def _request(arguments: Namespace, keep_others: bool = False) -> tuple[Run, Requ
         config = requests.with_members(config, named, keep_others)
         only = [member.name for member in named] if keep_others else []
     request = Request(
-        config, tuple(only), arguments.overwrite, arguments.resplit, arguments.started
+        config,
+        tuple(only),
+        arguments.overwrite,
+        arguments.resplit,
+        members_only=arguments.command == "train-oof",
+        started=arguments.started,
     )
     return run, requests.checked(request, merged(given))

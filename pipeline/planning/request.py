@@ -32,6 +32,8 @@ class Request:
     overwrite: bool = False
     #: Whether to draw the test set and the folds anew.
     resplit: bool = False
+    #: Whether the command ends with the members, and leaves the stack to `train-meta`.
+    members_only: bool = False
     #: When the command began, by `time.monotonic`. A time limit counts from then.
     started: float = field(default_factory=time.monotonic)
     #: What checking it warned of, for the report.

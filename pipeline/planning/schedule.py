@@ -83,7 +83,7 @@ class Schedule:
             return
         self._has_announced = True
         if seconds := sum(map(self._forecast.seconds_for, self.batches(jobs))):
-            seconds += self._seconds_to_finish
+            seconds += 0 if self._request.members_only else self._seconds_to_finish
             is_ray = self._request.config.compute.executor == "ray"
             place = " on one machine like this" if is_ray else ""
             logger.info(f"Expected time: about {readable_time(seconds)}{place}")
