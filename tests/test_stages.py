@@ -94,6 +94,8 @@ def test_12_a_failure_at_any_step_loses_nothing(stackfold, photos, overwriting):
     command = ["run", "--data", photos, *HEAD, "--folds", 2, "--learner", "mean"]
     stackfold(*command, "--run", "older", "--seed", 1)
     command += ["--resplit", "--seed", 2] if overwriting else []
+    if overwriting:  # So that it has the same earlier version.
+        shutil.copytree("older", "calm")
     stackfold(*command, "--run", "calm")
     older = files_of("older")
     for nth in itertools.count(1, 2 if overwriting else 3):

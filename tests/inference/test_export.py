@@ -195,10 +195,10 @@ def test_a_model_fitted_on_arrays_exports_with_its_own_labels(photos):
 
 def test_predict_writes_rows_as_they_come(stackfold, photos, monkeypatch):
     stackfold("run", "--data", photos, *HEAD)
-    written, evidence = [], Predictor._examine
+    written, evidence = [], Predictor.examine
     monkeypatch.setattr(
         Predictor,
-        "_examine",
+        "examine",
         lambda *a: written.append(len(read_table("out.csv"))) or evidence(*a),
     )
     stackfold("predict", *[photos] * 5, "--out", "out.csv")
