@@ -69,7 +69,8 @@ def main() -> None:
     rows = read(arguments.results / "split.csv")
     with tempfile.TemporaryDirectory() as scratch:
         for seed in map(str, range(arguments.splits)):
-            run = train(rows, ["image", "label"], Path(scratch, seed), [*options, "--seed", seed])
+            at_random = [*options, "--split-from", "none", "--seed", seed]
+            run = train(rows, ["image", "label"], Path(scratch, seed), at_random)
             print(f"coverage, seed {seed}: {coverage(run):.1%}", flush=True)
         found = share_found(rows, Path(scratch, "flipped"), options)
         print(f"flipped labels in the top tenth: {found:.1%}")

@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import mean
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from stackfold.settings.presets import preset_names
 
@@ -29,7 +30,9 @@ def plot(points: dict[str, tuple[float, float]], textbook: float | None, path: P
         note = "textbook recipe\n(extrapolated) "
         axes.text(textbook / 60, 0.05, note, ha="right", transform=axes.get_xaxis_transform())
     axes.set(xscale="log", xlabel="minutes", ylabel="mean test accuracy, %")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
