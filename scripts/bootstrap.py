@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {
-    "demo": ("demo", ["stackfold", "run", "--depth", "head"]),
+    "demo": ("demo,app", ["stackfold", "run", "--depth", "head"]),
     "test": ("test", ["pytest"]),
 }
 
