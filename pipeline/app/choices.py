@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass
 
 from ..data.corrections import id_key
-from ..data.sources.grids import read_grid
-from ..data.sources.names import squeezed, tidy
+from ..data.sources.names import tidy
 from ..errors import StackfoldError
-from ..store.corrections import CorrectionsFile
+from ..store.corrections import HEADER, CorrectionsFile, columns_in
 from ..store.files import unescaped, write_csv
 from .catalog import Item
 
@@ -96,22 +95,14 @@ class Choices:
 
     def _read(self) -> _Sheet:
         self.cells()  # A file that the next run would refuse is not written over.
-        path = self._file.path
-        if not (path.exists() and path.stat().st_size):
-            return _Sheet([["id", "label"]], [])
-        grid, position = read_grid(path, None, lambda cells: _columns(cells) is not None)
+        if self._file.is_empty():
+            return _Sheet([list(HEADER)], [])
+        grid, position = self._file.grid()
         rows = [[unescaped(cell) for cell in cells] for _, cells in grid]
         top, header = rows[: position + 1], rows[position]
         lines = [row + [""] * (len(header) - len(row)) for row in rows[position + 1 :]]
-        return _Sheet(top, lines, *(_columns(header) or ()))
+        return _Sheet(top, lines, *(columns_in(header) or ()))
 
     def _write(self, sheet: _Sheet, old: list[Line], new: list[Line]) -> None:
         sheet.replace(old, new)
         write_csv(self._file.path, [*sheet.top, *sheet.lines])
-
-
-def _columns(cells: Line) -> tuple[int, int] | None:
-    """Those of the id and the label, if this is the header."""
-    names = [squeezed(cell) for cell in cells]
-    image = next((name for name in ("id", "image") if name in names), None)
-    return (names.index(image), names.index("label")) if image and "label" in names else None

@@ -59,7 +59,9 @@ def check_and_split(
     places = [earlier.images[position] if earlier and position >= 0 else None for position in found]
 
     ties = _tie(survey, places, settings, guess_groups, task)
-    if len(kept := np.flatnonzero(~_added_leaks(survey, ties, places, excluded))) < len(places):
+    leaks = _added_leaks(survey, ties, places, excluded)
+    if leaks.any():
+        kept = np.flatnonzero(~leaks)
         survey, found, places = survey.take(kept), found[kept], [places[row] for row in kept]
         ties = _tie(survey, places, settings, guess_groups, task)
     dataset = split_rows(survey.rows, ties, settings, places, task)

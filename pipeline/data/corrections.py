@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -138,6 +139,7 @@ def _check_absent(labels: Mapping[str, str], former: Collection[str]) -> None:
         )
 
 
+@lru_cache(maxsize=4096)  # Every typed label is compared with every class.
 def _loose(name: str) -> str:
     """A spreadsheet may change the letter case, or turn 2 into 2.0."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(tidy(name).casefold().split()))

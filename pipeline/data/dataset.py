@@ -103,6 +103,11 @@ class Dataset:
         return self._columns(sample for sample in self.samples if sample.split == TEST)
 
     @property
+    def scored(self) -> Split:
+        """The test set or, where there is none, the training set, which is cross-validated."""
+        return self.test if len(self.test) else self.train
+
+    @property
     def n_folds(self) -> int:
         return int(self.train.folds.max()) + 1
 

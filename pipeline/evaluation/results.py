@@ -67,7 +67,7 @@ class ErrorCluster(_Result):
     answer: str
 
 
-class Corrected(_Result):
+class CorrectionCounts(_Result):
     """What corrections.csv did to the images that were scored."""
 
     n_relabelled: int
@@ -127,7 +127,7 @@ class Verdict(_Result):
     threshold: float | None = None
     out_of_fold_false_alarms: Interval | None = None
     without_relatives: WithoutRelatives | None = None
-    corrections: Corrected | None = None
+    corrections: CorrectionCounts | None = None
 
 
 class Scores(_Result):

@@ -8,7 +8,7 @@ import numpy as np
 from ..evaluation.clusters import find_error_clusters
 from ..evaluation.diagnosis import diagnose
 from ..evaluation.label_issues import find_label_issues
-from ..evaluation.results import Corrected, Scores
+from ..evaluation.results import CorrectionCounts, Scores
 from ..evaluation.scoring import Evaluation
 from ..report.page import ReportInputs, render_report
 from ..stacking.features import OutOfFold
@@ -51,7 +51,7 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
             },
         )
     )
-    scored = dataset.test if len(dataset.test) else dataset.train
+    scored = dataset.scored
     truth = dataset.task.decode(scored.labels, dataset.classes)
     rows = tables.rows(scored.ids, evaluation.predictions, dataset.classes, truth, scored.groups)
     run.results.write(
@@ -77,12 +77,14 @@ def _with_findings_of_run(
     return scores.model_copy(update={"verdict": verdict, "training_error_clusters": clusters})
 
 
-def _corrected(inventory: Inventory) -> Corrected | None:
+def _corrected(inventory: Inventory) -> CorrectionCounts | None:
     """Of the images that are scored, or would be if they were not left out."""
     places = inventory.placements.images
     scored = {image.id for image in places if image.fold is None} or {i.id for i in places}
     labels = [c.after for c in inventory.corrections if c.before and c.id in scored]
     n_left_out = labels.count("")
     return (
-        Corrected(n_relabelled=len(labels) - n_left_out, n_left_out=n_left_out) if labels else None
+        CorrectionCounts(n_relabelled=len(labels) - n_left_out, n_left_out=n_left_out)
+        if labels
+        else None
     )

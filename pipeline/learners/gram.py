@@ -5,6 +5,12 @@ import numpy as np
 from .base import Problem
 
 
+def scale_for(spread: np.ndarray) -> np.ndarray:
+    """What to divide each feature by, from its standard deviation."""
+    # Without a floor, a feature that is nearly always zero would dominate its few other rows.
+    return np.maximum(spread, max(0.25 * float(spread.mean()), 1e-6))
+
+
 class Standardised:
     """A problem's features with mean 0 and about unit variance, in float32.
 
@@ -22,8 +28,7 @@ class Standardised:
             raise ValueError("the features contain NaN or infinity.")
         features -= self.mean
         spread = np.sqrt(np.einsum("ij,ij->j", features, features) / len(features))
-        # Without a floor, a feature that is nearly always zero would dominate its few other rows.
-        self.scale = np.maximum(spread, max(0.25 * float(spread.mean()), 1e-6))
+        self.scale = scale_for(spread)
         features /= self.scale
         self.features = features
         self._gram = features @ features.T if len(features) <= features.shape[1] else None

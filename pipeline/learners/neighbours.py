@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from .gram import scale_for
 from .ops import NUMPY, Ops, Tensor
 
 #: A random projection to this many dimensions keeps distances to within about 5%.
@@ -39,9 +40,8 @@ class Neighbours:
         cls, train: np.ndarray, units: np.ndarray, unseen: np.ndarray, test: np.ndarray, seed: int
     ) -> Self:
         """`unseen` are the rows of `train` that the network was not trained on."""
-        rng, spread = np.random.default_rng(seed), train.std(axis=0)
-        # As in `Standardised`. The mean squared distance from the centre then comes to about 1.
-        scale = np.maximum(spread, max(0.25 * float(spread.mean()), 1e-6))
+        rng, scale = np.random.default_rng(seed), scale_for(train.std(axis=0))
+        # The mean squared distance from the centre then comes to about 1.
         scale *= np.sqrt(len(scale) * N_DIMENSIONS)
         signs = rng.choice(np.array([-1, 1], np.int8), (len(scale), N_DIMENSIONS))
         empty = cls(train.mean(axis=0), scale, signs, np.empty(0), np.empty(0))
@@ -71,8 +71,9 @@ class Neighbours:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @classmethod
-    def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(**arrays)
+    def restore(cls, arrays: Mapping[str, np.ndarray]) -> Self | None:
+        """`None` if none were saved."""
+        return cls(**arrays) if arrays else None
 
     @cached_property
     def _terms(self) -> tuple[np.ndarray, np.ndarray]:

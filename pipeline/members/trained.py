@@ -49,8 +49,9 @@ class FoldModel:
         arrays = files.fold(fold).read()
         head = learners.get(files.record.head, files.record.task).restore(under("head", arrays))
         graph = arrays["graph"].tobytes() if "graph" in arrays else b""
-        near = under(NEIGHBOURS, arrays)
-        return cls(head, under("tail", arrays), graph, Neighbours.restore(near) if near else None)
+        return cls(
+            head, under("tail", arrays), graph, Neighbours.restore(under(NEIGHBOURS, arrays))
+        )
 
 
 class MemberOutput(NamedTuple):

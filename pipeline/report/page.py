@@ -62,7 +62,7 @@ class Report:
 def render_report(inputs: ReportInputs) -> Report:
     dataset, scores, issues = inputs.dataset, inputs.evaluation.scores, inputs.label_issues
     predictions, record = inputs.evaluation.predictions, inputs.stack.record
-    scored = dataset.test if scores.scored_on == "test" else dataset.train
+    scored = dataset.scored
     by_confidence = np.argsort(-predictions.confidence, kind="stable")
     mistakes = by_confidence[~dataset.task.hits(scored.labels, predictions.labels)[by_confidence]]
     gallery = Gallery(dataset.classes, dataset.task, inputs.image_files, inputs.decoding)

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..data.corrections import as_label, match_lines
 from ..data.dataset import Row
 from ..data.sources.columns import Table
-from ..data.sources.grids import read_grid
+from ..data.sources.grids import Grid, read_grid
 from ..data.sources.names import squeezed
 from ..errors import StackfoldError
 from ..tasks import MULTILABEL
@@ -15,8 +15,15 @@ from ..utils.hashing import file_digest
 from .files import unescaped, write_csv
 from .inventory import Inventory
 
-_HEADER = ("id", "label")
+HEADER = ("id", "label")
 _IMAGE_COLUMNS = ("id", "image")
+
+
+def columns_in(cells: list[str]) -> tuple[int, int] | None:
+    """Those of the id and the label, if this row is the header."""
+    names = [squeezed(cell) for cell in cells]
+    image = next((name for name in _IMAGE_COLUMNS if name in names), None)
+    return (names.index(image), names.index("label")) if image and "label" in names else None
 
 
 @dataclass(frozen=True)
@@ -27,9 +34,12 @@ class CorrectionsFile:
         """Empty if there is none."""
         return file_digest(self.path) if self.path.exists() else ""
 
+    def is_empty(self) -> bool:
+        return not (self.path.exists() and self.path.stat().st_size)
+
     def read(self) -> dict[str, str]:
         """Each id's label, as it was typed. An empty one leaves the image out."""
-        if not self.path.exists() or not self.path.stat().st_size:
+        if self.is_empty():
             return {}
         table = self._table()
         found: dict[str, str] = {}
@@ -48,7 +58,7 @@ class CorrectionsFile:
         return found
 
     def write(self, labels: Mapping[str, str]) -> None:
-        write_csv(self.path, [_HEADER, *labels.items()])
+        write_csv(self.path, [HEADER, *labels.items()])
 
     def current_labels(self, inventory: Inventory) -> dict[str, str]:
         """Each sample's label as the next run will have it. It is empty if that leaves it out."""
@@ -65,14 +75,16 @@ class CorrectionsFile:
             )
         }
 
-    def _table(self) -> Table:
-        def is_header(cells: list[str]) -> bool:
-            names = set(map(squeezed, cells))
-            return "label" in names and not names.isdisjoint(_IMAGE_COLUMNS)
+    def grid(self) -> tuple[Grid, int]:
+        """Every row, with any title and notes, and the position of the header."""
+        grid, position = read_grid(self.path, None, lambda cells: columns_in(cells) is not None)
+        if columns_in(grid[position][1]) is None:
+            raise StackfoldError(f"{self.path} needs the header row: {','.join(HEADER)}")
+        return grid, position
 
-        grid, position = read_grid(self.path, None, is_header)
-        if not is_header(header := grid[position][1]):
-            raise StackfoldError(f"{self.path} needs the header row: {','.join(_HEADER)}")
+    def _table(self) -> Table:
+        grid, position = self.grid()
+        header = grid[position][1]
         body = [(line, cells) for line, cells in grid[position + 1 :] if cells != header]
         rows = [cells + [""] * (len(header) - len(cells)) for _, cells in body]
         return Table(self.path, header, [line for line, _ in body], rows)

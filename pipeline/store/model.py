@@ -48,8 +48,7 @@ class MemberFiles:
 
     def neighbours(self) -> Neighbours | None:
         """They lie in the first fold's file. Version 0.1.0 saved none."""
-        arrays = under(NEIGHBOURS, self.fold(0).read())
-        return Neighbours.restore(arrays) if arrays else None
+        return Neighbours.restore(under(NEIGHBOURS, self.fold(0).read()))
 
     def starting_files(self) -> list[TensorFile]:
         """Those of `network` and `trunk` that this kind of member has."""

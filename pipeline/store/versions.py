@@ -56,8 +56,7 @@ class Versions:
 
     def keep_results(self, inventory: Inventory) -> None:
         """Add the run's results as a version. If its latest has the same answers, that is it."""
-        dataset, earlier = inventory.dataset(), self.all()
-        digests = (dataset.test if len(dataset.test) else dataset.train).digests
+        digests, earlier = inventory.dataset().scored.digests, self.all()
         checksum, number = _checksum(self.run, digests), 1
         if earlier:
             with suppress(DamagedFile):
