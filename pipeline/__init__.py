@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .members.own import KerasMember
 
 __all__ = ["KerasMember", "StackClassifier", "StackfoldError"]
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 
 _HOMES = {
     "KerasMember": "members.own",
