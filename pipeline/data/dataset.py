@@ -37,8 +37,8 @@ class Row:
     digest: str = ""
     #: Why the user's patterns leave it out.
     skipped: str = ""
-    #: A table's other cells by their header, in which a group may show.
-    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    #: All else that the source says of it, by name: columns, folder levels and parts of its name.
+    fields: Mapping[str, str] = field(default_factory=dict, compare=False)
     #: Whether `label` is a set of labels, as `tasks.multilabel.join` writes it.
     is_multilabel: bool = False
     #: Whether it got its first label in corrections.csv, and so is not drawn for the test set.

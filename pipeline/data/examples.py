@@ -78,7 +78,7 @@ class Examples:
                     label=self.labels.texts[at],
                     is_multilabel=self.labels.is_multilabel,
                     group=self.groups[at] if self.groups else "",
-                    columns=self.columns[at],
+                    fields=self.columns[at],
                 )
             )
             for at, row in enumerate(arrays.to_rows(self.images, decoding, folder))

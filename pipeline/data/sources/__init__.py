@@ -1,5 +1,6 @@
 """Lists the images that `--data`, or the arguments of `predict`, stand for."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from ...utils.hashing import file_digest
 from ...utils.log import logger
 from ...utils.threads import in_threads
 from ..dataset import TEST, TRAIN, VALIDATION, Row
+from ..fields import path_fields
 from ..images.decode import IMAGE_SUFFIXES
 from . import parquet
 from .archives import unpack_zip
@@ -21,7 +23,7 @@ from .label_sets import merge_listings, settle_task
 from .labels import unify_labels
 from .layouts import NO_GROUP_COLUMN, read_folder
 from .masks import refuse_masks
-from .names import filtered_out, tidy
+from .names import filtered_out, split_named, tidy
 from .readings import Fit, Reading
 from .split_names import with_split_of_names
 from .tables import read_images, read_table
@@ -60,7 +62,7 @@ def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
     rows = _with_groups(rows, settings, lambda row: bool(row.label) and not row.skipped)
     logger.info(replace(reading, rows=rows).summary())
     _point_out_a_lone_class(rows)
-    rows = list(in_threads(with_digest, rows))
+    rows = list(in_threads(with_digest, _with_path_fields(rows, unpack_to)))
     if settings.task == "multilabel" and not reading.is_from_table:
         # An image with two labels lies in both folders.
         return merge_listings(rows, settings.task, lambda row: row.digest or row.path)
@@ -140,6 +142,18 @@ def _read_path(settings: DataSettings, unpack_to: Path) -> Reading:
     ):
         listing = Listing.of(parquet.unpack(packed, unpack_to))
     return with_split_of_names(read_folder(listing, settings), settings)
+
+
+def _with_path_fields(rows: list[Row], unpack_to: Path) -> list[Row]:
+    n_shared = len(os.path.commonprefix([row.path.parts[:-1] for row in rows]))  # noqa: RUF071
+
+    def fields(row: Row) -> dict[str, str]:
+        if row.path.is_relative_to(unpack_to) and not row.path.suffix:
+            return {}
+        folders = [f for f in row.path.parts[n_shared:-1] if f != row.label and not split_named(f)]
+        return path_fields(folders, tidy(row.path.stem))
+
+    return [replace(row, fields={**row.fields, **fields(row)}) for row in rows]
 
 
 def _without_split(rows: list[Row]) -> list[Row]:

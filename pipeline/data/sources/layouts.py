@@ -162,13 +162,13 @@ def _with_tables(reading: Reading, tables: list[FoundTable], settings: DataSetti
     for table in usable:
         if table.columns and table.columns.table.has_header:
             for row in table.rows:
-                cells.setdefault(row.id, {}).update(row.columns)
+                cells.setdefault(row.id, {}).update(row.fields)
     rows = [
         replace(
             row,
             group=groups.get(row.id, ""),
             fold=folds.get(row.id, ""),
-            columns=cells.get(row.id, {}),
+            fields=cells.get(row.id, {}),
         )
         for row in reading.rows
     ]

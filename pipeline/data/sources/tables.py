@@ -78,7 +78,7 @@ class ImageTable:
                 row,
                 group="" if self.group is None else cells[self.group],
                 fold="" if self.fold is None else cells[self.fold],
-                columns={table.header[column]: cells[column] for column in others},
+                fields={table.header[column]: cells[column] for column in others},
             )
             for row, cells in zip(
                 image_rows(table, self.image, finder, splits), table.rows, strict=True

@@ -131,7 +131,7 @@ def test_a_run_inside_the_data_is_no_table_of_it():
 def test_a_table_adds_its_columns_to_class_folders():
     put("{label}/{i}.jpg")
     table("metadata.csv", "file,patient,site", "{i}.jpg,P{group},{place}")
-    assert read()[5].columns == {"patient": "P1", "site": "indoor"}
+    assert read()[5].fields.items() >= {("patient", "P1"), ("site", "indoor")}
     assert read(group="patient")[5].group == "P1"
     assert "Did you mean 'patient'" in refusal(group="patients")
 
