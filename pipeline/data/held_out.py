@@ -56,8 +56,8 @@ def build_index(survey: Survey, ties: Ties, dataset: Dataset) -> TrainingIndex:
     # Rows do not say which column their group came from, but its cells show it.
     headers = [
         header
-        for header in (given[0].columns if given else ())
-        if all(cell_value(row.columns.get(header, "")) == cell_value(row.group) for row in given)
+        for header in (given[0].fields if given else ())
+        if all(cell_value(row.fields.get(header, "")) == cell_value(row.group) for row in given)
     ]
     groups = [(row.group, header) for row in given for header in headers or [""]]
     guesses: list[tuple[str, str]] = []
@@ -165,7 +165,7 @@ def _without_trained_groups(survey: Survey, index: TrainingIndex) -> Survey:
         for name in (row.group, by_pattern):
             if name and group_key(name) in groups:
                 return name
-        for header, cell in row.columns.items() if groups else ():
+        for header, cell in row.fields.items() if groups else ():
             if group_key(cell, header) in cells or (
                 header in stand_ins and cell and group_key(cell) in groups
             ):
@@ -188,7 +188,7 @@ def _without_trained_groups(survey: Survey, index: TrainingIndex) -> Survey:
 
 
 def _subject_columns(rows: Iterable[Row]) -> set[str]:
-    return set(filter(names_a_subject, {header for row in rows for header in row.columns}))
+    return set(filter(names_a_subject, {header for row in rows for header in row.fields}))
 
 
 def _named_alike(rows: Sequence[Row], index: TrainingIndex) -> np.ndarray:
@@ -197,7 +197,7 @@ def _named_alike(rows: Sequence[Row], index: TrainingIndex) -> np.ndarray:
     headers = _subject_columns(rows)
 
     def is_known(row: Row) -> bool:
-        cells = (row.columns.get(header, "") for header in headers)
+        cells = (row.fields.get(header, "") for header in headers)
         # A bare number in a path is as likely an image's as a group's.
         return any(cell and group_key(cell) in groups for cell in cells) or any(
             (key := group_key(name)) in guesses or (key in groups and not name.isdigit())

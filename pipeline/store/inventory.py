@@ -50,7 +50,7 @@ class Listing(BaseModel):
         return cls(
             rows=fingerprint([[getattr(row, name) for name in _ROW_FIELDS] for row in rows]),
             settings=fingerprint([*settings, config.data.guesses_groups]),
-            columns=fingerprint([dict(row.columns) for row in rows]),
+            columns=fingerprint([dict(row.fields) for row in rows]),
             grades=config.data.grades,
         )
 

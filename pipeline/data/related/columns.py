@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ..dataset import Row
+from ..fields import is_column
 from ..sources.names import squeezed
 from .clues import Clue, Group, rows_by_key
 from .keys import cell_value
@@ -44,8 +45,8 @@ _NEVER_A_KIND = re.compile("video|clip|recording|lesion|case|slide|specimen")
 def column_clues(rows: Sequence[Row]) -> list[Clue]:
     """One clue for each identifying column: the surest first, and then the coarsest."""
     found = []
-    for header in dict.fromkeys(header for row in rows for header in row.columns):
-        cells = [row.columns.get(header, "") for row in rows]
+    for header in filter(is_column, dict.fromkeys(name for row in rows for name in row.fields)):
+        cells = [row.fields.get(header, "") for row in rows]
         by_value = rows_by_key(map(cell_value, cells))
         by_value.pop("", None)
         rank = _rank(header, list(by_value))

@@ -19,7 +19,7 @@ def tag(number):
 
 def columns_used(**cells):
     rows = [
-        Row(str(i), Path(), columns={header: str(cell(i)) for header, cell in cells.items()})
+        Row(str(i), Path(), fields={header: str(cell(i)) for header, cell in cells.items()})
         for i in range(120)
     ]
     return column_clues(rows)

@@ -70,7 +70,7 @@ def subjects(sizes, name="{c}/clip{s}/{n}.png", column=""):
             name.format(c=animal(s), s=s, n=n),
             scene(n),
             animal(s),
-            columns={column: str(s)} if column else {},
+            fields={column: str(s)} if column else {},
         )
         for n, s in enumerate(np.repeat(range(len(sizes)), sizes).tolist())
     ]
@@ -148,7 +148,7 @@ def own_split():
     return [
         replace(
             row,
-            columns={"patient": f"p{(n + 2) // 4}"},
+            fields={"patient": f"p{(n + 2) // 4}"},
             split="test" if n < 12 else "train",
             fold="" if n < 12 else str(n % 3),
         )

@@ -25,7 +25,7 @@ def held_out(rows, index, guess=True):
 
 def patients(numbers, header="patient", given=False):
     return [
-        replace(row, columns={header: str(n % 100 // 4)}, group=str(n % 100 // 4) if given else "")
+        replace(row, fields={header: str(n % 100 // 4)}, group=str(n % 100 // 4) if given else "")
         for n, row in zip(numbers, distinct_rows(numbers), strict=True)
     ]
 

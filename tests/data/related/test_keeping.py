@@ -113,6 +113,6 @@ def test_an_emptied_part_is_refused(rows, first, fold):
 
 
 def test_a_later_guess_moves_nothing_and_is_pointed_out(rows, first, caplog):
-    rows = [replace(row, columns={"patient": f"p{n // 4}"}) for n, row in enumerate(rows)]
+    rows = [replace(row, fields={"patient": f"p{n // 4}"}) for n, row in enumerate(rows)]
     assert folds(split(rows, first)) == folds(first)
     assert "--resplit" in caplog.text
