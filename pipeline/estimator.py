@@ -19,7 +19,7 @@ from .data.examples import Examples, images_in
 from .data.images import arrays
 from .data.images.decode import ImageSource
 from .data.images.fitting import fit_decoding
-from .data.sources.labels import MAX_CLASSES, refuse_too_many
+from .data.sources.labels import refuse_too_many
 from .errors import StackfoldError, some
 from .evaluation.label_issues import find_label_issues
 from .evaluation.results import Scores
@@ -41,8 +41,6 @@ from .settings.layers import merged
 from .stacking.stack import Predictions, Stack
 from .store.meta import MetaFiles
 from .store.run import Run
-from .tasks import MULTILABEL
-from .tasks.multilabel import MAX_LABELS
 from .utils.log import logger
 
 _NO_NEIGHBOURS = "This model has no embeddings of its training images. Train it again."
@@ -134,8 +132,8 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         settings = pick(DataSettings, merged(layers))
         examples = Examples.of(X, y, groups, settings)
         texts, classes, is_multilabel = examples.labels
-        refuse_too_many(classes.tolist(), MAX_LABELS if is_multilabel else MAX_CLASSES)
         task = task_of(is_multilabel, settings)
+        refuse_too_many(classes.tolist(), task.max_classes)
         ours = task.ordered(task.classes_in(texts), settings.grades)
         by_name = {str(name): name for name in classes.tolist()}
         if unused := sorted(by_name.keys() - set(ours)):
@@ -331,7 +329,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
 
     def _as_given(self, targets: np.ndarray) -> np.ndarray:
         """The run's targets in the caller's own classes, and in their order."""
-        if self._stack.task == MULTILABEL:
+        if targets.ndim > 1:
             return self._in_order(targets).astype(np.int64)
         return self.classes_[np.argsort(self._columns)[targets]]
 

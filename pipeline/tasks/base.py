@@ -44,6 +44,15 @@ class Task(ABC):
     link: ClassVar[Literal["softmax", "sigmoid"]]
     #: The scores that a table shows. The verdict is about the first.
     shown: ClassVar[tuple[str, ...]]
+    #: Whether an image may have several classes, and whether the classes have an order.
+    has_several: ClassVar[bool] = False
+    is_ordered: ClassVar[bool] = False
+    max_classes: ClassVar[int] = 2000
+
+    # How messages speak of the classes, of `guess`, and of `tuned_rule` under a table of scores.
+    plural: ClassVar[str] = "classes"
+    guess_name: ClassVar[str] = "the largest class"
+    rule_note: ClassVar[str] = ""
 
     @property
     def headline(self) -> str:
@@ -60,9 +69,13 @@ class Task(ABC):
 
     # Labels and targets
 
-    @abstractmethod
+    def parts(self, label: str) -> list[str]:
+        """The classes that one label names."""
+        return [label]
+
     def classes_in(self, labels: Iterable[str]) -> tuple[str, ...]:
         """The classes that occur, sorted as text."""
+        return tuple(sorted({name for label in set(labels) for name in self.parts(label)}))
 
     def ordered(self, classes: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
         """The classes in the order of the probability columns."""

@@ -45,9 +45,17 @@ class MultiLabel(Task):
     name = "multilabel"
     link = "sigmoid"
     shown = ("macro_f1", "mean_average_precision", "accuracy", "auc", "log_loss")
+    has_several = True
+    max_classes = MAX_LABELS
+    plural = "labels"
+    guess_name = "every label"
+    rule_note = (
+        "Each row has a threshold for each label, tuned out of fold for F1. "
+        "Accuracy is the share of the images that get every label right."
+    )
 
-    def classes_in(self, labels: Iterable[str]) -> tuple[str, ...]:
-        return tuple(sorted({name for label in set(labels) for name in split(label)[0]}))
+    def parts(self, label: str) -> list[str]:
+        return split(label)[0]
 
     def encode(self, labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
         index = {name: position for position, name in enumerate(classes)}

@@ -20,6 +20,10 @@ class Ordinal(SingleLabel):
 
     name = "ordinal"
     shown = ("kappa", "mae", "within_one", "accuracy", "auc", "log_loss")
+    is_ordered = True
+    plural = "grades"
+    guess_name = "the middle grade"
+    rule_note = "Each row answers with the grade at the least expected distance from the truth."
 
     def ordered(self, classes: Sequence[str], given: Sequence[str]) -> tuple[str, ...]:
         return _as_given(classes, given) if given else _by_number(classes)

@@ -1,6 +1,6 @@
 """Each image has one class."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -22,9 +22,6 @@ class SingleLabel(Task):
         "auc",
         "log_loss",
     )
-
-    def classes_in(self, labels: Iterable[str]) -> tuple[str, ...]:
-        return tuple(sorted(set(labels)))
 
     def encode(self, labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
         index = {name: position for position, name in enumerate(classes)}
