@@ -1,28 +1,40 @@
 import hashlib
 import json
-import threading
+import os
+import subprocess
+import sys
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tiny
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download, hf_hub_download
+from loopback_hub import COMMIT, LoopbackHub
 from safetensors.numpy import load_file, save, save_file
 
 from stackfold import backbones
 from stackfold.errors import StackfoldError
 from stackfold.members import checkpoints
+from stackfold.members.checkpoints import transfer
+from stackfold.members.checkpoints.pins import PINS
 
-COMMIT = "c0ffee" + "0" * 34
 _random = np.random.default_rng(0).random
-IMAGE_TOWER = {
-    "head.probe": _random(50),
-    "vision_model.a": _random(70),
-    "vision_model.b": _random(9),
+IMAGE_TOWER = {"head.probe": _random(50), "vision_model.a": _random(700)}
+TEXT_TOWER = {"text_model.words": _random(20_000)}
+WEIGHTS = save(IMAGE_TOWER | TEXT_TOWER)
+NOT_TEXT = ("head.", "vision_model.")
+# Written out, since a change in how a part is laid out would void every real pin too.
+SIGLIP_PINS = {
+    ("model.safetensors",): hashlib.sha256(WEIGHTS).hexdigest(),
+    ("model.safetensors", "text_model.", "logit_"): (
+        "c457ea99cddc18c096e870035107bca0d9eb7c668b883cc1059a1875ed377248"
+    ),
+    ("model.safetensors", *NOT_TEXT): (
+        "3b9a425c4d845a64df9b9a8a35a699cfe737755d1d559848904c7c48fad071bc"
+    ),
+    ("tokenizer.model",): hashlib.sha256(b"words").hexdigest(),
 }
-WEIGHTS = save(IMAGE_TOWER | {"text_model.words": _random(20_000)})
 
 
 def files(model_type):
@@ -30,60 +42,30 @@ def files(model_type):
         "config.json": json.dumps({"model_type": model_type}).encode(),
         "preprocessor_config.json": json.dumps({"image_mean": [0.1, 0.2, 0.3]}).encode(),
         "model.safetensors": WEIGHTS,
+        "tokenizer.model": b"words",
     }
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """A local server in place of huggingface.co, with the repositories me/vit and me/siglip."""
-    state = SimpleNamespace(
-        repositories={kind: files(kind) for kind in ("vit", "siglip")},
-        bytes_sent=0,
-        serves_ranges=True,
-        garbles=False,
-        hash=lambda content: hashlib.sha256(content).hexdigest(),
-    )
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            *_, name, _, _, file = self.path.split("/")
-            content = state.repositories.get(name, {}).get(file, b"")
-            status, headers = 200, {"X-Repo-Commit": COMMIT, "ETag": state.hash(content)}
-            if not content:
-                status, headers["X-Error-Code"] = 404, "EntryNotFound"
-            elif state.serves_ranges and "Range" in self.headers:
-                start, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-                status, content = 206, content[start : last + 1]
-            self.send_response(status)
-            for header in {**headers, "Content-Length": len(content)}.items():
-                self.send_header(*header)
-            self.end_headers()
-            return content
-
-        def do_GET(self):
-            content = self.do_HEAD()
-            state.bytes_sent += len(content)
-            self.wfile.write(half_zeroed(content) if state.garbles else content)
-
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        endpoint = f"http://127.0.0.1:{server.server_port}"
+    """In place of huggingface.co. It has me/vit, and me/siglip, whose hashes are pinned."""
+    with LoopbackHub({kind: files(kind) for kind in ("vit", "siglip")}) as hub:
         settings = {
-            "ENDPOINT": endpoint,
-            "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+            "ENDPOINT": hub.endpoint,
+            "HUGGINGFACE_CO_URL_TEMPLATE": hub.endpoint
+            + "/{repo_id}/resolve/{revision}/{filename}",
             "HF_HUB_CACHE": str(tmp_path / "hub"),
             "HF_ASSETS_CACHE": str(tmp_path / "assets"),
             "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_XET": False,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         }
         for name, value in settings.items():
             monkeypatch.setattr(constants, name, value)
-        state.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield state
-        server.shutdown()
+        monkeypatch.setitem(PINS, f"me/siglip@{COMMIT}", SIGLIP_PINS)
+        monkeypatch.setattr(transfer, "PAUSES", (0, 0, 0))
+        hub.go_offline = lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+        yield hub
 
 
 @pytest.fixture
@@ -137,22 +119,90 @@ def test_a_repository_without_a_preprocessor_has_its_familys_normalisation(hub):
     assert checkpoints.find("hf:me/vit") == spec
 
 
-def test_only_the_image_tower_is_downloaded_and_it_works_offline(hub):
-    path = download("siglip")
-    np.testing.assert_equal(load_file(path), IMAGE_TOWER)
-    assert hub.bytes_sent < len(WEIGHTS) / 20
-    hub.go_offline()
-    assert download("siglip") == path
+def holds_the_weights(path, name):
+    expected = IMAGE_TOWER if name == "siglip" else IMAGE_TOWER | TEXT_TOWER
+    np.testing.assert_equal(load_file(path), expected)
 
 
-def test_a_server_without_range_requests_sends_the_whole_file(hub):
-    hub.serves_ranges = False
-    assert download("siglip").read_bytes() == WEIGHTS
+def test_every_built_in_checkpoint_is_pinned():
+    for spec in backbones.registry().values():
+        if spec is not tiny.SPEC:
+            pins = PINS[checkpoints.identify(spec, "pretrained", seed=0)]
+            assert {("model.safetensors",), ("model.safetensors", *spec.family.unused)} <= set(pins)
+
+
+def test_the_client_with_its_defaults_survives_dropped_connections_and_a_wrong_byte(hub, tmp_path):
+    script = f"""
+from stackfold.members import checkpoints
+checkpoints.pins.PINS["me/siglip@{COMMIT}"] = {SIGLIP_PINS!r}
+checkpoints.transfer.PAUSES = (0,)
+for name in ("siglip", "vit"):
+    print(checkpoints.locate(checkpoints.find("hf:me/" + name), "pretrained"))
+"""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    own = {"HF_ENDPOINT": hub.endpoint, "XDG_CACHE_HOME": str(tmp_path / "home")}
+    hub.drops_after, hub.n_wrong_answers = 5_000, 1
+    printed = subprocess.check_output([sys.executable, "-c", script], env=kept | own, text=True)
+    for name, path in zip(("siglip", "vit"), printed.splitlines(), strict=True):
+        assert Path(path).is_relative_to(tmp_path / "home")
+        holds_the_weights(path, name)
+
+
+def test_each_pinned_part_is_fetched_alone_and_works_offline(hub):
+    source = checkpoints.find("hf:me/siglip").checkpoint
+    holds_the_weights(download("siglip"), "siglip")
+    assert hub.bytes_sent < len(WEIGHTS) / 10
+    for _ in ("online", "offline"):
+        text = checkpoints.download("text", source, unused=NOT_TEXT)
+        np.testing.assert_equal(load_file(text), TEXT_TOWER)
+        assert checkpoints.download("text", source, "tokenizer.model").read_bytes() == b"words"
+        holds_the_weights(download("siglip"), "siglip")
+        hub.go_offline()
+
+
+def test_a_part_without_a_pin_comes_with_the_whole_file_which_can_be_checked(hub):
+    hub.repositories["other"] = files("siglip")
+    assert download("other").read_bytes() == WEIGHTS
+
+
+@pytest.mark.parametrize("name", ["vit", "siglip"])
+def test_a_server_may_be_busy_and_ignore_ranges(hub, name):
+    spec = checkpoints.find(f"hf:me/{name}")
+    hub.serves_ranges, hub.n_busy_answers = False, 2
+    holds_the_weights(checkpoints.locate(spec, "pretrained"), name)
+
+
+@pytest.mark.parametrize(("name", "size"), [("vit", len(WEIGHTS)), ("siglip", 6_000)])
+@pytest.mark.parametrize("fails_after", [100, 700, 3_000])
+def test_a_download_carries_on_where_it_stopped(hub, name, size, fails_after):
+    spec = checkpoints.find(f"hf:me/{name}")
+    hub.bytes_sent, hub.drops_after, hub.fails_after = 0, size // 10, fails_after
+    with pytest.raises(StackfoldError, match="could not be downloaded"):
+        checkpoints.locate(spec, "pretrained")
+    hub.fails_after = None
+    holds_the_weights(checkpoints.locate(spec, "pretrained"), name)
+    assert hub.bytes_sent < size + 600  # Only a part's header is read twice.
+
+
+@pytest.mark.parametrize("name", ["vit", "siglip"])
+def test_12_a_wrong_byte_is_fetched_again_and_then_refused(hub, name):
+    spec = checkpoints.find(f"hf:me/{name}")
+    hub.n_wrong_answers = 3
+    with pytest.raises(StackfoldError, match="arrived damaged"):
+        checkpoints.locate(spec, "pretrained")
+    holds_the_weights(checkpoints.locate(spec, "pretrained"), name)
+
+
+def test_a_pin_outweighs_the_hash_that_the_server_gives(hub):
+    source = checkpoints.find("hf:me/siglip").checkpoint
+    hub.repositories["siglip"]["tokenizer.model"] = b"other"
+    with pytest.raises(StackfoldError, match="arrived damaged"):
+        checkpoints.download("text", source, "tokenizer.model")
 
 
 @pytest.mark.parametrize("damage", [half_zeroed, truncated])
 @pytest.mark.parametrize("name", ["vit", "siglip"])
-def test_a_damaged_download_is_fetched_again_and_never_used(hub, name, damage):
+def test_12_a_damaged_download_is_fetched_again_and_never_used(hub, name, damage):
     path = download(name)
     intact = path.read_bytes()
     path.write_bytes(damage(intact))
@@ -164,29 +214,31 @@ def test_a_damaged_download_is_fetched_again_and_never_used(hub, name, damage):
         download(name)
 
 
-def test_damage_is_noticed_in_a_cache_without_links(hub):
-    path = download("vit")
-    path.unlink()
-    path.write_bytes(WEIGHTS)
-    assert download("vit") == path
+@pytest.mark.parametrize(
+    ("name", "has_links"), [("vit", True), ("vit", False), ("siglip", True), ("siglip", False)]
+)
+def test_the_clients_own_copy_is_used_while_it_is_intact(hub, monkeypatch, name, has_links):
+    spec = checkpoints.find(f"hf:me/{name}")
+    monkeypatch.setattr(
+        file_download, "xet_get", lambda incomplete_path, **_: incomplete_path.write_bytes(WEIGHTS)
+    )
+    path = Path(hf_hub_download(f"me/{name}", "model.safetensors", revision=COMMIT))
+    if not (has_links and path.is_symlink()):  # As on Windows. The hub is asked for the hash once.
+        path.unlink()
+        path.write_bytes(WEIGHTS)
+        assert checkpoints.locate(spec, "pretrained") == path
     hub.go_offline()
-    assert download("vit") == path
+    assert checkpoints.locate(spec, "pretrained") == path
+    path.chmod(0o644)
     path.write_bytes(half_zeroed(WEIGHTS))
     with pytest.raises(StackfoldError, match="could not be downloaded"):
-        download("vit")
+        checkpoints.locate(spec, "pretrained")
 
 
 def test_weights_that_git_stores_are_checked_by_its_hash(hub):
     hub.hash = lambda content: hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
     download("vit").write_bytes(half_zeroed(WEIGHTS))
     assert download("vit").read_bytes() == WEIGHTS
-
-
-def test_weights_that_arrive_damaged_are_refused(hub):
-    spec = checkpoints.find("hf:me/vit")
-    hub.garbles = True
-    with pytest.raises(StackfoldError, match="arrived damaged"):
-        checkpoints.locate(spec, "pretrained")
 
 
 def test_a_damaged_config_is_fetched_again(hub, tmp_path):

@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...backbones import BackboneSpec, Checkpoint
+from ...backbones import Checkpoint
 from ...errors import StackfoldError, first_line
-from ...utils.log import logger
-from . import ranges
+from ...utils.log import logger, progress_bar
+from . import parts, transfer
+from .pins import PINS, WEIGHTS_FILE
 
-WEIGHTS_FILE = "model.safetensors"
 NO_SAFETENSORS = (
     f"It has no {WEIGHTS_FILE}. Pickled weights (.bin, .pt) can run code, so they are never read, "
     "and shards are not either. Save the model as one safetensors file."
 )
-_SHA256 = re.compile("[0-9a-f]{64}")
+_HASH = re.compile("[0-9a-f]{40,64}")
+_GIT_HASH_LENGTH = 40
+_WEIGHTS = "The weights"
 _CHECK_NAME = "Check the name and the connection. For a private model, run `hf auth login`."
 
 
@@ -48,55 +50,83 @@ def fetch(repository: str, commit: str, file: str, again: bool = False) -> Path 
             return None
 
 
-def download_weights(spec: BackboneSpec) -> Path:
-    """An intact copy of the weights: the whole file, or the part of it that the family uses."""
+def download(
+    title: str, source: Checkpoint, file: str = WEIGHTS_FILE, unused: tuple[str, ...] = ()
+) -> Path:
+    """An intact copy of a checkpoint's weights or of a pinned file, from a cache if possible.
+
+    Tensors whose names start with `unused` are left out where the hash of the rest is pinned.
+    The hub knows only the hash of a whole file, so no other part could be checked.
+    """
     from filelock import FileLock
+
+    pins = PINS.get(f"{source.repository}@{source.revision}", {})
+    unused = unused if (file, *unused) in pins else ()
+    pin = pins.get((file, *unused), "")
+    remedy = "Check the connection, or pass --weights with a folder that holds them."
+    with _downloading(_WEIGHTS if file == WEIGHTS_FILE else file, source.repository, remedy):
+        found = _own_copy(source, pin) or _clients_copy(source, file, pins.get((file,), ""))
+        if found:
+            return found
+        with FileLock(_own_folder(source) / "lock"):  # Another process may be fetching it.
+            return _own_copy(source, pin) or _download(title, source, file, unused, pin)
+
+
+def _own_copy(source: Checkpoint, pin: str) -> Path | None:
+    """An earlier download, which is named after the hash that it was held to."""
+    for path in _own_folder(source).glob(f"{pin or '[0-9a-f]' * _GIT_HASH_LENGTH}*"):
+        if _has_hash(path, path.stem):
+            return path
+        logger.warning(f"{path} is damaged, and is fetched again")
+        path.unlink(missing_ok=True)
+    return None
+
+
+def _clients_copy(source: Checkpoint, file: str, pin: str) -> Path | None:
+    """The whole file, if `hf download` or another library has fetched it and it is intact."""
     from huggingface_hub import try_to_load_from_cache
 
-    source = spec.checkpoint
-    remedy = "Check the connection, or pass --weights with a folder that holds them."
-    with _downloading("The weights", source.repository, remedy):
-        if part := _cached_part(spec):
-            return part
-        cached = try_to_load_from_cache(source.repository, WEIGHTS_FILE, revision=source.revision)
-        whole = Path(cached) if isinstance(cached, str) else None
-        if whole is not None and _is_intact(whole, source):
-            return whole
-        if whole is not None:
-            logger.warning(f"{spec.name}: {whole} is damaged, and is fetched again")
-        elif spec.family.unused:
-            with FileLock(_own_folder(source) / "lock"):  # Another process may be fetching it.
-                part = _cached_part(spec) or _download_part(spec)
-            if part is not None:
-                return part
-        return _download_whole(spec, again=whole is not None)
+    cached = try_to_load_from_cache(source.repository, file, revision=source.revision)
+    if not isinstance(cached, str):
+        return None
+    path, record = Path(cached), _own_folder(source) / "sha256"
+    if pin:
+        return path if _has_hash(path, pin) else None
+    # A hash that is at hand saves asking the hub, which cannot be done offline.
+    if record.is_file() and _has_hash(path, record.read_text("ascii", "replace")):
+        return path
+    if path.is_symlink() and _has_hash(path, path.readlink().name):
+        return path
+    record.parent.mkdir(parents=True, exist_ok=True)
+    expected = transfer.metadata(_url(source, file)).etag or ""
+    record.write_text(expected, "ascii")
+    return path if _has_hash(path, expected) else None
 
 
-def _download_whole(spec: BackboneSpec, again: bool) -> Path:
-    from huggingface_hub import hf_hub_download
+def _download(title: str, source: Checkpoint, file: str, unused: tuple[str, ...], pin: str) -> Path:
+    url = _url(source, file)
+    remote = transfer.metadata(url)
+    expected = pin or remote.etag or ""
+    if not (remote.size and _HASH.fullmatch(expected)):
+        raise OSError("The server does not give the file's size and hash.")
+    part = parts.select(url, unused) if unused else parts.Part(url, b"", [(0, remote.size)])
+    size = round(part.n_bytes / 1e6)
+    logger.info(f"{title}: downloading {size:,} MB from huggingface.co/{source.repository}")
+    # What has arrived stays, so that the next command carries on from there.
+    unfinished = _own_folder(source) / f"unfinished-{expected[:16]}"
+    for _ in range(2):
+        with unfinished.open("ab") as output, progress_bar(title, size, "MB") as bar:
+            for chunk in part.chunks(output.tell()):
+                output.write(chunk)
+                bar.update(min(output.tell() / 1e6, size) - bar.n)
+        if _has_hash(unfinished, expected):
+            return unfinished.replace(unfinished.with_name(expected))
+        unfinished.unlink()
+    raise OSError("The file arrived damaged, twice.")
 
-    repository, revision = spec.checkpoint.repository, spec.checkpoint.revision
-    logger.info(f"{spec.name}: downloading its weights from huggingface.co/{repository}")
-    path = Path(hf_hub_download(repository, WEIGHTS_FILE, revision=revision, force_download=again))
-    if not _is_intact(path, spec.checkpoint):
-        raise OSError("The file arrived damaged.")
-    return path
 
-
-def _is_intact(path: Path, source: Checkpoint) -> bool:
-    """Compare with the hub's hash, which names the file that the cache links to."""
-    from huggingface_hub import get_hf_file_metadata
-
-    expected = path.resolve().name
-    if not _SHA256.fullmatch(expected):
-        # No links, as on Windows, or a copied cache. Ask once, and keep the answer.
-        record = _own_folder(source) / "sha256"
-        expected = record.read_text(errors="replace") if record.is_file() else ""
-        if not _SHA256.fullmatch(expected):
-            expected = get_hf_file_metadata(_url(source)).etag or ""
-            record.parent.mkdir(parents=True, exist_ok=True)
-            record.write_text(expected)
-    if _SHA256.fullmatch(expected):
+def _has_hash(path: Path, expected: str) -> bool:
+    if len(expected) != _GIT_HASH_LENGTH:
         return sha256(path) == expected
     # A small file may be stored in Git itself, whose hash also covers a header.
     header = f"blob {path.stat().st_size}\0".encode()
@@ -104,40 +134,10 @@ def _is_intact(path: Path, source: Checkpoint) -> bool:
         return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest() == expected
 
 
-def _cached_part(spec: BackboneSpec) -> Path | None:
-    for path in _own_folder(spec.checkpoint).glob("*.safetensors"):
-        if sha256(path) == path.stem:
-            return path
-        logger.warning(f"{spec.name}: {path} is damaged, and is fetched again")
-        path.unlink(missing_ok=True)
-    return None
-
-
-def _download_part(spec: BackboneSpec) -> Path | None:
-    """Save the tensors in use, under their hash. `None` if the whole file must be fetched."""
-    source = spec.checkpoint
-    part = ranges.select(_url(source), spec.family.unused)
-    if part is None:
-        return None
-    logger.info(
-        f"{spec.name}: downloading the {part.n_bytes / 1e6:,.0f} MB that it uses "
-        f"from huggingface.co/{source.repository}"
-    )
-    unfinished, digest = _own_folder(source) / "unfinished", hashlib.sha256()
-    try:
-        with unfinished.open("wb") as file:
-            for chunk in part.chunks():
-                digest.update(chunk)
-                file.write(chunk)
-        return unfinished.replace(unfinished.with_name(f"{digest.hexdigest()}.safetensors"))
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def _url(source: Checkpoint) -> str:
+def _url(source: Checkpoint, file: str) -> str:
     from huggingface_hub import hf_hub_url
 
-    return hf_hub_url(source.repository, WEIGHTS_FILE, revision=source.revision)
+    return hf_hub_url(source.repository, file, revision=source.revision)
 
 
 def _own_folder(source: Checkpoint) -> Path:
@@ -156,7 +156,7 @@ def _downloading(what: str, repository: str, remedy: str) -> Iterator[None]:
         yield
     except Exception as error:  # The hub client passes on the errors of several libraries.
         if isinstance(error, RemoteEntryNotFoundError):
-            remedy = f"It has no {what}." if what.endswith(".json") else NO_SAFETENSORS
+            remedy = NO_SAFETENSORS if what == _WEIGHTS else f"It has no {what}."
         raise StackfoldError(
             f"{what} could not be downloaded from huggingface.co/{repository}. {remedy}\n"
             f"({first_line(error)})"

@@ -12,6 +12,7 @@ from ...backbones import BackboneError, BackboneSpec, Checkpoint
 from ...errors import StackfoldError, unknown_name
 from ...utils.log import logger
 from . import hub
+from .pins import WEIGHTS_FILE
 
 HUB_PREFIX = "hf:"
 _CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
@@ -57,12 +58,12 @@ def _from_hub(address: str) -> BackboneSpec:
 
 def _from_folder(folder: Path) -> BackboneSpec:
     if not folder.is_dir():
-        raise BackboneError(f"Name a folder that holds {_CONFIG} and {hub.WEIGHTS_FILE}.")
+        raise BackboneError(f"Name a folder that holds {_CONFIG} and {WEIGHTS_FILE}.")
     # The configuration comes first, so that another architecture is refused before any hashing.
     spec = _declare(
         folder.name, Checkpoint("", "", folder=folder), lambda file: _read_json(folder / file)
     )
-    weights = folder / hub.WEIGHTS_FILE
+    weights = folder / WEIGHTS_FILE
     if not weights.is_file():
         raise BackboneError(hub.NO_SAFETENSORS)
     revision = f"sha256:{hub.sha256(weights)}"

@@ -10,7 +10,7 @@ from ...backbones import BackboneError, BackboneSpec
 from ...errors import StackfoldError
 from ...settings.members import NO_WEIGHTS, PRETRAINED
 from . import hub
-from .hub import WEIGHTS_FILE
+from .pins import WEIGHTS_FILE
 
 if TYPE_CHECKING:
     import keras
@@ -34,7 +34,7 @@ def locate(spec: BackboneSpec, weights: str) -> Path | None:
     if not spec.checkpoint.repository:
         return _in_own_folder(spec)
     if weights == PRETRAINED:
-        return hub.download_weights(spec)
+        return hub.download(spec.name, spec.checkpoint, unused=spec.family.unused)
     return _in_weights_folder(spec, Path(weights))
 
 
