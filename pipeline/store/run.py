@@ -16,6 +16,7 @@ from .corrections import CorrectionsFile
 from .features import FeatureFiles
 from .files import DRAFT_SUFFIX, LITTER, PRIVATE, DamagedFile, read_json, reading, write_json
 from .inventory import DATA_FILES, DataFiles, Inventory
+from .marks import MarksFile
 from .model import ModelFiles
 from .records import FORMAT_VERSION, MemberRecord, Provenance, Record
 from .results import RESULT_FILES, ResultFiles
@@ -105,6 +106,10 @@ class Run:
     @property
     def corrections(self) -> CorrectionsFile:
         return CorrectionsFile((self.draft_of or self.path) / "corrections.csv")
+
+    @property
+    def marks(self) -> MarksFile:
+        return MarksFile((self.draft_of or self.path) / "marks.csv")
 
     def warnings(self) -> dict[str, list[str]]:
         """By stage, from the last time that it had work to do."""
