@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import PlainSerializer, PlainValidator
 
-from .base import UNKNOWN, Task
+from .base import UNKNOWN, Findings, Task
 from .multilabel import MultiLabel
 from .ordinal import Ordinal
 from .single import SingleLabel
 
-__all__ = ["MULTILABEL", "ORDINAL", "SINGLE", "UNKNOWN", "SavedTask", "Task"]
+__all__ = ["MULTILABEL", "ORDINAL", "SINGLE", "UNKNOWN", "Findings", "SavedTask", "Task"]
 
 SINGLE, MULTILABEL, ORDINAL = SingleLabel(), MultiLabel(), Ordinal()
 

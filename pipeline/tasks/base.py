@@ -1,7 +1,10 @@
 """What every task provides, and all that follows from that alike for each."""
 
+import re
+import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +17,13 @@ from .rule import DecisionRule
 UNKNOWN = -1
 
 Scores = dict[str, float | None]
+
+
+class Findings(NamedTuple):
+    """What a source says of one image: the classes that it has, and those that it may have."""
+
+    present: Sequence[str] = ()
+    unknown: Sequence[str] = ()
 
 
 class Question(NamedTuple):
@@ -68,6 +78,18 @@ class Task(ABC):
         return hash(self.name)
 
     # Labels and targets
+
+    def parse(self, cell: str, separator: str | None = None) -> Findings:
+        """What a table's cell says. `separator` is a pattern, for a task whose cells are lists."""
+        return Findings([cell])
+
+    def write(self, findings: Findings) -> str:
+        """The label of an image. It is empty if this task has none for these findings."""
+        return findings.present[0] if len(findings.present) == 1 and not findings.unknown else ""
+
+    def read(self, cell: str, classes: Collection[str]) -> str:
+        """A typed label, in the spelling of `classes`. What matches none is a new class."""
+        return cell and spelled(cell, classes)
 
     def parts(self, label: str) -> list[str]:
         """The classes that one label names."""
@@ -206,6 +228,18 @@ class Task(ABC):
         truth, called = self.column(targets, index), self.column(predicted, index) == 1
         cases = (truth == 1) & called, truth == 1, (truth != UNKNOWN) & called
         return metrics.Outcomes(*(int(case.sum()) for case in cases))
+
+
+def spelled(name: str, classes: Collection[str]) -> str:
+    alike = [known for known in classes if _loose(known) == _loose(name)]
+    return alike[0] if len(alike) == 1 else name
+
+
+@lru_cache(maxsize=4096)  # Every typed label is compared with every class.
+def _loose(name: str) -> str:
+    """A spreadsheet may change the letter case, or turn 2 into 2.0."""
+    name = " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", name)
 
 
 def as_matrix(targets: np.ndarray) -> np.ndarray:

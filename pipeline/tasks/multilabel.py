@@ -4,13 +4,14 @@ As text, an image's labels are joined with '|', and an unknown one follows a '?'
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
 
 import numpy as np
 
 from . import metrics
-from .base import UNKNOWN, Question, Scores, Task
+from .base import UNKNOWN, Findings, Question, Scores, Task, spelled
 from .metrics import Credit
 from .rule import DecisionRule
 
@@ -20,6 +21,9 @@ NONE = "(none)"
 #: Every label has a head and a meta-learner of its own, so time grows with their number.
 MAX_LABELS = 200
 
+_WORDS_FOR_NONE = {NONE, "none", "-"}
+# The items of a list as Python or JSON writes it: in quotes, or bare.
+_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]][^,\[\]]*)""")
 # A combination of labels with fewer images is stratified by its rarest label alone.
 _COMMON_COMBINATION = 10
 # Thresholds are tried as logits, and an image near one counts partly on each side.
@@ -53,6 +57,30 @@ class MultiLabel(Task):
         "Each row has a threshold for each label, tuned out of fold for F1. "
         "Accuracy is the share of the images that get every label right."
     )
+
+    def parse(self, cell: str, separator: str | None = "[;|]") -> Findings:
+        if cell.casefold() in _WORDS_FOR_NONE:
+            return Findings()
+        if cell.startswith("[") and cell.endswith("]"):
+            items = map("".join, _ITEM.findall(cell))
+        else:
+            items = iter(re.split(separator, cell) if separator else [cell])
+        names = filter(None, (item.strip(" '\"") for item in items))
+        return Findings(*split(SEPARATOR.join(names)))
+
+    def write(self, findings: Findings) -> str:
+        return join(findings.present, set(findings.unknown) - set(findings.present))
+
+    def read(self, cell: str, classes: Collection[str]) -> str:
+        present, unknown = set[str](), set[str]()
+        for part in map(str.strip, cell.split(SEPARATOR)):
+            # A class's own name may hold a comma.
+            is_class = spelled(part.removeprefix(UNKNOWN_MARK), classes) in classes
+            found = Findings(*split(part)) if is_class else self.parse(part, "[;,]")
+            present.update(spelled(name, classes) for name in found.present)
+            unknown.update(spelled(name, classes) for name in found.unknown)
+        is_all_unknown = unknown and not present and unknown >= set(classes)
+        return "" if is_all_unknown or not cell else join(present, unknown - present)
 
     def parts(self, label: str) -> list[str]:
         return split(label)[0]

@@ -133,3 +133,21 @@ def test_grades_find_their_order(order, given):
 def test_an_unclear_order_is_refused(classes, given):
     with pytest.raises(StackfoldError, match="--grades"):
         ORDINAL.ordered(classes, given)
+
+
+@pytest.mark.parametrize(
+    ("task", "cell", "label"),
+    [
+        (SINGLE, "RUST", "rust"),
+        (SINGLE, "2.0", "2"),
+        (SINGLE, "a; b", "a; b"),
+        (MULTILABEL, "Rust; 2,new", "2|new|rust"),
+        (MULTILABEL, "spot, dark | ?rust", "spot, dark|?rust"),
+        (MULTILABEL, "['spot, dark', 'rust']", "rust|spot, dark"),
+        (MULTILABEL, "None", "(none)"),
+        (MULTILABEL, "?rust|?2|?spot, dark", ""),
+        (MULTILABEL, "", ""),
+    ],
+)
+def test_a_typed_label_takes_the_spelling_of_the_classes(task, cell, label):
+    assert task.read(cell, ["rust", "2", "spot, dark"]) == label
