@@ -10,7 +10,7 @@ from sklearn import metrics as reference
 from stackfold.data.partition import assign_folds
 from stackfold.errors import StackfoldError
 from stackfold.evaluation.label_issues import find_label_issues
-from stackfold.tasks import MULTILABEL, ORDINAL, UNKNOWN, multilabel
+from stackfold.tasks import MULTILABEL, ORDINAL, SINGLE, UNKNOWN, multilabel
 
 
 def tagged(n_rows=600, shares=(0.5, 0.2, 0.03), skill=2.5):
