@@ -9,6 +9,7 @@ from scipy.special import bdtrc
 from ..stacking.pooling import Groups
 from ..stacking.stack import Predictions
 from .results import ErrorCluster
+from .significance import SIGNIFICANCE
 
 _MOST_LISTED = 10
 _LEAST_EXCESS = 1.5
@@ -19,7 +20,7 @@ N_MOST_CONFIDENT = 10
 def find_error_clusters(
     names: Sequence[str], truth: np.ndarray, predictions: Predictions, classes: Sequence[str]
 ) -> list[ErrorCluster] | None:
-    """Groups with well over their share of the errors, the clearest first. `None` if ungrouped."""
+    """Groups with more errors than chance explains, the clearest first. `None` if ungrouped."""
     groups, task = Groups.named(names), predictions.task
     if not (n_tested := int((groups.sizes > 1).sum())):
         return None
@@ -30,8 +31,8 @@ def find_error_clusters(
     )
     shares = groups.sizes / len(truth)
     listed = np.flatnonzero((n_errors > 1) & (n_errors >= _LEAST_EXCESS * shares * len(wrong)))
-    # The chance of as many, were the errors spread at random over the images.
-    chance = bdtrc(n_errors[listed] - 1, len(wrong), shares[listed])
+    # The chance that any group has as many, were the errors spread at random over the images.
+    chance = bdtrc(n_errors[listed] - 1, len(wrong), shares[listed]) * n_tested
 
     def cluster(group: int, p_value: float) -> ErrorCluster:
         rows = wrong[groups.index[wrong] == group]
@@ -46,10 +47,10 @@ def find_error_clusters(
             share_of_images=shares[group],
             share_of_errors=n_errors[group] / len(wrong),
             n_most_confident=n_sure[group],
-            p_value=min(1.0, p_value * n_tested),
+            p_value=p_value,
             label=label,
             answer=answer,
         )
 
     order = np.argsort(chance, kind="stable")[:_MOST_LISTED]
-    return [cluster(listed[at], chance[at]) for at in order]
+    return [cluster(listed[at], chance[at]) for at in order if chance[at] < SIGNIFICANCE]

@@ -126,4 +126,6 @@ def _latencies(stack: Stack, scorer: SubsetScorer, timed: Mapping[str, float]) -
     inputs, chosen = stack.record.inputs, None
     if timed.keys() >= set(inputs):
         chosen = TimedStack(inputs, latency_of(inputs, timed), stack.record.training.stack.value)
+        # The simple stack of the same members would be a second score for one thing.
+        subsets = [chosen, *(other for other in subsets if set(other.members) != set(inputs))]
     return Latencies(sorted(subsets, key=lambda subset: subset.latency), chosen)

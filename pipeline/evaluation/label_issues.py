@@ -9,6 +9,8 @@ from ..tasks import SINGLE, Task
 from ..tasks.base import as_matrix
 
 _SUSPECT = 0.3
+#: With this many images, a class is taken as half known.
+_HALF_KNOWN = 50
 
 
 @dataclass(frozen=True)
@@ -70,4 +72,9 @@ def _judge(answers: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, 
     usual = (np.bincount(answers, given) / np.maximum(np.bincount(answers), 1))[answers] + 1e-9
     # A low probability means little in a class that is seldom recognised anyway.
     doubt = np.sqrt(usual) * (1 - given / np.maximum(usual, given)) + 0.01 * (1 - given)
-    return others.argmax(axis=1), np.minimum(doubt * others.max(axis=1), 1)
+    # A few images do not show all that a class looks like, so one unlike the rest may still belong
+    # to it. The model then answers with a class that it knows better, which proves little.
+    sizes, rival = np.bincount(answers, minlength=others.shape[1]) + 1, others.argmax(axis=1)
+    known = sizes / (sizes + _HALF_KNOWN)
+    doubt *= np.minimum(known[answers] / known[rival], 1)
+    return rival, np.minimum(doubt * others.max(axis=1), 1)

@@ -81,6 +81,8 @@ class ClassScores(_Result):
     support: int
     #: With several labels: the probability from which an image gets this one.
     threshold: float | None = None
+    precision_interval: Interval | None = None
+    recall_interval: Interval | None = None
 
 
 class Comparison(_Result):
@@ -91,6 +93,8 @@ class Comparison(_Result):
     p_value: float
     log_loss_gain: float
     log_loss_p_value: float
+    #: The upper end of the gain's 95% interval.
+    most_gain: float | None = None
 
 
 class WithoutRelatives(_Result):
@@ -128,6 +132,8 @@ class Verdict(_Result):
     out_of_fold_false_alarms: Interval | None = None
     without_relatives: WithoutRelatives | None = None
     corrections: CorrectionCounts | None = None
+    #: The training labels that look wrong.
+    n_suspects: int | None = None
 
 
 class Scores(_Result):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -12,16 +13,16 @@ from ..data.partition import fold_rows
 from ..settings.meta import MetaSettings
 from ..stacking.features import MetaFeatures, OutOfFold
 from ..stacking.fitting import choose, fit_rivals
-from ..stacking.intervals import by_side, count_groups
+from ..stacking.intervals import Interval, by_side, count_groups, interval
 from ..stacking.pooling import Groups
 from ..stacking.records import MetaRecord, Rivals
 from ..stacking.stack import Predictions, Stack
-from ..tasks import SINGLE, metrics
+from ..tasks import SINGLE, UNKNOWN, metrics
 from ..tasks.metrics import Credit
 from .by_group import cross_pooled, score_groups
 from .clusters import find_error_clusters
 from .results import ClassScores, Comparison, ModelScores, Scores, Verdict, WithoutRelatives
-from .significance import beats_chance_ranking, paired_p_value
+from .significance import beats_chance_ranking, most_gain, paired_p_value
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def _scores(
 
     of_stack = row(predictions)
     matrix = by_group = None
-    if task.link == "softmax":
+    if truth.ndim == 1:
         matrix = metrics.confusion_matrix(truth, predictions.labels, len(classes)).tolist()
     if pooled:
         positive = _positive_class(record)
@@ -134,7 +135,7 @@ def _scores(
         groups=grouping,
         classes=classes,
         per_class={
-            name: _class_scores(record, truth, predictions.labels, index)
+            name: _class_scores(record, data, predictions.labels, index)
             for index, name in enumerate(classes)
         },
         confusion_matrix=matrix,
@@ -145,15 +146,29 @@ def _scores(
 
 
 def _class_scores(
-    record: MetaRecord, truth: np.ndarray, predicted: np.ndarray, index: int
+    record: MetaRecord, data: LabelledFeatures, predicted: np.ndarray, index: int
 ) -> ClassScores:
-    hits, true, called = record.goal.task.outcomes(truth, predicted, index)
+    truth, answers = (record.goal.task.column(x, index) for x in (data.truth, predicted))
+    has, called = truth == 1, (answers == 1) & (truth != UNKNOWN)
+    precision, recall = (_share((has & called)[of], data.units[of]) for of in (called, has))
     return ClassScores(
-        precision=hits / called if called else None,
-        recall=hits / true if true else None,
-        support=true,
+        precision=precision.value if precision else None,
+        recall=recall.value if recall else None,
+        support=int(has.sum()),
         threshold=record.rule.thresholds[index] if record.rule.thresholds else None,
+        precision_interval=precision,
+        recall_interval=recall,
     )
+
+
+def _share(hits: np.ndarray, units: np.ndarray) -> Interval | None:
+    numbered = np.unique(units, return_inverse=True)[1]
+    return _interval(tuple(hits.tolist()), tuple(numbered.tolist())) if len(hits) else None
+
+
+@lru_cache(maxsize=256)  # Thousands of small classes have few different outcomes.
+def _interval(hits: tuple[bool, ...], units: tuple[int, ...]) -> Interval:
+    return interval(np.array(hits), np.array(units))
 
 
 def _guess(record: MetaRecord, n_images: int) -> Predictions:
@@ -233,6 +248,7 @@ def _compare(
         name=name,
         gain=ours.value - theirs.value,
         p_value=paired_p_value(ours, theirs, data.units),
+        most_gain=most_gain(ours, theirs, data.units),
         log_loss_gain=float((their_loss - our_loss).mean()),
         log_loss_p_value=paired_p_value(
             Credit.of_mean(saved), Credit.of_mean(0 * saved), data.units

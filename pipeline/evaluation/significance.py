@@ -7,6 +7,7 @@ from ..tasks.metrics import Credit, mean_ratio
 #: A gap is clear if chance gives one as large less often than this.
 SIGNIFICANCE = 0.05
 _SHUFFLES = 4000
+_DRAWS = 1000
 _Z = 1.96
 # So high an AUC is no guessing, even where too few groups were scored to prove it.
 _GOOD_AUC = 0.9
@@ -24,6 +25,22 @@ def paired_p_value(ours: Credit, theirs: Credit, units: np.ndarray) -> float:
         one, other = (mean_ratio(*np.hsplit(x, 2)) for x in (totals[0] - moved, totals[1] + moved))
         as_large += int((np.abs(one - other) >= gap - 1e-12).sum())
     return (as_large + 1) / (_SHUFFLES + 1)
+
+
+def most_gain(ours: Credit, theirs: Credit, units: np.ndarray) -> float:
+    """How far ahead `ours` may truly be: the upper end of a 95% interval of the gap.
+
+    It is the bootstrap of `stacking.intervals`, with an unseen unit that only `ours` gets right.
+    """
+    both = np.hstack([ours.by_unit(units), theirs.by_unit(units)])
+    kinds, counts = np.unique(both, axis=0, return_counts=True)
+    rng = np.random.default_rng(0)
+    totals = rng.standard_gamma(counts, (_DRAWS, len(kinds))) @ kinds
+    our_score, our_size, their_score, their_size = np.hsplit(totals, 4)
+    unseen = ours.possible.sum(axis=0) / len(both) * rng.standard_exponential((_DRAWS, 1))
+    gaps = mean_ratio(our_score + unseen, our_size + unseen)
+    gaps -= mean_ratio(their_score, their_size + unseen)
+    return float(np.quantile(gaps, 1 - SIGNIFICANCE / 2))
 
 
 def beats_chance_ranking(auc: float | None, truth: np.ndarray, units: np.ndarray) -> bool:

@@ -1,13 +1,12 @@
 """Gathers what the report shows from a run, and writes the results of `evaluate` into it."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from ..evaluation.clusters import find_error_clusters
 from ..evaluation.diagnosis import diagnose
-from ..evaluation.label_issues import find_label_issues
+from ..evaluation.label_issues import LabelIssues, find_label_issues
 from ..evaluation.results import CorrectionCounts, Scores
 from ..evaluation.scoring import Evaluation
 from ..report.page import ReportInputs, render_report
@@ -21,9 +20,9 @@ from . import tables
 def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Evaluation) -> Scores:
     run, inventory, dataset = files.run, files.inventory, files.dataset
     held_out, records = files.held_out(), [record for record in files.members.values() if record]
-    scores = _with_findings_of_run(evaluation.scores, inventory, stack, oof, held_out)
-    evaluation = replace(evaluation, scores=scores)
     issues = find_label_issues(oof.labels, held_out, oof.task)
+    scores = _with_findings_of_run(evaluation.scores, inventory, stack, oof, held_out, issues)
+    evaluation = replace(evaluation, scores=scores)
     latencies = {name: cost for name, cost in files.costs("latency").items() if cost is not None}
     report = render_report(
         ReportInputs(
@@ -34,7 +33,7 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
             copies=inventory.copies,
             image_files=inventory.image_files(),
             decoding=inventory.decoding,
-            input_size=max((record.image_size for record in records), key=math.prod, default=None),
+            members=records,
             stack=stack,
             oof=oof,
             held_out=held_out,
@@ -66,10 +65,16 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
 
 
 def _with_findings_of_run(
-    scores: Scores, inventory: Inventory, stack: Stack, oof: OutOfFold, held_out: np.ndarray
+    scores: Scores,
+    inventory: Inventory,
+    stack: Stack,
+    oof: OutOfFold,
+    held_out: np.ndarray,
+    issues: LabelIssues,
 ) -> Scores:
     """What only a run can add to the scores: its corrections, and its out-of-fold mistakes."""
-    verdict = scores.verdict.model_copy(update={"corrections": _corrected(inventory)})
+    found = {"corrections": _corrected(inventory), "n_suspects": len(issues.suspects)}
+    verdict = scores.verdict.model_copy(update=found)
     clusters = None
     if scores.scored_on == "test":
         answers = Predictions(held_out, stack.record.rule.decide(held_out), oof.task)

@@ -4,7 +4,7 @@ from ..errors import count
 from ..evaluation.comparison import ModelComparison
 from ..tasks.names import gain_text, score_name, score_text
 from .layout import printable
-from .verdict import chance, images_in_groups
+from .phrases import chance, images_in_groups
 
 
 def sentences(found: ModelComparison) -> list[str]:

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from ..evaluation.results import Scores
 from ..tasks import UNKNOWN
 from .drawing import LIMIT_LINE, canvas, figure_of, short
-from .verdict import target
+from .phrases import target
 
 _MOST_CURVES = 6
 _MOST_POINTS = 300
@@ -25,10 +25,13 @@ def roc_and_precision_recall(
     roc, precision_recall = canvas().subplots(), canvas().subplots()
     positive = scores.verdict.positive
     problems = _one_against_rest(truth, probabilities, scores)
+    areas = []
     for is_positive, score in problems.values():
         found, false = _flagged(is_positive, score)
         recall, precision = np.r_[0, found / found[-1]], found / (found + false)
-        roc.plot(*_thinned(np.r_[0, false / false[-1]], recall))
+        false_alarms = np.r_[0, false / false[-1]]
+        areas.append(np.trapezoid(recall, false_alarms))
+        roc.plot(*_thinned(false_alarms, recall))
         precision_recall.plot(*_thinned(recall, np.r_[precision[0], precision]))
     names = [short(name) for name in problems]
 
@@ -41,7 +44,8 @@ def roc_and_precision_recall(
         threshold = scores.verdict.threshold
         names += [f"target recall {target(scores.goal.recall)}", f"threshold {threshold:.3g}"]
     # Passed outright, since a line's own label is hidden if it begins with an underscore.
-    roc.legend(roc.lines, names, loc="lower right")
+    with_areas = [f"{name}, AUC {area:.3f}" for name, area in zip(names, areas, strict=False)]
+    roc.legend(roc.lines, with_areas + names[len(areas) :], loc="lower right")
     precision_recall.legend(precision_recall.lines, names, loc="lower left")
     roc.plot((0, 1), (0, 1), **_FAINT)
     return (

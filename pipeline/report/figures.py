@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from ..evaluation.diagnosis import Latencies
 from ..stacking.features import OutOfFold
 from ..stacking.records import MetaRecord
 from ..tasks.metrics import confusion_matrix
-from ..tasks.names import score_name
+from ..tasks.names import score_name, score_text
 from .drawing import LIMIT_LINE, canvas, figure_of, short
 
 _MOST_NAMED = 25
@@ -143,7 +143,7 @@ def latency(latencies: Latencies, record: MetaRecord) -> Figure:
         axes.axvline(record.latency.limit, label="limit", **LIMIT_LINE)
     score = score_name(record.goal.headline)
     axes.set(xlabel="latency: ms for one image", ylabel=f"out-of-fold {score}", xlim=(0, None))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(lambda value, _: score_text(record.goal.headline, value))
     figure = figure_of(axes)
     figure.legend(loc="outside right upper", fontsize=8)
     return figure

@@ -14,7 +14,6 @@ from PIL import Image
 from ..data.dataset import Split
 from ..data.images.decode import Decoded, Decoding, UnreadableImage, decode
 from ..tasks import Task
-from ..tasks.multilabel import NONE
 from ..utils.hashing import is_unchanged
 from ..utils.threads import in_threads
 
@@ -51,7 +50,8 @@ class Gallery:
         def card(row: int) -> Card:
             decoded = self._decode(split.digests[row], (_SIDE, _SIDE))
             label, answer = (
-                self.task.decode(x[[row]], self.classes)[0] or NONE for x in (split.labels, answers)
+                self.task.decode(x[[row]], self.classes)[0] or "nothing"
+                for x in (split.labels, answers)
             )
             confidence = self.task.confidence(probabilities[[row]], answers[[row]])[0]
             picture = _picture(decoded.in_proportion()) if decoded else None

@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 from ..evaluation.results import Scores
-from . import verdict
+from .verdict import wording
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +25,9 @@ class ReportPage:
 
 
 def verdict_html(heading: str, scores: Scores) -> str:
-    first, *rest = map(escape, verdict.sentences(scores))
-    items = "".join(f"<li>{sentence}</li>" for sentence in rest)
-    return f"<div><code>{escape(heading)}</code><p><b>{first}</b></p><ul>{items}</ul></div>"
+    said = wording(scores)
+    steps = "".join(f"<li>{escape(step)}</li>" for step in said.steps)
+    return (
+        f"<div><code>{escape(heading)}</code><p><b>{escape(said.score)}</b></p>"
+        f"<p>{escape(said.trust)}</p><ol>{steps}</ol></div>"
+    )

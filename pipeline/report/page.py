@@ -1,5 +1,6 @@
 """Lays out `report.html`: one page that works offline."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +15,14 @@ from ..data.dataset import Dataset, Exclusion
 from ..data.images.decode import Decoding
 from ..evaluation.diagnosis import Diagnostics
 from ..evaluation.label_issues import LabelIssues
-from ..evaluation.results import ModelScores
 from ..evaluation.scoring import Evaluation
 from ..stacking.features import OutOfFold
 from ..stacking.stack import Stack
+from ..store.records import MemberRecord
 from ..tasks import names
-from . import text, verdict
+from . import methods, tables, text, verdict
 from .gallery import Gallery, data_url
+from .layout import percent
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class ReportInputs:
     #: Where each image is, by the hash of its content.
     image_files: Mapping[str, Path]
     decoding: Decoding
-    #: The (height, width) at which a network sees images, unless every member is imported.
-    input_size: tuple[int, int] | None
+    #: All but the imported ones.
+    members: Sequence[MemberRecord]
     stack: Stack
     oof: OutOfFold
     #: The stack's cross-validated probabilities for the training rows.
@@ -67,32 +69,41 @@ def render_report(inputs: ReportInputs) -> Report:
     mistakes = by_confidence[~dataset.task.hits(scored.labels, predictions.labels)[by_confidence]]
     gallery = Gallery(dataset.classes, dataset.task, inputs.image_files, inputs.decoding)
     figures = _figures(inputs)
+    size = max((member.image_size for member in inputs.members), key=math.prod, default=None)
 
     template = resources.files("stackfold.report").joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {
-        "percent": text.percent,
+        "percent": percent,
         "name": _name,
         "score_name": names.score_name,
-        "threshold": text.threshold_text,
-        "usual_error": verdict.usual_error,
     }
-    environment.globals |= {"score_text": names.score_text, "gain_text": names.gain_text}
+    environment.globals |= {"score_text": names.score_text}
     page = environment.from_string(template).render(
         inputs=inputs,
         version=__version__,
         scores=scores,
         record=record,
-        columns=text.score_columns(scores.goal),
         warnings=[_lines(message) for message in dict.fromkeys(inputs.warnings)],
-        sentences=verdict.sentences(scores),
+        said=verdict.wording(scores),
+        methods=methods.methods(dataset, scores, record, inputs.members),
+        references=methods.references(inputs.members),
+        tables={
+            "confusions": tables.confusions(scores),
+            "classes": tables.classes(scores),
+            "clusters": tables.clusters(scores),
+            "coverage": tables.coverage(inputs.diagnostics.coverage),
+            "members": tables.members(
+                scores, record, inputs.diagnostics, inputs.member_seconds, inputs.member_latencies
+            ),
+            "learners": tables.learners(record, inputs.learner_seconds),
+        },
+        input_size=size,
         rule_note=text.rule_note(scores.goal),
-        leaderboard={row["learner"]: ModelScores.model_validate(row) for row in record.leaderboard},
-        by_recall=text.by_recall(scores),
         figures={name: data_url("svg+xml", svg) for name, svg in figures.items()},
         mistakes=gallery.cards(scored, mistakes, predictions.labels, predictions.probabilities),
         suspects=gallery.cards(dataset.train, issues.suspects, issues.suggested, inputs.held_out),
-        examples=gallery.examples(dataset.train, inputs.input_size) if inputs.input_size else {},
+        examples=gallery.examples(dataset.train, size) if size else {},
         summary=text.data_heading(dataset),
         reasons=Counter(text.kind_of(item.reason) for item in inputs.excluded).most_common(),
     )

@@ -223,12 +223,6 @@ class Task(ABC):
         ]
         return (value or 0.0) * (-1 if metric == "mae" else 1)
 
-    def outcomes(self, targets: np.ndarray, predicted: np.ndarray, index: int) -> metrics.Outcomes:
-        """The images that have one class, or are said to."""
-        truth, called = self.column(targets, index), self.column(predicted, index) == 1
-        cases = (truth == 1) & called, truth == 1, (truth != UNKNOWN) & called
-        return metrics.Outcomes(*(int(case.sum()) for case in cases))
-
 
 def spelled(name: str, classes: Collection[str]) -> str:
     alike = [known for known in classes if _loose(known) == _loose(name)]

@@ -44,14 +44,6 @@ def mean_ratio(earned: np.ndarray, possible: np.ndarray) -> np.ndarray:
     return ratios.sum(axis=-1) / np.maximum(counts.sum(axis=-1), 1)
 
 
-class Outcomes(NamedTuple):
-    """For one class: the images that were found, that have it, and that were said to have it."""
-
-    hits: int
-    true: int
-    called: int
-
-
 def mean_of(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return float(np.mean(known)) if known else None

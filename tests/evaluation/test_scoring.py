@@ -166,3 +166,12 @@ def test_cross_validation_counts_the_images_with_a_relative_in_another_fold():
     assert cross_validated(oof, learner="mean").verdict.without_relatives is None
     crossing = replace(oof, units=np.maximum(oof.units, 9))
     assert cross_validated(crossing, learner="mean").verdict.without_relatives.n_images == 90
+
+
+def test_a_class_of_few_images_is_not_advised_away():
+    """Two of eight defects are of a kind that no other shows, so the model takes them for good."""
+    labels = np.repeat([0, 1], [200, 8])
+    defective = np.where(labels == 1, 0.99, 0.01)
+    defective[-2:], defective[0] = 0.01, 0.99
+    issues = find_label_issues(labels, np.column_stack([1 - defective, defective]))
+    assert issues.suspects.tolist() == [0]

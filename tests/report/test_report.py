@@ -10,10 +10,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import HEAD, TINY, picture, read_table, save, write_table
+from helpers import HEAD, REPOSITORY, TINY, picture, read_table, save, write_table
 from PIL import Image
 from simulation import INDEPENDENT, as_test_set, simulate
 
+from stackfold import backbones
 from stackfold.data.dataset import Dataset, Sample
 from stackfold.data.images.decode import Decoding
 from stackfold.evaluation.diagnosis import diagnose
@@ -22,10 +23,20 @@ from stackfold.evaluation.scoring import score_test_set
 from stackfold.report.page import ReportInputs, render_report
 from stackfold.settings.meta import MetaSettings
 from stackfold.stacking.fitting import fit_stack
+from stackfold.store.records import MemberRecord
 from stackfold.utils.hashing import file_digest
 
 ODD_NAMES = ("<script>document.title='run'</script>", "=1+1", "$x$", "猫", "007")
 RUN = Path("runs/set")
+SAVED = REPOSITORY / "tests/fixtures/format2/bundle/members/tiny/member.json"
+RECORD = MemberRecord.model_validate_json(SAVED.read_bytes()).model_copy(
+    update={
+        "name": "x",
+        "image_size": (24, 40),
+        "weights_id": "",
+        "declaration": backbones.registry()["densenet121"].declaration(),
+    }
+)
 
 
 @pytest.fixture
@@ -108,7 +119,7 @@ def report(shares, n_rows, latencies=None, **settings):
         copies=[],
         image_files={file_digest(file): file},
         decoding=Decoding(),
-        input_size=(24, 40),
+        members=[RECORD],
         stack=fitted.stack,
         oof=oof,
         held_out=fitted.held_out,
@@ -142,6 +153,16 @@ def test_the_page_marks_a_recall_target_and_plots_the_members_that_were_timed():
     assert drawn.page.count("<th>false alarms</th>") == 2
     assert words(drawn.figures["latency"]) & {"x", "y", "this stack"} == {"x"}
     assert [image.size for image in examples(drawn.page)] == [(40, 24)] * 12
+
+
+def test_the_page_has_what_a_paper_needs():
+    drawn, _ = report((0.8, 0.2), 300)
+    assert "x [1] (weights from timm/densenet121.ra_in1k, 24 by 40 pixels, frozen" in drawn.page
+    assert "y (predictions made elsewhere)" in drawn.page
+    assert "<li>Huang et al. (2017)" in drawn.page
+    assert re.search(r'data-head="recall">[\d.]+% \(\d+-\d+\)', drawn.page)
+    auc = re.search(r"with an AUC of ([\d.]+)", drawn.page)[1]
+    assert f"b, AUC {auc}" in words(drawn.figures["roc"])
 
 
 def test_the_page_stays_small_with_very_many_classes():

@@ -10,13 +10,20 @@ from stackfold.data.dataset import Grouping
 from stackfold.evaluation.results import Scores
 from stackfold.evaluation.scoring import score_test_set
 from stackfold.report import text
+from stackfold.report.verdict import wording
 
 RECALL = {"positive": "b", "recall": 0.99}
 
 
-def said(oof, test, grouping=INDEPENDENT, learner="mean", **settings):
+def scored(oof, test, grouping=INDEPENDENT, learner="mean", **settings):
     scores = score_test_set(fitted(oof, learner=learner, **settings), test, grouping).scores
-    return text.results(Scores.model_validate_json(scores.model_dump_json()))
+    return Scores.model_validate_json(scores.model_dump_json())
+
+
+def said(*arguments, **settings):
+    """In the terminal, and then in the report's details."""
+    scores = scored(*arguments, **settings)
+    return "\n".join([text.results(scores), *wording(scores).details])
 
 
 def training_and_test(skills, shares=(0.7, 0.3), n_rows=600):
@@ -29,7 +36,7 @@ def test_a_plain_verdict():
     assert "on 600 images that it has not seen" in words
     assert "Taking 'b' as positive, sensitivity is" in words
     assert "really beats the plain mean" in words
-    assert "taken as independent" in words
+    assert "You can trust this score" in words
     assert not re.search("far below|Out of fold|relative|than guessing", words)
 
 
@@ -40,7 +47,7 @@ def test_few_groups_are_counted_and_the_out_of_fold_score_stands_beside():
     assert "600 images in 4 groups" in words
     assert "only 4 groups. Out of fold, on the training set (600 independent groups)" in words
     assert grouping.summary in words
-    assert "--group" not in words
+    assert "Take this score as rough" in words
 
 
 def test_images_with_a_relative_in_training_are_also_left_out():
@@ -55,7 +62,7 @@ def test_images_with_a_relative_in_training_are_also_left_out():
 
 def test_a_test_set_unlike_the_training_set_is_pointed_out():
     oof, new = simulate(0, {"x": 2.5}), simulate(1, {"x": 1.0})
-    assert "far below the out-of-fold score" in said(oof, as_test_set(new))
+    assert "is far below the out-of-fold score" in said(oof, as_test_set(new))
 
 
 def test_a_recall_target_leads_and_is_stated_with_its_threshold():
@@ -92,3 +99,37 @@ def test_a_missed_rare_class_gets_advice_until_a_rule_looks_after_it():
     oof, new = training_and_test({"x": 0.7}, (0.9, 0.1))
     assert "mostly missed: b" in said(oof, as_test_set(new))
     assert "mostly missed" not in said(oof, as_test_set(new), positive="b", recall=0.2)
+
+
+def test_the_verdict_is_a_score_then_trust_then_at_most_three_steps():
+    oof, new = simulate(0, {"x": 2.5}, (0.9, 0.1)), simulate(1, {"x": 0.5}, (0.9, 0.1))
+    scores = scored(oof, as_test_set(new, new.units % 8, new.units % 8 < 4))
+    verdict = scores.verdict.model_copy(update={"n_suspects": 4})
+    said = wording(scores.model_copy(update={"verdict": verdict, "unfamiliar": 0.5}))
+    score, trust, _, *steps = said.text().splitlines()
+    assert score.startswith("The stack's accuracy is")
+    assert trust.startswith("This score may be too high. 400 of the images have a relative")
+    assert "has not seen" not in score
+    assert len(steps) == 3
+    assert any("only 8 groups" in detail for detail in said.details)
+
+
+def one_member_is_advised(n_rows, spoil=0.0, **settings):
+    """Two members that agree, until `spoil` of the first one's answers are turned round."""
+    oof, new = training_and_test({"x": 3.0, "y": 3.0}, n_rows=n_rows)
+    for rows in (oof, new):
+        rows.features.members["y"][:] = rows.features.members["x"]
+    spoilt = np.flatnonzero(new.labels == 1)[: round(spoil * n_rows)]
+    new.features.members["x"][spoilt] = (0.51, 0.49) if not settings else (1, 0)
+    return "--combine x" in said(oof, as_test_set(new), **settings)
+
+
+def test_one_member_is_advised_only_where_it_is_shown_to_be_as_good():
+    assert one_member_is_advised(2000)
+    assert not one_member_is_advised(100)  # Too few images to show a difference.
+    assert not one_member_is_advised(200, spoil=0.02)  # Two points worse, but not clearly.
+
+
+def test_a_member_with_less_recall_is_never_advised():
+    assert one_member_is_advised(4000, **RECALL)
+    assert not one_member_is_advised(4000, spoil=0.0005, **RECALL)

@@ -11,7 +11,7 @@ from scipy.special import expit
 from simulation import INDEPENDENT, as_test_set, fitted
 
 from stackfold.evaluation.scoring import score_by_cross_validation, score_test_set
-from stackfold.report.verdict import sentences
+from stackfold.report.verdict import wording
 from stackfold.settings.meta import MetaSettings
 from stackfold.stacking.features import MetaFeatures, OutOfFold
 from stackfold.stacking.pooling import Groups
@@ -65,12 +65,12 @@ def test_groups_whose_images_differ_in_label_get_no_score_of_their_own():
 def test_a_group_that_holds_the_errors_is_named_and_chance_is_not():
     oof = patients(0, 0.0, 20, 40)
     stack = fitted(oof, learner="mean")
-    assert "cluster" not in " ".join(sentences(scores_on(stack, oof)))
+    assert scores_on(stack, oof).error_clusters == []
     oof.features.members["m"][oof.units == 7] = np.eye(2)[1 - oof.labels[oof.units == 7]]
     scores = scores_on(stack, oof)
     worst = scores.error_clusters[0]
     assert (worst.group, worst.n_errors, worst.n_most_confident) == ("p7", 40, 10)
-    assert "Mistakes cluster in groups: 'p7'" in " ".join(sentences(scores))
+    assert "where mistakes cluster: 'p7'" in wording(scores).text()
 
 
 def test_predict_gives_a_row_for_each_group(stackfold, refused):

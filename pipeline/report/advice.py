@@ -1,0 +1,87 @@
+"""What would make the model better or cheaper. Advice is given only where it cannot cost much."""
+
+from collections.abc import Iterator
+
+from ..errors import count, some
+from ..evaluation.results import Scores
+from ..evaluation.significance import SIGNIFICANCE
+from .layout import printable
+from .phrases import target, usual_error
+
+#: A rival is as good as the stack once the stack is shown to be ahead by less than this.
+_NEGLIGIBLE = 0.01
+_CLUSTERS_NAMED = 2
+
+
+def advice(scores: Scores) -> list[str]:
+    """The most useful first."""
+    kinds = (_guessing, _missed_target, _clusters, _missed_classes, _suspects, _one_member)
+    return [step for kind in kinds for step in kind(scores)]
+
+
+def is_guessing(scores: Scores) -> bool:
+    verdict = scores.verdict
+    # A recall target gives up accuracy on purpose, so then only the ranking can tell.
+    guess = getattr(scores.largest_class, verdict.score)
+    beats_guess = not scores.goal.recall and verdict.interval.low > guess
+    # With a single class to score, there is no AUC, and nothing can beat guessing that class.
+    return not (beats_guess or scores.stack.auc is None or verdict.beats_chance_ranking)
+
+
+def _guessing(scores: Scores) -> Iterator[str]:
+    if is_guessing(scores):
+        yield "See in the report whether the images, as the networks get them, show the label."
+
+
+def _missed_target(scores: Scores) -> Iterator[str]:
+    goal, found = scores.goal, scores.verdict.sensitivity
+    if goal.recall and found and found.high < goal.recall < 1:
+        yield (
+            f"The recall falls clearly short of {target(goal.recall)}. Add training images of "
+            f"'{printable(goal.positive or '')}' like those that it misses."
+        )
+
+
+def _clusters(scores: Scores) -> Iterator[str]:
+    places = {"": scores.error_clusters, ", out of fold,": scores.training_error_clusters}
+    findings = [
+        f"'{printable(c.group)}'{place} has {c.share_of_images:.0%} of the images but "
+        f"{c.share_of_errors:.0%} of the mistakes, mostly {usual_error(c)}"
+        for place, clusters in places.items()
+        for c in clusters or []
+    ]
+    if findings:
+        yield f"Look at the groups where mistakes cluster: {'; '.join(findings[:_CLUSTERS_NAMED])}."
+
+
+def _missed_classes(scores: Scores) -> Iterator[str]:
+    goal, usual_size = scores.goal, scores.n_images / len(scores.per_class)
+    missed = [
+        printable(name)
+        for name, score in scores.per_class.items()
+        if score.recall is not None and score.recall < 0.5 and score.support < 0.75 * usual_size
+    ]
+    if missed and not (goal.recall or goal.is_balanced):
+        can_weigh = goal.model_copy(update={"metric": "balanced_accuracy"}).is_balanced
+        other_way = " Or accept more false alarms: train-meta --metric balanced_accuracy"
+        yield (
+            f"Add images of the rare {goal.task.plural} that are mostly missed: {some(missed)}."
+            + (other_way if can_weigh else "")
+        )
+
+
+def _suspects(scores: Scores) -> Iterator[str]:
+    if scores.verdict.n_suspects and not is_guessing(scores):
+        labels = count(scores.verdict.n_suspects, "training label")
+        yield f"Look at {labels} that the model doubts: stackfold review"
+
+
+def _one_member(scores: Scores) -> Iterator[str]:
+    """Not being clearly worse is not enough: a small test set shows no difference clearly."""
+    test, used = scores.verdict.against_best_member, scores.verdict.members_used
+    if len(used) < 2 or test.name not in used or test.most_gain is None:
+        return
+    finds_as_many = (scores.members[test.name].recall or 0) >= (scores.stack.recall or 0)
+    is_better = test.gain < 0 and test.p_value < SIGNIFICANCE
+    if finds_as_many and (is_better or test.most_gain < _NEGLIGIBLE):
+        yield f"{test.name} alone is quicker, and as good: train-meta --combine {test.name}"
