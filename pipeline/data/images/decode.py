@@ -71,14 +71,17 @@ def load_pixels(image: ImageSource, size: tuple[int, int], decoding: Decoding) -
 
 
 def load_sizes(
-    image: ImageSource, sizes: Sequence[tuple[int, int]], decoding: Decoding
+    image: ImageSource, sizes: Sequence[tuple[int, int]], decoding: Decoding, strict: bool = False
 ) -> list[np.ndarray]:
-    """What `load_pixels` gives for each of `sizes`, decoding once where it can."""
+    """What `load_pixels` gives for each of `sizes`, decoding once where it can.
+
+    With `strict`, an image that is far off the scale is `UnreadableImage`, and not just named.
+    """
     pixels: dict[tuple[int, int], np.ndarray] = {}
     picture = None
     for size in sorted(set(sizes), key=max):
         if picture is None or not picture.serves(size):
-            picture = _Picture.read(image, size, decoding)
+            picture = _Picture.read(image, size, decoding, strict)
         pixels[size] = picture.resized(size).pixels
     return [pixels[size] for size in sizes]
 
@@ -98,12 +101,14 @@ class _Picture:
     profile: bytes | None
 
     @classmethod
-    def read(cls, source: ImageSource, size: tuple[int, int], decoding: Decoding) -> "_Picture":
+    def read(
+        cls, source: ImageSource, size: tuple[int, int], decoding: Decoding, strict: bool = False
+    ) -> "_Picture":
         frame = readers.read(source, decoding, _least_side(size))
         image = frame.content
         profile = frame.profile if decoding.colour_profiles and not decoding.channels else None
         if isinstance(image, Raster):
-            image = to_eight_bits(source, image, decoding)
+            image = to_eight_bits(source, image, decoding, strict)
         if image.has_transparency_data:
             image = colour.flatten(image, always_white=decoding.background == "white")
         if image.mode == "CMYK":

@@ -6,21 +6,25 @@ from PIL import Image
 from ...utils.log import logger
 from .decoding import Decoding, ImageSource, Range
 from .frame import Raster
-from .refusals import name_of
+from .refusals import UnreadableImage, name_of
 from .scales import OVERSHOOT, common_bounds, own_range, rescale, robust_bounds, type_white
 
-_NEAR_BLACK = 16
+# 8-bit values are multiplied by this to fill 16 bits, so such an image plainly has all 16.
+_WIDENING = 257
+_TWELVE_BITS, _FIFTEEN_BITS = 2**12 - 1, 2**15 - 1
 # An image is decoded several times, and a whole folder is usually off the scale together.
 _warned_of: set[Decoding] = set()
 
 
-def to_eight_bits(source: ImageSource, raster: Raster, decoding: Decoding) -> Image.Image:
+def to_eight_bits(
+    source: ImageSource, raster: Raster, decoding: Decoding, strict: bool
+) -> Image.Image:
     """One channel becomes grey, two become red and green, and three RGB."""
     channels = list(np.moveaxis(raster.values, 2, 0))
     if raster.is_deep:
         ranges = ranges_for(source, raster, decoding)
         channels = [rescale(c, *scale) for c, scale in zip(channels, ranges, strict=True)]
-        _warn_if_off_scale(source, raster, decoding, channels, ranges)
+        _check_scale(source, raster, decoding, channels, strict)
     if raster.inverted:
         channels = [255 - channel for channel in channels]
     if raster.missing is not None:
@@ -88,28 +92,37 @@ def _scale_of_unseen_type(raster: Raster, decoding: Decoding) -> tuple[Range, ..
     return ((0, 255 if high <= 255 * (1 + OVERSHOOT) else 65535),)
 
 
-def _warn_if_off_scale(
+def _check_scale(
     source: ImageSource,
     raster: Raster,
     decoding: Decoding,
     channels: list[np.ndarray],
-    ranges: list[Range],
+    strict: bool,
 ) -> None:
+    """Notice an image of another depth or in other units, which comes out black or white."""
     scale = decoding.float_scale if raster.is_float else decoding.integer_scale
-    if scale == "each" or decoding in _warned_of:
+    if scale == "each" or (decoding in _warned_of and not strict):
         return
-    brightest = max(channel.max() for channel in channels)
-    # On a scale from the training images, a dark image is simply dark.
-    is_black = brightest < (_NEAR_BLACK if scale == "type" else 1)
+    black, white = common_bounds(ranges_for(source, raster, decoding))
+    # Where white is only guessed from the type, a dark image may have fewer bits than that holds.
+    is_guess = scale == "type" and white >= _FIFTEEN_BITS
+    is_guess = is_guess and (raster.is_float or bool((raster.values % _WIDENING).any()))
     is_white = all(np.count_nonzero(channel == 255) > 0.75 * channel.size for channel in channels)
-    if not (is_black or is_white) or not (bounds := bounds_of(raster)):
+    is_black = not any(channel.any() for channel in channels)
+    if not (is_guess or is_white or is_black):
         return
-    (low, high), (black, white) = bounds, common_bounds(ranges)
-    if low < high and (is_black or high > 2 * white - black):
+    low, high = bounds_of(raster) or (0, 0)
+    is_black |= is_guess and high <= _TWELVE_BITS
+    if low == high or not (is_black or (is_white and high > 2 * white - black)):
+        return
+    finding = (
+        f"comes out nearly {'black' if is_black else 'white'}, since it holds {low:g} to {high:g} "
+        f"and the model's scale is {black:g} to {white:g}. Convert it to the bit depth and units "
+        "of the training images"
+    )
+    # On a scale from the training images, a black image may simply be empty.
+    if strict and (is_guess or is_white):
+        raise UnreadableImage(source, f"it {finding}")
+    if decoding not in _warned_of:
         _warned_of.add(decoding)
-        logger.warning(
-            f"{name_of(source)} comes out nearly {'black' if is_black else 'white'}: it holds "
-            f"{low:g} to {high:g}, and the model's scale is {black:g} to {white:g}. If its depth "
-            "or units are not those of the training images, convert it. Further such images are "
-            "not named."
-        )
+        logger.warning(f"{name_of(source)} {finding}. Further such images are not named.")

@@ -3,12 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import picture, save
-from image_samples import GREY, RGB, cut_off, distance, fitted, shown, write_tiff
+from image_samples import GREY, RGB, SIZE, cut_off, distance, fitted, shown, write_tiff
 from PIL import Image
 from pydantic import ValidationError
 
 from stackfold.data.images import readers
-from stackfold.data.images.decode import Decoding
+from stackfold.data.images.decode import Decoding, UnreadableImage, load_sizes
 from stackfold.data.images.fitting import check_visible, describe
 from stackfold.errors import StackfoldError
 from stackfold.settings.pixels import PixelSettings
@@ -130,6 +130,46 @@ def test_an_image_far_off_the_scale_is_named(trained, met, word, caplog, monkeyp
     for _ in range(2):
         shown(path, fitted([trained]))
     assert caplog.text.count(f"a.tif comes out nearly {word}") == 1
+
+
+def with_hot_pixel(image):
+    image[3, 3] = 65_535
+    return image
+
+
+@pytest.mark.parametrize(
+    ("trained", "met", "word"),
+    [
+        (GREY, greys(1)[0], "black"),
+        (GREY, with_hot_pixel(greys(1)[0]), "black"),
+        (GREY, greys(1, dtype="int16")[0], "black"),
+        (GREY, greys(1, dtype="float32")[0], "black"),
+        (GREY, GREY.astype("uint16"), "black"),
+        (GREY.astype("uint16") * 4, GREY.astype("uint16") * 257, "white"),
+    ],
+)
+def test_prediction_refuses_every_image_of_another_depth_that_would_come_out_blank(
+    trained, met, word
+):
+    for image in (write_tiff(met), met):
+        with pytest.raises(UnreadableImage, match=f"nearly {word}.*bit depth"):
+            load_sizes(image, [(8, 8)], fitted([trained]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("trained", "met"),
+    [
+        (GREY, GREY.astype("uint16") // 16 * 257),
+        (GREY, GREY / 5000),
+        (GREY, greys(1, white=60_000)[0]),
+        (GREY, np.zeros((8, 8), "uint16")),
+        (greys(1, white=60_000)[0], greys(1, white=100)[0]),
+    ],
+)
+def test_prediction_takes_an_image_that_is_only_dark(trained, met):
+    decoding = fitted([trained])
+    (pixels,) = load_sizes(met, [SIZE], decoding, strict=True)
+    np.testing.assert_array_equal(pixels, shown(met, decoding))
 
 
 def test_all_ordinary_sets_get_the_same_decoding():
