@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
+from .threads import n_cores
+
 _DEFAULTS = {
     # oneDNN speeds up training by up to 70%, but is off by default on many CPUs.
     "TF_ENABLE_ONEDNN_OPTS": "1",
@@ -18,7 +20,9 @@ _DEFAULTS = {
 
 def library_defaults() -> AbstractContextManager[None]:
     """Start a library in here. The caller's own values win."""
-    return variables({name: os.environ.get(name, value) for name, value in _DEFAULTS.items()})
+    # TensorFlow would start a thread for every core of a container's host.
+    defaults = _DEFAULTS | {"TF_NUM_INTRAOP_THREADS": str(n_cores())}
+    return variables({name: os.environ.get(name, value) for name, value in defaults.items()})
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Work on several cores."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import islice
 from typing import TypeVar
 
@@ -10,9 +10,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+@cache
 def n_cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, by its affinity and by a container's CPU quota."""
+    import joblib
+
+    return int(joblib.cpu_count())
 
 
 def in_threads(
