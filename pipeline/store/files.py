@@ -6,9 +6,11 @@ import json
 import os
 import re
 import shutil
+import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
@@ -23,6 +25,8 @@ PRIVATE = ".stackfold"
 #: What file managers leave in any folder.
 LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 _MOST_INDENTED = 10**6
+# A virus scanner, or a command that reads a file, lets go of it within these seconds.
+_PAUSES = (0.05, 0.2, 0.75)
 
 # Text that a spreadsheet would run, unless it is just a signed number. Apostrophes are matched
 # too, so that text which already begins with one survives the round trip.
@@ -40,6 +44,29 @@ class DamagedFile(StackfoldError):
         return f"{path} is missing or damaged. Restore it from a copy, or {remedy}."
 
 
+class FileInUse(StackfoldError):
+    """Windows lets no one replace or delete a file while a program has it open."""
+
+
+def change(path: Path, action: Callable[[], object]) -> None:
+    """Take an `action` that replaces or deletes `path`, or say that the file is in use."""
+    for pause in (*_PAUSES, 0):
+        with suppress(PermissionError):
+            action()
+            return
+        time.sleep(pause)
+    raise FileInUse(
+        f"{path} is open in another program, such as Excel, or is write-protected. "
+        "Close it and try again. Nothing has been lost."
+    )
+
+
+def refuse_files_in_use(paths: Iterable[Path]) -> None:
+    for path in filter(Path.is_file, paths):
+        # This changes nothing, but needs the same access as replacing the file.
+        change(path, partial(path.rename, path))
+
+
 @contextmanager
 def atomic(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
     """Write under another name, and rename on success. `sync` also guards against a power cut."""
@@ -51,7 +78,7 @@ def atomic(path: Path, sync: bool = True) -> Iterator[BinaryIO]:
             file.flush()
             if sync:
                 os.fsync(file.fileno())
-        draft.replace(path)
+        change(path, partial(draft.replace, path))
     except OSError as error:
         if error.errno and error.filename in (None, str(draft)):
             error.filename = str(path)

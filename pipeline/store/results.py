@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..utils.hashing import file_digest
-from .files import DamagedFile, read_json, write_bytes, write_csv, write_json
+from .files import DamagedFile, read_json, refuse_files_in_use, write_bytes, write_csv, write_json
 
 RESULT_FILES = ("metrics.json", "test_predictions.csv", "label_issues.csv", "report.html")
 
@@ -49,6 +49,7 @@ class ResultFiles:
         return False
 
     def remove(self) -> None:
+        refuse_files_in_use(self._paths())
         for path in (self._seal, *self._paths()):
             path.unlink(missing_ok=True)
 

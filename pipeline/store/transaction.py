@@ -1,8 +1,8 @@
 """Changes to many files of a folder that take effect together, or not at all.
 
-The work is done in a draft: a copy made of hard links. Files are only ever replaced, never edited,
-so the originals stay as they were. On success a journal lists what differs, and those files are
-moved over. If that is cut short, whoever opens the folder next finishes it from the journal.
+The work is done in a draft: a copy whose arrays are hard links. Files are only ever replaced,
+never edited, so the originals stay as they were. On success a journal lists what differs, and those
+files are moved over. If that is cut short, the next to open the folder finishes the job.
 """
 
 import os
@@ -10,14 +10,27 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..utils.hashing import fingerprint
 from ..utils.log import logger
-from .files import DRAFT_SUFFIX, PRIVATE, DamagedFile, copy_file, read_json, reading, write_json
+from .files import (
+    DRAFT_SUFFIX,
+    PRIVATE,
+    DamagedFile,
+    change,
+    copy_file,
+    read_json,
+    reading,
+    refuse_files_in_use,
+    write_json,
+)
 
 _BRIEF, _RESUMABLE = "draft", "resumable"
+# The rest is copied. People open tables, and on Windows that locks every link to them as well.
+_LINKED = (".npy", ".safetensors")
 
 #: For each file, by its relative path: numbers that change when it is replaced.
 Stamps = dict[str, list[int]]
@@ -40,17 +53,17 @@ class Transactions:
         start = self._begin(draft, resume_key)
         try:
             yield draft
+            end = stamps(draft, self.entries)
+            replaced = [name for name in end if end[name] != start.get(name)]
+            deleted = [name for name in start if name not in end]
+            refuse_files_in_use(self.folder / name for name in replaced + deleted)
         except BaseException:
             if resume_key is None or stamps(draft, self.entries) == start:
                 shutil.rmtree(draft, ignore_errors=True)
             raise
-        end = stamps(draft, self.entries)
-        if end != start:
-            journal = {
-                "draft": draft.relative_to(self.folder).as_posix(),
-                "replace": [name for name in end if end[name] != start.get(name)],
-                "delete": [name for name in start if name not in end],
-            }
+        if replaced or deleted:
+            place = draft.relative_to(self.folder).as_posix()
+            journal = {"draft": place, "replace": replaced, "delete": deleted}
             write_json(self._journal, journal)
             self._carry_out(journal)
         shutil.rmtree(draft, ignore_errors=True)
@@ -74,17 +87,17 @@ class Transactions:
             self._carry_out(journal)
 
     def _carry_out(self, journal: Mapping[str, Any]) -> None:
-        """Every step can be repeated."""
-        for name in journal["replace"]:
+        """Every step can be repeated. Tables go last, so that an open one holds up no model."""
+        for name in sorted(journal["replace"], key=lambda name: name.endswith(".csv")):
             source, target = self.folder / journal["draft"] / name, self.folder / name
             if source.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if source.stat().st_dev == target.parent.stat().st_dev:
-                    source.replace(target)
+                    change(target, partial(source.replace, target))
                 else:  # The user has linked a folder of the run to another disk.
                     copy_file(source, target)
         for path in (self.folder / name for name in journal["delete"]):
-            path.unlink(missing_ok=True)
+            change(path, partial(path.unlink, missing_ok=True))
             with suppress(OSError):  # Only folders that are now empty go.
                 os.removedirs(path.parent)
         self._journal.unlink()
@@ -128,7 +141,8 @@ def stamps(folder: Path, entries: Collection[str]) -> Stamps:
 
 def _link(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        target.hardlink_to(source)
-    except OSError:  # FAT and some network drives have no hard links.
-        shutil.copy2(source, target)
+    if source.suffix in _LINKED:
+        with suppress(OSError):  # FAT and some network drives have no hard links.
+            return target.hardlink_to(source)
+    shutil.copy2(source, target)
+    return None
