@@ -3,10 +3,10 @@
 import itertools
 import json
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -126,7 +126,7 @@ def test_12_an_overwrite_that_fails_keeps_the_model_and_resumes(
     assert files_of(RUN) == before
 
     with monkeypatch.context() as patch:
-        patch.setattr(stages, "evaluate", lambda run: signal.raise_signal(signal.SIGINT))
+        patch.setattr(stages, "evaluate", mock.Mock(side_effect=KeyboardInterrupt))
         stackfold("run", "--run", RUN, "--overwrite", status=130)
     assert files_of(RUN) == before
     assert "is unfinished" in stackfold("status").out

@@ -135,7 +135,8 @@ class Predictor:
         inputs, pixels, image_features = set(self.inputs.values()), {}, None
         for decoding in {decoding for _, decoding in inputs}:
             sizes = [size for size, other in inputs if other == decoding]
-            for size, found in zip(sizes, load_sizes(image, sizes, decoding), strict=True):
+            resized = load_sizes(image, sizes, decoding, strict=True)
+            for size, found in zip(sizes, resized, strict=True):
                 pixels[size, decoding] = found
         if self.stack.record.image_features:
             from ..data.images import lowlevel

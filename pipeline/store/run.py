@@ -14,7 +14,16 @@ from ..settings.members import IMPORTED, Member
 from ..utils.log import logger
 from .corrections import CorrectionsFile
 from .features import FeatureFiles
-from .files import DRAFT_SUFFIX, LITTER, PRIVATE, DamagedFile, read_json, reading, write_json
+from .files import (
+    DRAFT_SUFFIX,
+    LITTER,
+    PRIVATE,
+    DamagedFile,
+    FileInUse,
+    read_json,
+    reading,
+    write_json,
+)
 from .inventory import DATA_FILES, DataFiles, Inventory
 from .marks import MarksFile
 from .model import ModelFiles
@@ -284,7 +293,7 @@ class Run:
     def recovered(self) -> Self:
         """Finish a transaction that was cut short as it took effect."""
         if self._transactions.is_unfinished():
-            with self.lock():
+            with suppress(FileInUse), self.lock():  # Reading goes on while a table is open.
                 pass
         return self
 
