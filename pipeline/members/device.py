@@ -71,6 +71,14 @@ def choose(requested: str) -> Device:
     return CPU
 
 
+def for_prediction(requested: str) -> Device:
+    """Only `gpu` leaves the CPU, so that a model's answers do not depend on the machine."""
+    if requested != "gpu":
+        return CPU
+    logger.info(f"Computing on the {choose(requested)}. Members in int8 stay on the CPU.")
+    return GPU
+
+
 @cache
 def start_keras() -> str:
     """Import Keras quietly, and return the name of its backend."""

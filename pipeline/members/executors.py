@@ -6,14 +6,12 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from ..errors import count
-from ..settings.compute import ComputeSettings
 from ..store.cache import Cache, readable_size
 from ..utils.log import logger, progress_bar
-from . import device
+from . import device, kinds
 from .device import Device
 from .job import MemberJob
-from .trained import TrainedMember
-from .training import Advance, HeadTrainer, trainer_for
+from .training import Advance, Trainer
 from .trunk_pass import TrunkPass, TrunkPlan
 
 
@@ -51,7 +49,7 @@ class Worker:
     def __init__(self, jobs: Sequence[MemberJob], device: Device) -> None:
         self._jobs, self._device = {job.name: job for job in jobs}, device
         self._pass = TrunkPass(jobs, device)
-        self._trainers: dict[str, HeadTrainer] = {}
+        self._trainers: dict[str, Trainer] = {}
 
     def plan_trunk_pass(self) -> TrunkPlan:
         return self._pass.plan()
@@ -66,16 +64,18 @@ class Worker:
         if name not in self._trainers:
             self.close()
             job, activations = self._jobs[name], self._pass.caches[name]
-            self._trainers[name] = trainer_for(job, activations, self._device)
+            self._trainers[name] = kinds.of(job.record).trainer(job, activations, self._device)
         self._trainers[name].train_folds(folds, advance)
 
     def finish(self, name: str) -> float | None:
         """Free a trained member's memory, and return its latency where that is quickly measured."""
         self.close()
         job, trunk = self._jobs[name], self._pass.trunks.pop(name)
-        if job.record.is_own or self._device.kind == "gpu":
+        if trunk.is_in_keras:
             return None
-        return TrainedMember(job.files, self._device, 1, trunk=trunk).measure_latency()
+        member = kinds.of(job.record).load(job.files, job.spec, self._device, 1)
+        member.trunk = trunk  # It is open already.
+        return member.measure_latency()
 
     def close(self) -> None:
         while self._trainers:
@@ -96,14 +96,6 @@ class LocalExecutor:
 
     def start(self, jobs: Sequence[MemberJob]) -> Workers:
         return Worker(jobs, self.device)
-
-
-def executor_for(settings: ComputeSettings) -> Executor:
-    if settings.executor == "ray":
-        from .ray_workers import RayExecutor
-
-        return RayExecutor(settings)
-    return LocalExecutor(settings.device)
 
 
 def run_trunks(workers: Workers, cache: Cache, check_time: Callable[[], None]) -> dict[str, float]:

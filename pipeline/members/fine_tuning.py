@@ -55,19 +55,21 @@ class FineTuner:
 
     Its weights for the former stay as they start, and enter training as an offset to the logits.
     Those features are not normalised, so the optimiser's steps would be far too large for some.
+    A network that is trained `as_built` keeps its own momentum, and any last layer of logits.
     """
 
-    def __init__(self, network: Network, n_frozen: int, n_classes: int) -> None:
+    def __init__(
+        self, network: Network, n_frozen: int, n_classes: int, as_built: bool = False
+    ) -> None:
         assert network.tail is not None and network.record.fine_tuning is not None
         self._network, self._recipe = network, network.record.fine_tuning
         self._frozen_kernel = np.zeros((n_frozen, n_classes))
         for layer in _batch_norms(network.tail):
             # A layer that the user's own builder froze stays frozen.
             layer.trainable = layer.trainable and self._recipe.batch_norm == "trained"
-            if not network.record.is_own:
+            if not as_built:
                 layer.momentum = _BATCH_NORM_MOMENTUM
-        # A user's model that ends in one unit for each class is trained as plain Keras trains it.
-        self._has_own_head = network.record.is_own and network.tail.output_shape[1] == n_classes
+        self._has_own_head = as_built and network.tail.output_shape[1] == n_classes
 
         self._learning_rate = self._recipe.learning_rate
         has_attention = any(hasattr(layer, "num_heads") for layer in network.body.layers)

@@ -1,6 +1,6 @@
 """The description of a member's training. It needs no Keras, and can go to another machine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from ..store.features import FeatureFiles
 from ..store.model import MemberFiles
 from ..store.records import MemberRecord
 from ..store.run import Run
+from ..store.tensors import TensorFile
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,7 @@ class MemberJob:
     @property
     def features(self) -> FeatureFiles:
         return self.run.features(self.name)
+
+    def lacking(self, files: Sequence[TensorFile]) -> list[TensorFile]:
+        """Those of its files that the run does not hold whole, or is about to remove."""
+        return [file for file in files if self.replaces or not file.is_whole()]

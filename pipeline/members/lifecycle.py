@@ -1,24 +1,35 @@
 """Carries out members' jobs in a run: from their locks to their saved meta-features."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
 from ..data.dataset import Dataset
 from ..errors import StackfoldError
+from ..settings.compute import ComputeSettings
 from ..settings.members import NO_WEIGHTS
 from ..store.features import FeatureFiles
 from ..store.files import copy_file
 from ..store.meta import MetaFiles
+from ..store.model import MemberFiles
 from ..store.records import MemberRecord
 from ..store.run import Run
 from ..tasks.names import score_name, score_text
 from ..utils.log import logger
+from . import kinds
 from .device import CPU
-from .executors import Executor, run_trunks, train_folds
+from .executors import Executor, LocalExecutor, run_trunks, train_folds
 from .job import MemberJob
-from .trained import TrainedMember
+from .ray_workers import RayExecutor
+
+
+def executor_for(settings: ComputeSettings) -> Executor:
+    return RayExecutor(settings) if settings.executor == "ray" else LocalExecutor(settings.device)
+
+
+def prepare(jobs: Sequence[MemberJob]) -> list[MemberFiles]:
+    """Where each job's starting files lie. A download can fail, so this changes no run."""
+    return [kinds.of(job.record).prepare(job) for job in jobs]
 
 
 @contextmanager
@@ -56,20 +67,20 @@ def _start(job: MemberJob) -> None:
         job.run.remove_member(job.name)
     elif job.features.is_finished():
         logger.info(f"{job.name}: some of its files are missing or damaged, and are made again")
-    if job.member.weights == NO_WEIGHTS and not job.record.is_own and job.folds:
+    if job.member.weights == NO_WEIGHTS and job.folds and not kinds.of(job.record).needs_builder:
         logger.info(f"{job.name} starts from random weights, as --weights none asks.")
     job.files.write_record()
 
 
 def train(
     jobs: Sequence[MemberJob],
-    compiled: Sequence[Mapping[Path, Path]],
+    prepared: Sequence[MemberFiles],
     executor: Executor,
     check_time: Callable[[], None],
 ) -> None:
-    """Copy in the `compiled` files, make one trunk pass for all, and train each member's folds."""
-    for places in compiled:
-        for source, target in places.items():
+    """Copy in the `prepared` files, make one trunk pass for all, and train each member's folds."""
+    for files in prepared:
+        for target, source in files.shared.items():
             copy_file(source, target)
     for job in jobs:
         if not job.folds:
@@ -97,8 +108,8 @@ def measure_latencies(files: MetaFiles) -> dict[str, float]:
     """The milliseconds that each member needs for one image, on this machine's CPU."""
     latencies = {}
     for name, record in files.members.items():
-        if record and not record.is_own:
-            member = TrainedMember(files.run.model.files_for(record), CPU, batch_size=1)
+        if record and not (kind := kinds.of(record)).needs_builder:
+            member = kind.load(files.run.model.files_for(record), None, CPU, batch_size=1)
             latencies[name] = member.measure_latency()
             files.run.features(name).write_cost("latency", latencies[name])
     return latencies

@@ -3,6 +3,7 @@
 Importing this starts Keras, so it is imported only where a network is built.
 """
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from ..errors import StackfoldError
 from ..store.records import MemberRecord
 from ..store.tensors import Arrays
 from .device import Device, out_of_memory_explained
+
+# Keras's settings are global, and its models are not safe to call from several threads.
+_one_at_a_time = threading.Lock()
 
 
 class Network:
@@ -108,7 +112,8 @@ class KerasRunner:
 
     def __call__(self, inputs: np.ndarray) -> list[np.ndarray]:
         outputs = []
-        with self._device.scope(), out_of_memory_explained(self._member, self._batch_size):
+        explained = out_of_memory_explained(self._member, self._batch_size)
+        with _one_at_a_time, self._device.scope(), explained:
             for start in range(0, len(inputs), self._batch_size):
                 batch = inputs[start : start + self._batch_size]
                 # Every batch has one shape, so the model is traced once.

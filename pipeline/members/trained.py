@@ -1,31 +1,27 @@
-"""A trained member: one trunk, and a tail and a head for each fold."""
+"""A trained member, whatever its kind: it predicts, exports and explains."""
 
-import threading
+import math
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from .. import learners
-from ..backbones import BackboneSpec
-from ..graphs.runtime import Session
 from ..learners.base import Model
 from ..learners.neighbours import Neighbours
-from ..learners.ops import NUMPY
+from ..learners.ops import Ops, Tensor
 from ..store.model import NEIGHBOURS, MemberFiles
 from ..store.tensors import Arrays, as_array, prefixed, under
-from .device import Device
-from .trunks import Forward, Trunk, build_network, open_trunk, pooled_features, runs_in_keras
+from .trunks import Trunk
 
-_TIMED_PREDICTIONS = 3
+_TIMED_PREDICTIONS = 4
 
 
 @dataclass(frozen=True)
 class FoldModel:
-    """What one fold trained."""
+    """What one fold trained on pooled features."""
 
     head: Model
     #: The tail as Keras weights, and as an ONNX graph. Both are empty at `head` depth.
@@ -45,9 +41,8 @@ class FoldModel:
         )
 
     @classmethod
-    def read(cls, files: MemberFiles, fold: int) -> Self:
-        arrays = files.fold(fold).read()
-        head = learners.get(files.record.head, files.record.task).restore(under("head", arrays))
+    def restore(cls, arrays: Arrays, restore_head: Callable[[Arrays], Model]) -> Self:
+        head = restore_head(under("head", arrays))
         graph = arrays["graph"].tobytes() if "graph" in arrays else b""
         return cls(
             head, under("tail", arrays), graph, Neighbours.restore(under(NEIGHBOURS, arrays))
@@ -62,64 +57,72 @@ class MemberOutput(NamedTuple):
     distances: np.ndarray | None = None
 
 
-class TrainedMember:
-    """Loads each fold once. It is safe to call from several threads.
+class Networks(Protocol):
+    """An export format's way to apply a member's networks."""
 
-    `spec` is needed only for a `KerasMember`, and `trunk` only saves opening it again.
-    """
+    def mirrored(self, pixels: Tensor) -> Tensor: ...
 
-    def __init__(
-        self,
-        files: MemberFiles,
-        device: Device,
-        batch_size: int,
-        spec: BackboneSpec | None = None,
-        trunk: Trunk | None = None,
-    ) -> None:
-        self.record = record = files.record
-        self._trunk = trunk or open_trunk(files, spec, device, batch_size)
-        folds = [FoldModel.read(files, fold) for fold in range(record.n_folds)]
-        self.heads = tuple(fold.head for fold in folds)
-        self.neighbours = folds[0].neighbours
-        self.in_keras = in_keras = runs_in_keras(record, device)
-        self._lock = threading.Lock() if in_keras else nullcontext()
-        self._tails: list[Forward | None] = []
-        network = None
-        for fold in folds:
-            if record.depth == "head":
-                self._tails.append(None)
-            elif not in_keras:
-                self._tails.append(Session(fold.tail_graph))
-            else:
-                # A user's model may not be clonable, so a whole network is built for each fold.
-                if network is None or record.depth == "full":
-                    network = build_network(record, spec, device)
-                network.assign(fold.tail_weights)
-                tail = network.tail if record.depth == "full" else network.copy_of_tail()
-                self._tails.append(network.runner(tail, batch_size))
+    def trunk(self, member: MemberFiles, views: Sequence[Tensor]) -> list[list[Tensor]]:
+        """For each view, the trunk's outputs, rounded to float16 as in the cache."""
+
+    def tail(self, member: MemberFiles, fold: FoldModel, cuts: Sequence[Tensor]) -> list[Tensor]:
+        """For each view, the features that one fold's tail pools."""
+
+
+class Exported(NamedTuple):
+    #: Each fold's (images, classes) probabilities.
+    by_fold: Sequence[Tensor]
+    #: Adds the distance to the nearest training image, if the member can give it.
+    distance: Callable[[], Tensor] | None = None
+
+
+class Explained(NamedTuple):
+    """One image's pass through a member."""
+
+    output: MemberOutput
+    #: From a class and a (height, width) to a map of that size over the whole frame. It is in
+    #: logits, and positive where it favours the class.
+    evidence: Callable[[int, tuple[int, int]], np.ndarray]
+
+
+class TrainedMember(ABC):
+    """All folds share one pass through the trunk. It is safe to call from several threads."""
+
+    def __init__(self, files: MemberFiles, trunk: Trunk) -> None:
+        self.files, self.record, self.trunk = files, files.record, trunk
 
     def predict(self, pixels: np.ndarray) -> MemberOutput:
-        """The folds share one trunk pass."""
-        with self._lock:
-            activations = self._trunk(pixels)
-            features = [pooled_features(activations, tail) for tail in self._tails]
-        return self.classify(features)
+        """From uint8 pixels of shape (images, height, width, 3)."""
+        return self.classify(self.trunk(pixels))
 
-    def classify(self, features: Sequence[np.ndarray]) -> MemberOutput:
-        """From each fold's (images, width) pooled features."""
-        by_fold = [head.predict_proba(x) for head, x in zip(self.heads, features, strict=True)]
-        if self.neighbours is None:
-            return MemberOutput(np.array(by_fold, np.float32))
-        embeddings = self.neighbours.embed(NUMPY, features[0])
-        distances = self.neighbours.distance(NUMPY, embeddings).ravel()
-        return MemberOutput(np.array(by_fold, np.float32), embeddings.astype(np.float32), distances)
+    @abstractmethod
+    def classify(self, activations: Arrays) -> MemberOutput:
+        """From the trunk's outputs, which may come from the cache."""
+
+    def why_not_exportable(self, form: str) -> str:
+        """A sentence, or nothing if it can be exported in this format."""
+        return ""
+
+    @abstractmethod
+    def export(self, ops: Ops, networks: Networks, views: Sequence[Tensor]) -> Exported:
+        """`predict` in an export's operations, from the pixels and, with `flips`, their mirror."""
+
+    @property
+    @abstractmethod
+    def can_explain(self) -> bool:
+        """The first call may take a moment, to prepare."""
+
+    @abstractmethod
+    def explain(self, pixels: np.ndarray) -> Explained:
+        """From one image's (height, width, 3) pixels."""
 
     def measure_latency(self) -> float:
         """The milliseconds that one image takes on this machine, once the member is loaded."""
         pixels = np.full((1, *self.record.image_size, 3), 128, dtype=np.uint8)
         seconds = []
         for _ in range(_TIMED_PREDICTIONS):
-            started = time.perf_counter()
+            clock, busy = time.perf_counter(), time.process_time()
             self.predict(pixels)
-            seconds.append(time.perf_counter() - started)
-        return 1000 * float(np.median(seconds))
+            # On a busy machine the process's own time is truer. Windows may round it to zero.
+            seconds.append(min(time.perf_counter() - clock, time.process_time() - busy or math.inf))
+        return 1000 * min(seconds)

@@ -6,17 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.images.decode import DECODER_VERSION, load_sizes
+from ..data.images.decode import load_sizes
 from ..errors import StackfoldError
-from ..store.cache import ActivationCache, Cache
-from ..store.records import MemberRecord
 from ..utils.hashing import file_digest
 from ..utils.threads import in_threads, n_cores
+from . import kinds
 from .device import Device
 from .job import MemberJob
-from .trunks import open_trunk
-
-CHUNK_IMAGES = 64
+from .trunks import CHUNK_IMAGES
 
 
 @dataclass(frozen=True)
@@ -27,26 +24,16 @@ class TrunkPlan:
     n_bytes: int
 
 
-def activations_of(record: MemberRecord, trunk_identity: str, cache: Cache) -> ActivationCache:
-    """The key is all but the image that shapes its activations."""
-    pixels = record.fingerprint("image_size", "flips"), record.decoding.model_dump(mode="json")
-    return cache.activations(
-        {"decoder": DECODER_VERSION, "pixels": pixels, "trunk": trunk_identity}
-    )
-
-
 class TrunkPass:
     """Fills the cache for several members of one run. Those with equal trunks share the work."""
 
     def __init__(self, jobs: Sequence[MemberJob], device: Device) -> None:
         self._job = jobs[0]
         self.trunks = {
-            job.name: open_trunk(job.files, job.spec, device, job.member.batch_size) for job in jobs
-        }
-        self.caches = {
-            job.name: activations_of(job.record, self.trunks[job.name].identity, job.cache)
+            job.name: kinds.of(job.record).trunk(job.files, job.spec, device, job.member.batch_size)
             for job in jobs
         }
+        self.caches = {job.name: self.trunks[job.name].cached_in(job.cache) for job in jobs}
 
     def plan(self) -> TrunkPlan:
         digests = [sample.digest for sample in self._job.dataset.samples]

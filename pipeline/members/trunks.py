@@ -1,13 +1,15 @@
 """Trunks: from pixels to activations, through the layers that no fold trains."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ..backbones import BackboneSpec
+from ..backbones import BackboneSpec, from_declaration
+from ..data.images.decode import DECODER_VERSION
 from ..graphs.runtime import Session
+from ..store.cache import ActivationCache, Cache
 from ..store.model import MemberFiles
 from ..store.records import MemberRecord
 from ..store.tensors import Arrays
@@ -19,8 +21,7 @@ if TYPE_CHECKING:
 
 #: What a tail takes, and the features that are pooled within the trunk.
 CUT, POOLED = "cut", "pooled"
-#: The identity at `full` depth, where all members of one size share the cached pixels.
-NO_TRUNK = "pixels"
+CHUNK_IMAGES = 64
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 #: From a batch of inputs to a batch of each output.
@@ -32,7 +33,7 @@ class Trunk:
     """A member's frozen layers, on ONNX Runtime or on Keras.
 
     Called with uint8 pixels of shape (images, height, width, 3), it gives activations of shape
-    (images, views, ...) under the names `CUT` and `POOLED`, as far as the member's depth has them.
+    (images, views, ...) under its `outputs`' names.
     The views are the image and, with `flips`, its mirror image.
     """
 
@@ -41,60 +42,50 @@ class Trunk:
     forward: Forward | None
     #: Changes whenever the output for the same pixels would.
     identity: str
+    outputs: tuple[str, ...]
+    #: Whether Keras, and not ONNX Runtime, makes the member's passes.
+    is_in_keras: bool = False
+
+    @classmethod
+    def compiled(cls, files: MemberFiles, outputs: tuple[str, ...]) -> Self:
+        """It is known by its content."""
+        graph = files.trunk.read()["graph"].tobytes()
+        return cls(files.record, Session(graph), files.trunk.stated_checksum(), outputs)
+
+    @classmethod
+    def in_keras(cls, network: "Network", outputs: tuple[str, ...], batch_size: int) -> Self:
+        """It is known by all that it is built from."""
+        record, code = network.record, network.spec.architecture_digest()
+        identity = fingerprint([record.trunk_fingerprint, code, str(network.device)])
+        return cls(record, network.runner(network.trunk, batch_size), identity, outputs, True)
+
+    @classmethod
+    def of_pixels(cls, record: MemberRecord, is_in_keras: bool) -> Self:
+        """All such members of one size share the cached pixels."""
+        return cls(record, None, "pixels", (CUT,), is_in_keras)
 
     def __call__(self, pixels: np.ndarray) -> Arrays:
         views = np.stack([pixels, pixels[:, :, ::-1]][: self.record.n_views], axis=1)
         if self.forward is None:
             return {CUT: views}
-        outputs = zip(output_names(self.record), _on_each_view(self.forward, views), strict=False)
+        outputs = zip(self.outputs, _on_each_view(self.forward, views), strict=False)
         # The cache holds float16. Rounding here makes prediction see what training saw.
         return {name: x.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16) for name, x in outputs}
 
-
-def output_names(record: MemberRecord) -> tuple[str, ...]:
-    return (POOLED,) if record.depth == "head" else (CUT, POOLED)
-
-
-def runs_in_keras(record: MemberRecord, device: Device) -> bool:
-    """Whether Keras, and not ONNX Runtime, makes the member's forward passes."""
-    return record.is_own or (device.kind == "gpu" and record.has_keras_network)
-
-
-def open_trunk(
-    files: MemberFiles, spec: BackboneSpec | None, device: Device, batch_size: int
-) -> Trunk:
-    record = files.record
-    if record.depth == "full":
-        return Trunk(record, None, NO_TRUNK)
-    if not runs_in_keras(record, device):
-        graph = files.trunk.read()["graph"].tobytes()
-        return Trunk(record, Session(graph), files.trunk.stated_checksum())
-    network = load_network(files, spec, device)
-    identity = keras_identity(record, network.spec, device)
-    return Trunk(record, network.runner(network.trunk, batch_size), identity)
-
-
-def keras_identity(record: MemberRecord, spec: BackboneSpec, device: Device) -> str:
-    """A compiled trunk is known by its content. One in Keras, by all that it is built from."""
-    return fingerprint([record.trunk_fingerprint, spec.architecture_digest(), str(device)])
-
-
-def load_network(files: MemberFiles, spec: BackboneSpec | None, device: Device) -> "Network":
-    """The member in Keras, with the weights that every fold starts from."""
-    network = build_network(files.record, spec, device)
-    if not files.record.is_own:
-        network.assign(files.network.read())
-    return network
+    def cached_in(self, cache: Cache) -> ActivationCache:
+        """Its outputs so far. The key is all but the image that shapes them."""
+        record = self.record
+        pixels = record.fingerprint("image_size", "flips"), record.decoding.model_dump(mode="json")
+        return cache.activations(
+            {"decoder": DECODER_VERSION, "pixels": pixels, "trunk": self.identity}
+        )
 
 
 def build_network(record: MemberRecord, spec: BackboneSpec | None, device: Device) -> "Network":
-    """Without `spec`, it is built from the declaration in the record."""
+    """Without `spec`, it is built from the declaration in the record. It has no weights yet."""
     start_keras()
-    from ..backbones import from_declaration
     from .network import Network
 
-    if spec and record.is_own:
-        spec = replace(spec, architecture=record.declaration.get("architecture", {}))
     return Network(spec or from_declaration(record.declaration), record, device)
 
 

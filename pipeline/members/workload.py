@@ -47,7 +47,7 @@ class Workload:
 
 def workload_of(job: MemberJob) -> Workload:
     """It is counted once for each architecture, at any size, and then comes from the cache."""
-    if not job.record.is_own:
+    if job.record.kind != "own":
         with suppress(DamagedFile):
             return _restored(_cached(job).read(), job)
     counts = count_and_cache(job, build_network(job.record, job.spec, CPU))
@@ -66,7 +66,7 @@ def count_and_cache(job: MemberJob, network: "Network") -> dict[str, np.ndarray]
             [math.prod(job.record.network_size), sum(x.shape[-1] for x in body.outputs)]
         ),
     }
-    if not job.record.is_own:
+    if job.record.kind != "own":
         _cached(job).write(counts, sync=False)
     return counts
 

@@ -20,9 +20,10 @@ from ..data.images.format1 import decoding_of
 from ..data.placements import Placements
 from ..data.related.index import TrainingIndex
 from ..errors import StackfoldError
+from ..members import kinds
 from ..members.compiling import compile_part, example_pixels, write_trunk
 from ..members.device import CPU, release_memory
-from ..members.trunks import CUT, build_network, open_trunk
+from ..members.trunks import CUT, build_network
 from ..settings.config import Config, pick
 from ..settings.members import IMPORTED, OWN_BACKBONE, Member
 from ..settings.meta import MetaSettings
@@ -232,7 +233,7 @@ def _member_record(old: Mapping[str, Any], white: float | None) -> MemberRecord:
 def _convert_weights(source: Path, network_file: Path, files: MemberFiles) -> None:
     record, network = files.record, None
     files.write_record()
-    if not record.is_own:
+    if not kinds.of(record).needs_builder:
         try:
             weights = _read_arrays(network_file)
         except DamagedFile:
@@ -243,7 +244,8 @@ def _convert_weights(source: Path, network_file: Path, files: MemberFiles) -> No
         if network.trunk is not None:
             write_trunk(network, files.trunk)
         if network.tail is not None:
-            example = open_trunk(files, None, CPU, 1)(example_pixels(record.image_size))[CUT][0]
+            trunk = kinds.of(record).trunk(files, None, CPU, 1)
+            example = trunk(example_pixels(record.image_size))[CUT][0]
     for fold in range(record.n_folds):
         with suppress(DamagedFile):
             arrays = _read_arrays(source / f"fold{fold}.safetensors")

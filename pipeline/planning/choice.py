@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..members import kinds
 from ..members.job import MemberJob
 from ..settings.members import Member
 
-#: What is left of a network's gain at a smaller side. Pretrained networks lose much below 160.
-_GAIN_AT_SIDE = {192: 0.8, 160: 0.55, 128: 0.22, 96: 0.06, 64: 0.01}
-_GAIN_WHEN_FROZEN = 0.95
 # A stack is as good as its best member, and each further one adds this share of its own gain.
 _SHARE_OF_OTHERS = 0.15
 
@@ -23,23 +21,8 @@ class Option:
 
 def forms_of(job: MemberJob) -> list[tuple[Member, float]]:
     """The member as it is wanted, and cheaper forms of it, each with its gain."""
-    wanted, spec = job.member, job.spec
-    if spec is None or job.record.is_own:
-        return [(wanted, 1.0)]
-    frozen = wanted.model_copy(update={"depth": "head", "flips": False})
-    forms = [(wanted, 1.0), (frozen, _GAIN_WHEN_FROZEN)]
-    if wanted.image_size is None:  # A size that the user chose may be what shows the details.
-        # The network shrinks its input, so that all members still take the same one.
-        side = (job.record.image_size[0] * job.record.image_size[1]) ** 0.5
-        forms += [
-            (
-                frozen.model_copy(update={"shrink": round(smaller / side, 2)}),
-                _GAIN_WHEN_FROZEN * gain,
-            )
-            for smaller, gain in {224: 1.0, **_GAIN_AT_SIDE}.items()
-            if spec.min_side <= smaller < 0.9 * side * wanted.shrink
-        ]
-    return [(member, spec.priority * share) for member, share in forms]
+    forms = [(job.member, 1.0), *kinds.of(job.record).cheaper_forms(job)]
+    return [(member, share * (job.spec.priority if job.spec else 1)) for member, share in forms]
 
 
 def choose(options: Sequence[Sequence[Option]], seconds: float) -> list[Option]:

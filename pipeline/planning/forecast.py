@@ -16,12 +16,9 @@ import numpy as np
 from .. import learners
 from ..data.dataset import Dataset
 from ..data.images.decode import Decoding, load_pixels
-from ..graphs.runtime import Session
-from ..members import compiling
+from ..members import compiling, kinds
 from ..members.device import Device
 from ..members.job import MemberJob
-from ..members.trunk_pass import activations_of
-from ..members.trunks import NO_TRUNK, keras_identity, runs_in_keras
 from ..members.workload import Work, Workload, workload_of
 from ..tasks import MULTILABEL
 from ..utils.hashing import file_digest
@@ -81,7 +78,7 @@ class Forecast:
         frozen = {"head": whole, "tail": workload.before_cut, "full": Work()}[record.depth]
         seconds = n_new * record.n_views * self._forward_seconds(frozen, record.precision)
         seconds += _OPENING_A_MEMBER * python
-        if compiling.trunk_identity(job) is None:
+        if not self._cached(job).trunk.path.exists():
             seconds += self._building_seconds(whole)
             if record.precision == "int8":
                 seconds += _CHECKING_INT8 * self._forward_seconds(frozen, "float32")
@@ -109,7 +106,10 @@ class Forecast:
         fold = steps * step + n_predicted * record.n_views * forward + self._building_seconds(tail)
         seconds = len(job.folds) * fold
         seconds += (
-            (len(job.folds) if record.is_own else 1) * tail.layers * _TRACING_A_LAYER * python
+            (len(job.folds) if record.kind == "own" else 1)
+            * tail.layers
+            * _TRACING_A_LAYER
+            * python
         )
         if recipe.head_start == "fitted":
             seconds += len(self._dataset.train) * record.n_views * forward
@@ -126,21 +126,21 @@ class Forecast:
         return steps * self._speed.python_step
 
     def _n_uncached(self, job: MemberJob) -> int:
-        identity: str | None
-        if job.record.depth == "full":
-            identity = NO_TRUNK
-        elif job.spec and runs_in_keras(job.record, self._device):
-            identity = keras_identity(job.record, job.spec, self._device)
-        else:
-            identity = compiling.trunk_identity(job)
-        if identity is None:
+        files = self._cached(job)
+        if job.record.depth != "full" and not files.trunk.is_whole():
             return len(self._dataset.samples)
-        cache = activations_of(job.record, identity, job.cache)
+        cache = kinds.of(job.record).trunk(files, job.spec, self._device, 1).cached_in(job.cache)
         return len(cache.missing(sample.digest for sample in self._dataset.samples))
+
+    def _cached(self, job: MemberJob) -> "compiling.MemberFiles":
+        lacking = job.lacking(kinds.of(job.record).starting_files(job.files))
+        return compiling.in_cache(job.files, lacking, job.spec, job.cache)
 
     def _time_onnx_file(self, job: MemberJob) -> tuple[float, int]:
         """Its layers cannot be counted, so it is run. Returns seconds an image, and its width."""
-        session = Session(compiling.graph_of_onnx_file(job))
+        kind = kinds.of(job.record)
+        session = kind.trunk(kind.prepare(job), None, self._device, 1).forward
+        assert session is not None
         pixels = np.zeros((n_cores(), *job.record.image_size, 3))
         session(pixels)
         started = time.perf_counter()

@@ -1,12 +1,13 @@
 """A bundle: a run's `model/` folder on its own, with a manifest that lists every file."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..errors import StackfoldError
 from ..utils.hashing import file_digest, fingerprint
 from .files import LITTER, DamagedFile, copy_file, read_json, write_json
-from .model import ModelFiles
+from .model import MemberFiles, ModelFiles
 from .records import FORMAT_VERSION, Provenance
 from .run import refuse_newer_format
 from .tensors import TensorFile
@@ -35,7 +36,12 @@ def holds_only_a_bundle(path: Path) -> bool:
     return all(found.relative_to(path) in ours or found.name in LITTER for found in path.rglob("*"))
 
 
-def write_bundle(source: ModelFiles, provenance: Provenance, folder: Path) -> None:
+def write_bundle(
+    source: ModelFiles,
+    provenance: Provenance,
+    folder: Path,
+    starting_files: Callable[[MemberFiles], list[TensorFile]],
+) -> None:
     """Copy the meta-learner and the members that it uses. Equal networks are stored once."""
     target, record = ModelFiles(folder), source.record()
     target.write_stack(record, source.stack())
@@ -44,7 +50,8 @@ def write_bundle(source: ModelFiles, provenance: Provenance, folder: Path) -> No
         member = source.member(name)
         copy = target.files_for(member.record)
         copy.write_record()
-        pairs += zip(member.all_files(), copy.all_files(), strict=True)
+        pairs += zip(starting_files(member), starting_files(copy), strict=True)
+        pairs += [(member.fold(k), copy.fold(k)) for k in range(member.record.n_folds)]
 
     first_copies: dict[str, Path] = {}
     shared = {}

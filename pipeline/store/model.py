@@ -29,12 +29,12 @@ class MemberFiles:
 
     folder: Path
     record: MemberRecord
-    #: In a bundle: the files that stand in for those which several members share.
+    #: Files that stand in for its own: in the cache, or those which a bundle's members share.
     shared: Mapping[Path, Path] = field(default_factory=dict)
 
     @property
     def network(self) -> TensorFile:
-        """The Keras weights that every fold starts from."""
+        """The Keras weights that every fold starts from. Only kept if they cannot be fetched."""
         return self._file("network", self.record.network_fingerprint)
 
     @property
@@ -47,18 +47,8 @@ class MemberFiles:
         return self._file(f"fold{fold}", f"{self.record.fingerprint()}/{fold}")
 
     def neighbours(self) -> Neighbours | None:
-        """They lie in the first fold's file. Version 0.1.0 saved none."""
+        """They lie in the first fold's file. Format 1 has none."""
         return Neighbours.restore(under(NEIGHBOURS, self.fold(0).read()))
-
-    def starting_files(self) -> list[TensorFile]:
-        """Those of `network` and `trunk` that this kind of member has."""
-        if self.record.is_own:
-            return []
-        files = [self.network] if self.record.has_keras_network else []
-        return files if self.record.depth == "full" else [*files, self.trunk]
-
-    def all_files(self) -> list[TensorFile]:
-        return [*self.starting_files(), *map(self.fold, range(self.record.n_folds))]
 
     def write_record(self) -> None:
         write_json(self.folder / "member.json", self.record.model_dump(mode="json"))

@@ -7,7 +7,7 @@ happened before it existed.
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from ..data.images.decode import Decoding
 from ..stacking.records import MetaRecord
@@ -47,6 +47,8 @@ class MemberRecord(Record):
     """What a member is, and what it was trained on."""
 
     name: str
+    #: The name of its kind, in `members/kinds/`.
+    kind: str
     #: The backbone as it was asked for. Of a path, only the last part is kept.
     backbone: str
     #: The backbone's family, sizes, checkpoint, normalisation and pooled layers.
@@ -68,19 +70,31 @@ class MemberRecord(Record):
     n_folds: int
     seed: int
     task: SavedTask = SINGLE
+    #: What else its kind resolved, as JSON values.
+    options: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_kind(cls, values: Any) -> Any:
+        """Records before format 3 name none, since their family and depth tell it."""
+        if isinstance(values, dict) and "kind" not in values:
+            family = values["declaration"]["family"]
+            by_depth = "frozen" if values["depth"] == "head" else "fine_tuned"
+            return {**values, "kind": family if family in (OWN_FAMILY, ONNX_FAMILY) else by_depth}
+        return values
+
+    def fingerprint(self, *fields: str) -> str:
+        """The kind is left out, so that older records keep theirs. Its other fields imply it."""
+        return super().fingerprint(*fields or type(self).model_fields.keys() - {"kind"})
 
     @property
     def n_views(self) -> int:
         return 2 if self.flips else 1
 
     @property
-    def is_own(self) -> bool:
-        """Whether it is a user's `KerasMember`, which only its builder can make again."""
-        return self.declaration["family"] == OWN_FAMILY
-
-    @property
-    def has_keras_network(self) -> bool:
-        return self.declaration["family"] != ONNX_FAMILY
+    def is_fetchable(self) -> bool:
+        """Whether its starting weights can be downloaded again, and so need no copy in a run."""
+        return "@" in self.weights_id
 
     @property
     def network_fingerprint(self) -> str:

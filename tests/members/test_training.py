@@ -83,7 +83,7 @@ def test_a_reported_gpu_is_taken_and_trains_in_mixed_precision(
     # Prediction loads each fold once, however many images follow, and a CPU agrees with it.
     assigned, assign = [], Network.assign
     monkeypatch.setattr(Network, "assign", lambda *given: assigned.append(1) or assign(*given))
-    stackfold("predict", *[photos] * 5, "--out", "gpu.csv")
+    stackfold("predict", *[photos] * 5, "--out", "gpu.csv", "--device", "gpu")
     assert len(assigned) == {"head": 1, "tail": 3, "full": 2}[depth]
     stackfold("predict", *[photos] * 5, "--out", "cpu.csv", "--device", "cpu")
     np.testing.assert_allclose(probabilities("gpu.csv"), probabilities("cpu.csv"), atol=0.03)

@@ -8,10 +8,10 @@ import pytest
 from helpers import TINY, metrics, picture, save
 
 from stackfold import backbones
+from stackfold.members.sizes import automatic_size
 from stackfold.members.workload import workload_of
 from stackfold.planning.choice import Option, choose
 from stackfold.planning.forecast import Forecast
-from stackfold.planning.members import automatic_size
 from stackfold.planning.schedule import Schedule
 from stackfold.store.run import Run
 

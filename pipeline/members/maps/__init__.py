@@ -1,0 +1,1 @@
+"""Heat maps for members that pool their features: which positions speak for a class."""
