@@ -18,8 +18,7 @@ from stackfold.app.ranking import labelling_order
 from stackfold.learners.base import Problem
 from stackfold.learners.ops import NUMPY
 from stackfold.learners.threads import one_blas_thread
-from stackfold.members.trunk_pass import activations_of
-from stackfold.members.trunks import pooled_features
+from stackfold.members.trunks import POOLED, Trunk, pooled_features
 from stackfold.store.cache import Cache
 from stackfold.store.run import Run
 
@@ -33,7 +32,7 @@ class Simulation:
         self.members = [run.model.member(name) for name in stack.inputs]
         self.features = []
         for member in self.members:
-            cache = activations_of(member.record, member.trunk.stated_checksum(), Cache.default())
+            cache = Trunk.compiled(member, (POOLED,)).cached_in(Cache.default())
             found = cache.read([*dataset.train.digests, *dataset.test.digests])
             self.features.append(pooled_features(found, None))
         self.leading = stack.inputs.index(max(stack.inputs, key=stack.importance.__getitem__))

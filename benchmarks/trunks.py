@@ -13,8 +13,7 @@ import numpy as np
 
 from stackfold import StackClassifier, backbones
 from stackfold.data.images.decode import load_pixels
-from stackfold.members.device import CPU
-from stackfold.members.trunks import POOLED, open_trunk
+from stackfold.members.trunks import POOLED, Trunk
 from stackfold.store.run import Run
 
 N_IMAGES = 32
@@ -33,7 +32,7 @@ def measure(backbone: str, precision: str, paths: list[Path]) -> tuple[float, np
     with tempfile.TemporaryDirectory() as folder:
         model.fit(paths[:4], [0, 1, 0, 1]).save(folder)
         files = Run(Path(folder)).model.member("member")
-        trunk = open_trunk(files, None, CPU, batch_size=1)
+        trunk = Trunk.compiled(files, (POOLED,))
     pixels = np.stack([load_pixels(path, (224, 224), files.record.decoding) for path in paths])
     trunk(pixels[:8])
     started = time.perf_counter()

@@ -13,8 +13,7 @@ from .evaluation.results import Scores
 from .evaluation.scoring import LabelledFeatures, score_by_cross_validation, score_test_set
 from .inference.reporting import save_results
 from .learners.base import Learner
-from .members import compiling, lifecycle
-from .members.executors import executor_for
+from .members import lifecycle
 from .planning.data import (
     Source,
     check_change,
@@ -101,7 +100,7 @@ def train_oof(saved: Run, request: Request) -> Inventory:
 
 def _train_members(run: Run, request: Request, inventory: Inventory) -> bool:
     """Returns whether there was anything to do."""
-    executor = executor_for(request.config.compute)
+    executor = lifecycle.executor_for(request.config.compute)
     planner = MemberPlanner(run, request, inventory, lambda: executor.device)
     schedule = Schedule(planner)
 
@@ -113,10 +112,10 @@ def _train_members(run: Run, request: Request, inventory: Inventory) -> bool:
         for batch in schedule.batches(todo):
             schedule.check()
             # Downloads can fail, so they come before any change to the run.
-            compiled = [compiling.compile_missing(job) for job in batch]
+            prepared = lifecycle.prepare(batch)
             schedule.announce(todo)
             with lifecycle.started(batch, lambda: save_members(run, request, members)):
-                lifecycle.train(batch, compiled, executor, schedule.check)
+                lifecycle.train(batch, prepared, executor, schedule.check)
 
     late = lifecycle.out_of_time(todo)
     save_members(run, request, [member for member in members if member.name not in late])

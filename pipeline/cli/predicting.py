@@ -28,9 +28,6 @@ from ..store.files import as_text, atomic, write_bytes, write_rows
 from ..utils.log import logger
 from .common import open_model, refuse_to_replace_input, settings
 
-# A CPU labels fewer images than this before Keras has started on a GPU.
-_WORTH_A_GPU = 100
-
 
 @dataclass
 class _Unreadable:
@@ -140,8 +137,6 @@ def list_images(arguments: Namespace, paths: Sequence[Path], model: SavedModel) 
 def _predictor(arguments: Namespace, model: SavedModel, n_images: int) -> Predictor:
     batch_size = min(settings(arguments, Training).batch_size, n_images)
     device = settings(arguments, ComputeSettings).device
-    if device == "auto" and n_images < _WORTH_A_GPU:
-        device = "cpu"
     return Predictor(model.files, device=device, batch_size=batch_size)
 
 

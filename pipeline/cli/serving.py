@@ -52,8 +52,7 @@ def serve(arguments: Namespace) -> None:
     from ..app.serve import create_app
 
     max_bytes, model = _max_bytes(arguments), open_model(arguments)
-    # As `predict` does for one image, so that the two agree.
-    device = "gpu" if settings(arguments, ComputeSettings).device == "gpu" else "cpu"
+    device = settings(arguments, ComputeSettings).device
     with _listen(arguments, "use the model") as listener:
         predictor = Predictor(model.files, device=device, batch_size=1)
         app = create_app(predictor, max_bytes, _host_names(arguments))

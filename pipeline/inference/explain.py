@@ -3,25 +3,22 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..data.images.decode import Decoding, ImageSource, UnreadableImage, decode
 from ..errors import StackfoldError
+from ..members.trained import TrainedMember
 from ..tasks import MULTILABEL
 from ..utils.log import logger
 from .predictor import DecodedImage, Predictor
-
-if TYPE_CHECKING:
-    from .activation_maps import MemberMaps
 
 BLEND = "blend by importance"
 #: The limits of a picture's longer side. Between them, it keeps its own size.
 _SMALLEST, _LARGEST = 448, 1200
 
-_prepared: "WeakKeyDictionary[Predictor, dict[str, MemberMaps]]" = WeakKeyDictionary()
+_prepared: "WeakKeyDictionary[Predictor, dict[str, TrainedMember]]" = WeakKeyDictionary()
 _preparing = threading.Lock()
 
 
@@ -78,17 +75,12 @@ def explain(
             yield Explanation(position, label, confidence, picture, heat)
 
 
-def _maps_of(predictor: Predictor) -> "dict[str, MemberMaps]":
-    from .activation_maps import MemberMaps
-
+def _maps_of(predictor: Predictor) -> dict[str, TrainedMember]:
     with _preparing:
         if predictor not in _prepared:
-            opened = {
-                name: MemberMaps.open(predictor.member_files[name], predictor.members[name].heads)
-                for name in predictor.stack.record.inputs
-            }
-            maps = {name: member for name, member in opened.items() if member}
-            if maps and (others := opened.keys() - maps.keys()):
+            names = predictor.stack.record.inputs
+            maps = {n: predictor.members[n] for n in names if predictor.members[n].can_explain}
+            if maps and (others := set(names) - maps.keys()):
                 logger.info(f"Without gradients, and so not drawn: {', '.join(sorted(others))}")
             _prepared[predictor] = maps
     if not _prepared[predictor]:
@@ -100,15 +92,15 @@ def _maps_of(predictor: Predictor) -> "dict[str, MemberMaps]":
 
 
 def _examine(
-    predictor: Predictor, maps: "Mapping[str, MemberMaps]", image: DecodedImage
+    predictor: Predictor, maps: Mapping[str, TrainedMember], image: DecodedImage
 ) -> tuple[str, float, dict[str, np.ndarray]]:
     stack, inputs = predictor.stack, predictor.inputs
-    traces = {name: member.trace(image.pixels[inputs[name]]) for name, member in maps.items()}
-    found = stack.predict(predictor.examine([image], {n: t.features for n, t in traces.items()}))
+    passes = {name: member.explain(image.pixels[inputs[name]]) for name, member in maps.items()}
+    found = stack.predict(predictor.examine([image], {n: p.output for n, p in passes.items()}))
     size = max((inputs[name][0] for name in maps), key=sum)
 
     def heat_for(label: int) -> dict[str, np.ndarray]:
-        evidence = {name: maps[name].evidence(traces[name], label, size) for name in maps}
+        evidence = {name: passes[name].evidence(label, size) for name in maps}
         weights = [stack.record.importance[name] for name in maps]
         blend = np.average([*evidence.values()], axis=0, weights=weights if any(weights) else None)
         return {name: _scaled(values) for name, values in {BLEND: blend, **evidence}.items()}

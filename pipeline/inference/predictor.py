@@ -11,12 +11,12 @@ from ..backbones import BackboneSpec
 from ..data.images.decode import Decoding, ImageSource, UnreadableImage, load_sizes
 from ..errors import StackfoldError
 from ..members import device as devices
-from ..members.trained import TrainedMember
+from ..members import kinds
+from ..members.trained import MemberOutput, TrainedMember
 from ..stacking.features import MetaFeatures
 from ..stacking.stack import Predictions, Stack
-from ..store.files import DamagedFile
 from ..store.model import MemberFiles, ModelFiles
-from ..utils.log import logger, progress_bar
+from ..utils.log import progress_bar
 from ..utils.threads import in_threads
 
 DEFAULT_BATCH_SIZE = 32
@@ -42,7 +42,7 @@ class Predictor:
         files: a run's model, or a bundle's.
         stack: the meta-learner. By default it is read from `files`.
         every_member: also load the members that the stack does not use, to score them beside it.
-        device: `auto`, `cpu` or `gpu`.
+        device: `auto` and `cpu` give the same answers on every machine. `gpu` is quicker.
         batch_size: images at a time, wherever Keras computes.
         own_backbones: the backbone of each `KerasMember`, by the member's name.
 
@@ -71,16 +71,11 @@ class Predictor:
         self.decoding = record.decoding
         own = own_backbones or {}
         self.member_files = MappingProxyType(_member_files(files, every_member, own))
-        chosen = devices.choose(device)
-        if chosen.kind == "gpu":
-            logger.info(f"Computing on the {chosen}")
+        chosen = devices.for_prediction(device)
 
         def load(name: str) -> TrainedMember:
             member = self.member_files[name]
-            # Its Keras weights are not needed here, but a model is either whole or refused.
-            if member.network in member.starting_files() and not member.network.is_whole():
-                raise DamagedFile(member.network.path)
-            return TrainedMember(member, chosen, batch_size, own.get(name))
+            return kinds.of(member.record).load(member, own.get(name), chosen, batch_size)
 
         # Keras builds in one thread only. ONNX Runtime's members are just files to read.
         needs_keras = chosen.kind == "gpu" or own
@@ -147,17 +142,12 @@ class Predictor:
     def examine(
         self,
         images: Sequence[DecodedImage],
-        pooled: Mapping[str, Sequence[np.ndarray]] = MappingProxyType({}),
+        known: Mapping[str, MemberOutput] = MappingProxyType({}),
     ) -> MetaFeatures:
-        """What the members say of decoded images.
-
-        `pooled` holds each fold's features, for members whose ONNX graphs the caller has run. They
-        stand in for a second pass, unless Keras would make it, in which case they differ a little.
-        """
+        """What the members say of decoded images. Those whose output is `known` make no pass."""
         outputs = {
-            name: member.classify(pooled[name])
-            if name in pooled and not member.in_keras
-            else member.predict(np.stack([i.pixels[self.inputs[name]] for i in images]))
+            name: known.get(name)
+            or member.predict(np.stack([i.pixels[self.inputs[name]] for i in images]))
             for name, member in self.members.items()
         }
         by_fold = {name: output.by_fold for name, output in outputs.items()}
@@ -197,11 +187,6 @@ def _member_files(
                 f"The meta-learner is out of date: {name} changed after it was fitted. "
                 "Run 'stackfold train-meta'."
             )
-        if found[name].record.is_own and name not in own:
-            raise StackfoldError(
-                f"{name} is a Keras model of your own, and a run stores no code. In Python, "
-                "pass its KerasMember to StackClassifier.load."
-            )
     if not every_member:
         return found
     others = {name: files.member(name) for name in record.members if files.has_member(name)}
@@ -209,7 +194,7 @@ def _member_files(
         name: member
         for name, member in others.items()
         if member.record.fingerprint() == record.members[name]
-        and (name in own or not member.record.is_own)
+        and (name in own or not kinds.of(member.record).needs_builder)
     }
 
 

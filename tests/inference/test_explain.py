@@ -12,13 +12,12 @@ from PIL import Image
 
 from stackfold import backbones, learners
 from stackfold.graphs.builder import Graph, tensor
-from stackfold.inference import unpooling
-from stackfold.inference.activation_maps import MemberMaps
 from stackfold.inference.explain import BLEND, explain
-from stackfold.inference.gradients import logit_gradient
 from stackfold.inference.loading import SavedModel
 from stackfold.inference.predictor import Predictor
 from stackfold.learners.base import Problem
+from stackfold.members.maps import unpooling
+from stackfold.members.maps.gradients import logit_gradient
 
 HEIGHT, WIDTH, SIDE = 56, 98, 14
 YELLOW, BLUE = (255, 255, 0), (0, 0, 255)
@@ -106,7 +105,7 @@ def test_a_transformer_with_only_its_final_vector_is_explained(train, monkeypatc
     options = ["--head", "logreg"] if depth == "head" else ["--epochs", 1]
     options += ["--weights", "none", "--depth", depth, "--shrink", 1]
     predictor = train("--backbone", name, *options)
-    maps = MemberMaps.open(predictor.member_files[name], predictor.members[name].heads)
+    maps = predictor.members[name].maps
     # With random weights the background is noisy, so its own map is taken away.
     traces = map(maps.trace, [scene(99, (YELLOW, 14, 70)), scene(99)])
     planted, plain = (maps.evidence(trace, 0, (HEIGHT, WIDTH)) for trace in traces)

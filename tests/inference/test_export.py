@@ -158,7 +158,7 @@ class TestBundle:
     def test_damaged_weights_are_not_exported(self, refused):
         weights = Path("runs/set/model/members/whole/network.safetensors")
         weights.write_bytes(weights.read_bytes()[:-400] + bytes(400))
-        for kind, out in (("bundle", "new"), ("onnx", "new.onnx"), ("keras", "new.keras")):
+        for kind, out in (("bundle", "new"), ("keras", "new.keras")):
             assert "damaged" in refused("export", "--format", kind, "--out", out)
 
     def test_damage_and_a_newer_format_are_refused(self, refused, trained):
@@ -168,11 +168,14 @@ class TestBundle:
             path.write_bytes(whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:])
             if path.name == "training.safetensors":
                 assert "damaged" in refused("evaluate", "--model", "bundle", "--data", "set.csv")
+            elif path.name == "network.safetensors":  # Only Keras reads these weights.
+                as_keras = ["--format", "keras", "--out", "new.keras", "--check", trained[0]]
+                assert "damaged" in refused("export", "--model", "bundle", *as_keras)
             else:
                 assert "damaged" in refused(*command)
             path.write_bytes(whole)
         manifest = Path("bundle/bundle.json")
-        manifest.write_text(manifest.read_text().replace('version": 2', 'version": 3'))
+        manifest.write_text(manifest.read_text().replace('version": ', 'version": 9'))
         assert "Upgrade stackfold" in refused(*command)
         assert "not a bundle" in refused("predict", trained[0], "--model", "runs/set")
 

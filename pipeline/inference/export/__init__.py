@@ -11,6 +11,7 @@ from ... import learners
 from ...backbones import BackboneSpec
 from ...data.images.decode import ImageSource, load_pixels
 from ...errors import StackfoldError, unknown_name
+from ...members import kinds
 from ...members.device import start_keras
 from ...store import bundle
 from ...store.run import Run
@@ -86,7 +87,7 @@ def export(
         if target.kind == "bundle":
             expected = predictor.predict(images).probabilities
             del predictor
-            bundle.write_bundle(model.files, model.provenance, draft)
+            bundle.write_bundle(model.files, model.provenance, draft, kinds.starting_files)
             copy = Predictor(bundle.read_bundle(draft)[0], device="cpu", own_backbones=own)
             errors = copy.predict(images).probabilities - expected
         else:

@@ -10,9 +10,10 @@ import numpy as np
 from keras import KerasTensor, ops
 
 from ...backbones import BackboneSpec
+from ...members import kinds
 from ...members.device import CPU
 from ...members.trained import FoldModel
-from ...members.trunks import FLOAT16_MAX, load_network
+from ...members.trunks import FLOAT16_MAX
 from ...store.model import MemberFiles
 from ..predictor import Predictor
 from . import formulas
@@ -22,7 +23,7 @@ from .keras_ops import KerasOps
 class _KerasNetworks:
     def __init__(self, predictor: Predictor, own_backbones: Mapping[str, BackboneSpec]) -> None:
         self._networks = {
-            name: load_network(member, own_backbones.get(name), CPU)
+            name: kinds.of(member.record).network(member, own_backbones.get(name), CPU)
             for name, member in predictor.member_files.items()
         }
 
