@@ -1,5 +1,6 @@
 """Keeps other sites that are open in the same browser away from a local server."""
 
+import re
 from collections.abc import Collection
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -7,6 +8,8 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..errors import StackfoldError
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -24,16 +27,28 @@ _HEADERS = {
 _PAGES = ("/", "/docs")
 
 
+def as_origin(site: str) -> str:
+    """A site's address, as a browser sends it in the header `Origin`."""
+    if not (match := re.fullmatch(r"(https?://[\w.:\[\]-]+)(/.*)?", site.lower(), re.ASCII)):
+        raise StackfoldError(
+            f"--allow-origin takes one site's address, such as https://example.org, not '{site}'."
+        )
+    return match[1].removesuffix(":443" if match[1].startswith("https") else ":80")
+
+
 class Guard:
     """Refuses requests that another site made, and tells browsers to share no response.
 
     Args:
         app: what is guarded.
         names: the host names by which it may be called, besides `localhost` and any IP address.
+        origins: the other sites whose pages may call it.
     """
 
-    def __init__(self, app: ASGIApp, names: Collection[str] = ()) -> None:
-        self._app = app
+    def __init__(
+        self, app: ASGIApp, names: Collection[str] = (), origins: Collection[str] = ()
+    ) -> None:
+        self._app, self._origins = app, origins
         self._names = {"localhost", *(name.lower() for name in names)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -53,6 +68,8 @@ class Guard:
         host = headers.get("host", "")
         if not self._is_own(host):
             return "This server does not go by that host name. To let it, pass --allow-host NAME."
+        if headers.get("origin") in self._origins:
+            return None
         is_link = (
             scope["method"] == "GET"
             and scope["path"] in _PAGES

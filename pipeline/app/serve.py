@@ -15,8 +15,14 @@ from ..stacking.stack import Predictions
 from .server import Json, new_app, static_file
 from .uploads import Uploads
 
-_FILE = {"schema": {"type": "string", "format": "binary"}}
-_BODY = {"requestBody": {"required": True, "content": {"application/octet-stream": _FILE}}}
+_FILE = {"type": "string", "format": "binary"}
+_TEXT = {"type": "string", "contentEncoding": "base64"}
+_FORMS = {
+    "application/octet-stream": {"schema": _FILE},
+    "multipart/form-data": {"schema": {"type": "object", "properties": {"image": _FILE}}},
+    "application/json": {"schema": {"type": "object", "properties": {"image": _TEXT}}},
+}
+_BODY = {"requestBody": {"required": True, "content": _FORMS}}
 
 
 class Answer(BaseModel):
@@ -24,6 +30,12 @@ class Answer(BaseModel):
     confidence: float = Field(description="The probability that the label is right.")
     unfamiliar: bool | None = Field(
         description="Whether the image is unlike the training images. Null if that is not known."
+    )
+    refer: bool | None = Field(
+        description="Whether a person should look. Null unless the model was fitted with --accept."
+    )
+    prediction_set: list[str] | None = Field(
+        description="Classes that hold the truth as often as --coverage asks. Null without it."
     )
     probabilities: dict[str, float] = Field(description="The probability of each class.")
 
@@ -41,26 +53,34 @@ class Refusal(BaseModel):
 
 def as_answer(found: Predictions, classes: tuple[str, ...]) -> dict[str, Any]:
     """The row that `predict` writes for one image, as an `Answer`."""
-    _, label, confidence, *probabilities, _ = next(tables.rows([""], found, classes))
-    return {
-        "label": label,
-        "confidence": confidence,
-        "unfamiliar": None if found.unfamiliar is None else bool(found.unfamiliar[0]),
-        "probabilities": dict(zip(classes, probabilities, strict=True)),
+    answer = next(tables.answers(found, classes))
+    probabilities = dict(zip(classes, map(tables.rounded, answer.probabilities), strict=True))
+    fields = {name: getattr(answer, name) for name in Answer.model_fields}
+    return fields | {
+        "confidence": tables.rounded(answer.confidence),
+        "probabilities": probabilities,
     }
 
 
-def create_app(predictor: Predictor, max_bytes: int, names: Collection[str] = ()) -> FastAPI:
-    """An application that answers with `predictor`, and also goes by the host `names`."""
+def create_app(
+    predictor: Predictor,
+    max_bytes: int,
+    names: Collection[str] = (),
+    origins: Collection[str] = (),
+    coverage: float | None = None,
+) -> FastAPI:
+    """An application that answers with `predictor`. `Guard` explains `names` and `origins`."""
+    if coverage is not None:
+        predictor.stack.check_coverage(coverage)
     uploads = Uploads(max_bytes)
-    app = new_app("stackfold serve", names, uploads.close, with_schema=True)
+    app = new_app("stackfold serve", names, uploads.close, origins, with_schema=True)
 
     def answer(image: ImageSource) -> dict[str, Any]:
-        return as_answer(predictor.predict([image]), predictor.classes)
+        return as_answer(predictor.predict([image], coverage), predictor.classes)
 
     # Graphs open on first use, which no client should wait for.
     with suppress(UnreadableImage):
-        answer(np.zeros((8, 8, predictor.decoding.n_channels or 3), np.uint8))
+        predictor.meta_features([np.zeros((8, 8, predictor.decoding.n_channels or 3), np.uint8)])
 
     refusals: dict[int | str, dict[str, Any]] = {
         400: {"model": Refusal, "description": "The body is not a readable image."},
@@ -69,7 +89,7 @@ def create_app(predictor: Predictor, max_bytes: int, names: Collection[str] = ()
 
     @app.post("/predict", response_model=Answer, responses=refusals, openapi_extra=_BODY)
     async def predict(request: Request) -> Json:
-        """Labels one image. The body is the file itself, with any content type."""
+        """Labels one image: the file itself, a form with one file, or {"image": BASE64}."""
         return Json(await uploads.process(request, answer))
 
     @app.get("/health", response_model=Health)

@@ -10,11 +10,12 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse, JSONResponse
 
 from .. import __version__
 from ..errors import StackfoldError
-from .guard import Guard
+from .guard import Guard, as_origin
 
 _STATIC = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
 # Named here, since Windows takes them from its registry, where they are often wrong.
@@ -42,7 +43,11 @@ def static_file(name: str) -> FileResponse:
 
 
 def new_app(
-    title: str, names: Collection[str], close: Callable[[], None], with_schema: bool = False
+    title: str,
+    names: Collection[str],
+    close: Callable[[], None],
+    origins: Collection[str] = (),
+    with_schema: bool = False,
 ) -> FastAPI:
     """A guarded application without routes. `close` is called when it stops."""
 
@@ -65,7 +70,11 @@ def new_app(
         docs_url=None,
         redoc_url=None,
     )
-    app.add_middleware(Guard, names=names)
+    if origins := {as_origin(site) for site in origins}:
+        app.add_middleware(
+            CORSMiddleware, allow_origins=list(origins), allow_methods=["*"], allow_headers=["*"]
+        )
+    app.add_middleware(Guard, names=names, origins=origins)
     app.add_exception_handler(StackfoldError, refused)
     app.add_exception_handler(OSError, refused)
     app.get("/static/{name}", include_in_schema=False)(static_file)

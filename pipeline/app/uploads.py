@@ -1,14 +1,17 @@
 """Takes an image from a request's body, with memory that does not grow with the clients."""
 
 import asyncio
+import base64
+import json
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from fastapi import HTTPException, Request
+from python_multipart.multipart import File, parse_form
 from starlette.requests import ClientDisconnect
 
 from ..data.images.decode import UnreadableImage
@@ -34,13 +37,13 @@ class Uploads:
         """Call `work` on a file of the body, which is deleted afterwards."""
         with TemporaryDirectory(prefix="stackfold-") as folder:
             await self._save(request, path := Path(folder, _NAME))
+            kind = request.headers.get("content-type", "")
             try:
-                return await asyncio.wrap_future(self._workers.submit(work, path))
+                job = self._workers.submit(lambda: work(_unwrapped(path, kind)))
+                return await asyncio.wrap_future(job)
             except UnreadableImage as error:
                 reason = error.reason.replace(str(path), "the body")
                 reason = reason.removesuffix(", or leave it out with --exclude")
-                if request.headers.get("content-type", "").startswith("multipart/"):
-                    reason += ". Send the file itself as the body, and not a form"
                 raise HTTPException(400, f"The image cannot be read: {reason}.") from error
 
     def close(self) -> None:
@@ -64,6 +67,34 @@ class Uploads:
             raise HTTPException(
                 413, f"The image is over the limit of {self.limit}, which --max-upload sets."
             )
+
+
+def _unwrapped(path: Path, content_type: str) -> Path:
+    """Replaces a form or JSON by the image in it. The content decides, as clients' types vary."""
+    with path.open("rb") as body:
+        start = body.read(64).lstrip()
+    if start.startswith(b"--") and content_type.lower().startswith("multipart/"):
+        path.write_bytes(_file_in_form(path, content_type))
+    elif start.startswith(b"{"):
+        try:
+            # A browser's data URL begins as in 'data:image/png;base64,'.
+            text = json.loads(path.read_bytes())["image"].rpartition(",")[2]
+            path.write_bytes(base64.urlsafe_b64decode(text + "=="))
+        except (ValueError, KeyError, AttributeError, RecursionError) as error:
+            raise HTTPException(400, 'JSON must hold the file as {"image": "BASE64"}.') from error
+    return path
+
+
+def _file_in_form(path: Path, content_type: str) -> bytes:
+    files: list[File] = []
+    with path.open("rb") as body, suppress(ValueError):
+        parse_form({"Content-Type": content_type.encode("latin-1")}, body, None, files.append)
+    with ExitStack() as opened:
+        contents = [opened.enter_context(file.file_object) for file in files]
+        if len(contents) != 1:
+            raise HTTPException(400, f"A form must hold one file, and this has {len(contents)}.")
+        contents[0].seek(0)
+        return contents[0].read()
 
 
 async def _discard(chunks: AsyncIterator[bytes]) -> None:

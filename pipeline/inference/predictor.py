@@ -1,21 +1,25 @@
 """The loaded model, from images to probabilities. Every command that predicts goes through it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import NoReturn
 
 import numpy as np
 
+from .. import __version__
 from ..backbones import BackboneSpec
 from ..data.images.decode import Decoding, ImageSource, UnreadableImage, load_sizes
 from ..errors import StackfoldError
 from ..members import device as devices
 from ..members import kinds
 from ..members.trained import MemberOutput, TrainedMember
+from ..stacking.drift import appearance
 from ..stacking.features import MetaFeatures
 from ..stacking.stack import Predictions, Stack
 from ..store.model import MemberFiles, ModelFiles
+from ..tasks import Task
+from ..utils.hashing import fingerprint
 from ..utils.log import progress_bar
 from ..utils.threads import in_threads
 
@@ -25,12 +29,14 @@ _BLOCK_IMAGES = 64
 
 #: The size and the decoding in which a member takes its pixels.
 Input = tuple[tuple[int, int], Decoding]
+OnUnreadable = Callable[[UnreadableImage], object]
 
 
 @dataclass(frozen=True)
 class DecodedImage:
     pixels: dict[Input, np.ndarray]
     image_features: np.ndarray | None
+    appearance: np.ndarray
 
 
 class Predictor:
@@ -90,40 +96,50 @@ class Predictor:
         return self.stack.classes
 
     @property
+    def task(self) -> Task:
+        return self.stack.task
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the answers would."""
+        members = [files.record.fingerprint() for files in self.member_files.values()]
+        return fingerprint([__version__, self.stack.record.model_dump_json(), members])
+
+    @property
     def inputs(self) -> dict[str, Input]:
         """What each member takes."""
         records = {name: member.record for name, member in self.members.items()}
         return {name: (record.image_size, record.decoding) for name, record in records.items()}
 
-    def predict(self, images: Sequence[ImageSource]) -> Predictions:
+    def predict(self, images: Sequence[ImageSource], coverage: float | None = None) -> Predictions:
         """Probabilities of shape (images, classes), and labels in the form of the task's."""
-        return Predictions.joined([self.stack.predict(found) for _, found in self.stream(images)])
+        return Predictions.joined([found for _, found in self.answers(images, None, coverage)])
+
+    def answers(
+        self,
+        images: Sequence[ImageSource],
+        on_unreadable: OnUnreadable | None = None,
+        coverage: float | None = None,
+    ) -> Iterator[tuple[list[int], Predictions]]:
+        """As `stream`, with the stack's predictions. A cascade runs only the members it needs."""
+        # For prediction sets each fold's own cascade answers too, and may need other members.
+        examine = self.examine if coverage else self._examine_as_needed
+        for positions, decoded in self._decoded(images, on_unreadable):
+            yield positions, self.stack.predict(examine(decoded), coverage)
 
     def meta_features(self, images: Sequence[ImageSource]) -> MetaFeatures:
         """What the members say of the images."""
         return MetaFeatures.joined([features for _, features in self.stream(images)])
 
     def stream(
-        self,
-        images: Sequence[ImageSource],
-        on_unreadable: Callable[[UnreadableImage], object] | None = None,
+        self, images: Sequence[ImageSource], on_unreadable: OnUnreadable | None = None
     ) -> Iterator[tuple[list[int], MetaFeatures]]:
-        """Blocks of the readable images' positions, with what the members say of them.
+        """Blocks of the readable images' positions, with what all members say of them.
 
         An unreadable image is passed to `on_unreadable`, or without that, raises.
         """
-        with progress_bar("Predicting", len(images), "images") as bar:
-            for start in range(0, len(images), _BLOCK_IMAGES):
-                block = images[start : start + _BLOCK_IMAGES]
-                readable = {}
-                for position, decoded in enumerate(in_threads(self._try_decoding, block), start):
-                    if isinstance(decoded, UnreadableImage):
-                        (on_unreadable or _refuse)(decoded)
-                    else:
-                        readable[position] = decoded
-                if readable:
-                    yield list(readable), self.examine(list(readable.values()))
-                bar.update(len(block))
+        for positions, decoded in self._decoded(images, on_unreadable):
+            yield positions, self.examine(decoded)
 
     def decode(self, image: ImageSource) -> DecodedImage:
         """An image in every form that the model takes. Raises `UnreadableImage`."""
@@ -137,18 +153,19 @@ class Predictor:
             from ..data.images import lowlevel
 
             image_features = lowlevel.describe(image, self.decoding)
-        return DecodedImage(pixels, image_features)
+        return DecodedImage(pixels, image_features, appearance(min(pixels.values(), key=np.shape)))
 
     def examine(
         self,
         images: Sequence[DecodedImage],
         known: Mapping[str, MemberOutput] = MappingProxyType({}),
+        only: Sequence[str] | None = None,
     ) -> MetaFeatures:
         """What the members say of decoded images. Those whose output is `known` make no pass."""
         outputs = {
             name: known.get(name)
-            or member.predict(np.stack([i.pixels[self.inputs[name]] for i in images]))
-            for name, member in self.members.items()
+            or self.members[name].predict(np.stack([i.pixels[self.inputs[name]] for i in images]))
+            for name in only or self.members
         }
         by_fold = {name: output.by_fold for name, output in outputs.items()}
         members = {
@@ -161,7 +178,37 @@ class Predictor:
             by_fold,
             {name: o.distances for name, o in outputs.items() if o.distances is not None},
             {name: o.embeddings for name, o in outputs.items() if o.embeddings is not None},
+            np.stack([image.appearance for image in images]),
         )
+
+    def _examine_as_needed(self, images: Sequence[DecodedImage]) -> MetaFeatures:
+        """A member that an image does not reach gives a guess, which the stack never reads."""
+        (first, *later), shape = self.stack.stages, (len(images), len(self.classes))
+        found, rows = self.examine(images, only=first), np.arange(len(images))
+        guesses = {n: np.full(shape, 1 / shape[1], np.float32) for names in later for n in names}
+        found = replace(found, members={**found.members, **guesses})
+        for stage, names in enumerate(later):
+            if not len(rows := rows[self.stack.passes_on(stage, found.take(rows))]):
+                break
+            for name, p in self.examine([images[r] for r in rows], only=names).members.items():
+                found.members[name][rows] = p
+        return found
+
+    def _decoded(
+        self, images: Sequence[ImageSource], on_unreadable: OnUnreadable | None
+    ) -> Iterator[tuple[list[int], list[DecodedImage]]]:
+        with progress_bar("Predicting", len(images), "images") as bar:
+            for start in range(0, len(images), _BLOCK_IMAGES):
+                block = images[start : start + _BLOCK_IMAGES]
+                readable = {}
+                for position, decoded in enumerate(in_threads(self._try_decoding, block), start):
+                    if isinstance(decoded, UnreadableImage):
+                        (on_unreadable or _refuse)(decoded)
+                    else:
+                        readable[position] = decoded
+                if readable:
+                    yield list(readable), list(readable.values())
+                bar.update(len(block))
 
     def _try_decoding(self, image: ImageSource) -> DecodedImage | UnreadableImage:
         try:

@@ -1,25 +1,53 @@
-"""Predictions as the columns of a table, for `predict` and for `test_predictions.csv`."""
+"""Predictions as plain values, and as the rows of `predict`'s table and `test_predictions.csv`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
+from typing import NamedTuple
 
 from ..stacking.stack import Predictions
 
-
-def header(classes: Sequence[str], first: str = "image") -> list[str]:
-    return [first, "label", "confidence", *(f"p_{name}" for name in classes)]
+_FLAGS = {True: "true", False: "false", None: ""}
 
 
-def rows(
-    ids: Sequence[str],
-    predictions: Predictions,
-    classes: Sequence[str],
-    *further_columns: Sequence[object],
-) -> Iterator[list[object]]:
-    """The cells under `header`, then those of any further columns, and last `unfamiliar`."""
-    labels, flags = predictions.task.decode(predictions.labels, classes), predictions.unfamiliar
-    marks = [""] * len(ids) if flags is None else ["true" if flag else "false" for flag in flags]
-    numbers = zip(predictions.confidence, predictions.probabilities, strict=True)
-    for name, label, (confidence, row), *rest in zip(
-        ids, labels, numbers, *further_columns, marks, strict=True
-    ):
-        yield [name, label, *(float(f"{p:.6g}") for p in (confidence, *row)), *rest]
+class Answer(NamedTuple):
+    """One image of `Predictions`, in a form that JSON can hold."""
+
+    label: str
+    confidence: float
+    probabilities: list[float]
+    unfamiliar: bool | None
+    refer: bool | None
+    prediction_set: list[str] | None
+    measures: list[float] | None
+
+
+def answers(found: Predictions, classes: Sequence[str]) -> Iterator[Answer]:
+    labels = found.task.decode(found.labels, classes)
+    arrays = found.confidence, found.probabilities, found.unfamiliar, found.refer, found.sets
+    columns = ([None] * len(labels) if a is None else a.tolist() for a in (*arrays, found.measures))
+    for answer in map(Answer, labels, *columns):
+        held = answer.prediction_set
+        yield answer._replace(prediction_set=held and list(compress(classes, held)))
+
+
+def cells(answer: Answer, classes: Sequence[str], **further: object) -> dict[str, object]:
+    """By column. `prediction_set` and `refer` are there only if they were asked for."""
+    numbers = dict(zip((f"p_{name}" for name in classes), answer.probabilities, strict=True))
+    row: dict[str, object] = {"label": answer.label, "confidence": rounded(answer.confidence)}
+    row |= {column: rounded(p) for column, p in numbers.items()} | further
+    if answer.prediction_set is not None:
+        row["prediction_set"] = "|".join(answer.prediction_set)
+    if answer.refer is not None:
+        row["refer"] = _FLAGS[answer.refer]
+    return row | {"unfamiliar": _FLAGS[answer.unfamiliar]}
+
+
+def with_header(rows: Iterable[Mapping[str, object]]) -> Iterator[list[object]]:
+    for number, row in enumerate(rows):
+        if number == 0:
+            yield list(row)
+        yield list(row.values())
+
+
+def rounded(probability: float) -> float:
+    return float(f"{probability:.6g}")

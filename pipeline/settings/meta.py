@@ -29,9 +29,20 @@ class MetaSettings(Settings):
     recall: Real | None = setting(
         None, "SHARE", "how much of the positive class to find; 0 turns it off", ge=0, le=1
     )
+    accept: Real | None = setting(
+        None,
+        "ACCURACY",
+        "accept the answers that are right this often, and refer the rest; 0 turns it off",
+        ge=0,
+        lt=1,
+    )
+    cascade: bool = setting(False, "", "run the costly members only where cheap ones doubt")
     combine: Texts = setting((), "MEMBER", "stack only these members, or all")
     max_latency: Real | None = setting(
-        None, "MS", "stack only members that together label one image in time; 0 turns it off", ge=0
+        None,
+        "MS",
+        "stack only members with which one image is labelled in time; 0 turns it off",
+        ge=0,
     )
     image_features: bool = setting(False, "", "let the meta-learner see colour, texture and size")
     search: dict[str, dict[str, Choices]] = setting(

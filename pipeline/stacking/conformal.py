@@ -5,13 +5,18 @@ those same models say of a new image. The mean of all folds is spread differentl
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 
 import numpy as np
 
-from .decision import allowed_misses
+from ..errors import StackfoldError, some
+from .decision import allowed_misses, scores_needed
+
+# With fewer images, a class's own threshold would be little more than its worst case.
+_OWN_POOL = 20
 
 
 @dataclass(frozen=True)
@@ -30,39 +35,42 @@ class Conformal:
         order = np.lexsort((on_truth, labels, folds))
         return cls(folds[order], labels[order], on_truth[order])
 
+    def check(self, coverage: float, classes: Sequence[str]) -> None:
+        """Refuse a coverage for which half of the classes would be in nearly every set."""
+        sizes, needed = np.bincount(self.labels, minlength=len(classes)), scores_needed(coverage)
+        is_short = sizes < needed
+        if 2 * is_short.sum() >= len(classes) and (n_images := sizes[is_short].sum()) < needed:
+            raise StackfoldError(
+                f"A coverage of {coverage:g} needs {needed:,} training images of "
+                f"{some(map(repr, compress(classes, is_short)))}, and the model had {n_images}. "
+                f"These support {math.floor(n_images / (n_images + 1) * 1000) / 1000:g}."
+            )
+
     def sets(self, by_fold: Mapping[int, np.ndarray], coverage: float) -> np.ndarray:
         """Whether each class is in each image's set, which is empty if none is likely enough.
 
-        `by_fold` holds the (images, classes) probabilities of each fold's models.
+        `by_fold` holds the (images, classes) probabilities of each fold's models. The pools do not
+        depend on the coverage, so a set can only grow with it.
         """
         sets = np.empty_like(next(iter(by_fold.values())), bool)
         sizes = np.bincount(self.labels, minlength=sets.shape[1])
-        # With fewer images, a class's own threshold would be little more than its worst case.
-        is_small = sizes * (1 - coverage) < 2 - 1e-9
+        is_small = sizes < _OWN_POOL
         rows_of = np.split(np.argsort(self.labels, kind="stable"), np.cumsum(sizes)[:-1])
-        for label in np.flatnonzero(~is_small):
-            own = {fold: probabilities[:, label] for fold, probabilities in by_fold.items()}
-            needed = math.floor(allowed_misses(sizes[label], coverage))
-            sets[:, label] = self._ranks(rows_of[label], own) >= needed
+        pools = [([label], rows_of[label]) for label in np.flatnonzero(~is_small).tolist()]
+        # The only image of a class was scored by models that had never heard of that class.
+        shared = np.flatnonzero((is_small & (sizes > 1))[self.labels])
+        pools.append((np.flatnonzero(is_small).tolist(), shared))
 
-        small = {fold: probabilities[:, is_small] for fold, probabilities in by_fold.items()}
-        sets[:, is_small] = self._pooled_sets(
-            np.flatnonzero(is_small[self.labels]), small, coverage
-        )
+        rank = math.floor(allowed_misses(len(self.labels), coverage))
+        among_all = self._ranks(np.arange(len(self.labels)), by_fold) >= rank
+        for labels, rows in pools:
+            misses = allowed_misses(len(rows), coverage)
+            # Where even the worst score is missed too often, go below it in proportion...
+            own = {fold: p[:, labels] / min(misses, 1) for fold, p in by_fold.items()}
+            sets[:, labels] = self._ranks(rows, own) >= max(math.floor(misses), 1)
+            if misses < 1:  # ...and also accept whatever would pass among all classes.
+                sets[:, labels] |= among_all[:, labels]
         return sets
-
-    def _pooled_sets(
-        self, rows: np.ndarray, by_fold: Mapping[int, np.ndarray], coverage: float
-    ) -> np.ndarray:
-        """For the small classes, which share their `rows`."""
-        misses = allowed_misses(len(rows), coverage)
-        if misses >= 1:
-            return self._ranks(rows, by_fold) >= math.floor(misses)
-        # Even the worst of so few scores is missed too often, so go below it in proportion, and
-        # also accept whatever would pass among the images of all classes.
-        near_worst = self._ranks(rows, {fold: p / misses for fold, p in by_fold.items()}) >= 1
-        needed = math.floor(allowed_misses(len(self.labels), coverage))
-        return near_worst | (self._ranks(np.arange(len(self.labels)), by_fold) >= needed)
 
     def _ranks(self, rows: np.ndarray, by_fold: Mapping[int, np.ndarray]) -> np.ndarray:
         """How many of these rows' scores each probability reaches, each in the row's own fold."""

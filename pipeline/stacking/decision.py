@@ -124,6 +124,11 @@ def allowed_misses(n_scores: int, share: float) -> float:
     return (1 - share) * (n_scores + 1) + 1e-9
 
 
+def scores_needed(share: float) -> int:
+    """The fewest scores of which a new one reaches the worst with probability `share`."""
+    return math.ceil(share / (1 - share) - 1e-6)
+
+
 def _threshold(scores: np.ndarray, recall: float, n_folds: int) -> float:
     """The highest threshold that a new positive image passes as often as asked.
 

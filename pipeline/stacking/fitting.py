@@ -1,7 +1,9 @@
 """Fits a stack to the out-of-fold rows, and sums up how it did on them."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from timeit import repeat
 from typing import get_args
 
 import numpy as np
@@ -12,16 +14,20 @@ from ..learners.base import Learner
 from ..settings.meta import MetaSettings, Metric
 from ..tasks import SINGLE, Task
 from ..tasks.rule import DecisionRule
+from ..utils.log import logger
+from .acceptance import Acceptance, images_to_accept
+from .cascading import cascaded
 from .conformal import Conformal
-from .decision import Goal
+from .decision import Goal, scores_needed
+from .drift import fit_baselines, measures_of
 from .familiarity import Familiarity
 from .features import MetaFeatures, OutOfFold
 from .intervals import count_groups, interval
 from .pooling import Groups, Pooling, label_belongs_to_group
-from .records import LatencyLimit, MetaRecord, Rivals, TrainingSummary
+from .records import MetaRecord, Rivals, Timings, TrainingSummary
 from .selection import Selection, select
 from .stack import Stack
-from .subsets import SubsetScorer, check_limit, latency_of
+from .subsets import SubsetScorer, check_limit
 from .trials import enough_rows
 
 # Under a latency limit, this many of the most promising subsets get a whole selection.
@@ -48,6 +54,8 @@ def check_settings(settings: MetaSettings, classes: tuple[str, ...], task: Task)
             f"--metric {settings.metric} does not apply to --task {task.name}. Choose from: "
             f"{', '.join(name for name in get_args(Metric) if name in task.shown)}."
         )
+    if settings.recall == 1:
+        raise StackfoldError("No number of images can show a --recall of 1. Ask for less.")
     if settings.recall and settings.positive is None:
         raise StackfoldError("--recall needs --positive, with the class that is to be found.")
     if settings.positive is not None and settings.positive not in classes:
@@ -59,26 +67,48 @@ def check_settings(settings: MetaSettings, classes: tuple[str, ...], task: Task)
         )
 
 
+def check_targets(
+    settings: MetaSettings, classes: tuple[str, ...], task: Task, labels: np.ndarray
+) -> None:
+    """Refuse a target that so few training `labels` cannot support, however good the model is."""
+    if settings.accept and len(labels) < (least := images_to_accept(settings.accept)):
+        raise StackfoldError(
+            f"--accept {settings.accept:g} needs at least {least:,} training images, and there "
+            f"are {len(labels):,}. Add images, or ask for less."
+        )
+    if settings.recall and settings.positive is not None:
+        size = task.class_sizes(labels, len(classes))[classes.index(settings.positive)]
+        if size < (needed := scores_needed(settings.recall)):
+            raise StackfoldError(
+                f"--recall {settings.recall:g} needs {needed:,} training images of "
+                f"{settings.positive!r}, and there are {size:,}. These support "
+                f"--recall {math.floor(size / (size + 1) * 1000) / 1000:g}."
+            )
+
+
 def fit_stack(
     oof: OutOfFold,
     settings: MetaSettings,
     own_learner: Learner | None = None,
-    latencies: Mapping[str, float] | None = None,
+    timings: Timings | None = None,
 ) -> FittedStack:
     """Choose, fit and calibrate the second level.
 
-    `own_learner` replaces the one that the settings name. `latencies` holds the milliseconds that
-    each member needs for one image. Under `max_latency`, a member without one is left out.
+    `own_learner` replaces the one that the settings name. `timings` are needed for `cascade` and
+    for `max_latency`, under which a member that has none is left out.
     """
     check_settings(settings, oof.classes, oof.task)
+    check_targets(settings, oof.classes, oof.task, oof.labels)
     oof, goal = oof.splittable(), Goal.of(settings, oof.task)
-    limit = None
-    if settings.max_latency:
-        limit = LatencyLimit(limit=settings.max_latency, members=dict(latencies or {}))
-    selection = choose(oof, settings, own_learner, limit)
+    selection = choose(oof, settings, own_learner, timings)
     chosen, candidate = selection.chosen, selection.chosen.candidate
+    if settings.cascade and not selection.cascade:
+        logger.warning("No cascade of these members is quicker than the stack, so it has none.")
     rivals = fit_rivals(oof, goal, candidate.inputs)
-    distances = {n: d for n, d in oof.features.distances.items() if n in candidate.inputs}
+    always_run = selection.cascade.stages[0] if selection.cascade else candidate.inputs
+    familiarity = Familiarity.fit(
+        {name: found for name, found in oof.features.distances.items() if name in always_run}
+    )
     record = MetaRecord(
         classes=oof.classes,
         members=tuple(oof.features.members),
@@ -89,13 +119,16 @@ def fit_stack(
         temperature=chosen.temperature,
         goal=goal,
         rule=chosen.rule,
-        latency=limit,
+        latency=selection.timings,
         leaderboard=selection.leaderboard(oof, goal),
         importance=_importance(selection, oof),
         training=summarise_training(oof, goal, chosen.rule, chosen.held_out, rivals),
         rivals=rivals,
-        familiarity=Familiarity.fit(distances),
+        familiarity=familiarity,
         pooling=_pooling(oof, goal, chosen.held_out),
+        cascade=selection.cascade,
+        acceptance=Acceptance.fit(settings.accept, oof, chosen) if settings.accept else None,
+        baselines=fit_baselines(measures_of(oof.features, familiarity), chosen.held_out, oof.units),
     )
     conformal, fold_arrays = None, {}
     if oof.task.link == "softmax":  # A prediction set holds the one true class.
@@ -110,24 +143,52 @@ def fit_stack(
 
 
 def choose(
-    oof: OutOfFold, settings: MetaSettings, own_learner: Learner | None, limit: LatencyLimit | None
+    oof: OutOfFold, settings: MetaSettings, own_learner: Learner | None, timings: Timings | None
 ) -> Selection:
     """The best second level that the settings and the latency limit allow."""
     for name in set(settings.combine) - oof.features.members.keys():
         raise StackfoldError(unknown_name("finished member", name, oof.features.members))
     members = settings.combine or tuple(oof.features.members)
-    if limit is None:
+    if timings is None or not (settings.cascade or settings.max_latency):
         return select(oof, members, settings, own_learner)
 
-    timed = {name: limit.members[name] for name in members if name in limit.members}
-    check_limit(timed, limit.limit)
-    if latency_of(timed, timed) <= limit.limit:
-        return select(oof, tuple(timed), settings, own_learner)
+    timed = {name: timings.members[name] for name in members if name in timings.members}
+    timings = timings.model_copy(update={"members": timed, "limit": settings.max_latency or None})
+    if timings.limit:
+        selection = _select_in_time(oof, settings, own_learner, timings, timings.limit)
+        # An image that passes through every stage has to be in time too.
+        timed = {name: timed[name] for name in selection.chosen.candidate.inputs}
+    else:
+        selection = replace(select(oof, members, settings, own_learner), timings=timings)
     goal = Goal.of(settings, oof.task)
-    scorer = SubsetScorer(oof, goal, settings.learner if _only_combines(settings.learner) else None)
-    finalists = scorer.within(timed, limit.limit)[:_FINALISTS]
-    selections = (select(oof, subset.members, settings, own_learner) for subset in finalists)
-    return max(selections, key=lambda selection: selection.chosen.merit(goal, oof.labels))
+    return cascaded(selection, oof, goal, timed) if settings.cascade else selection
+
+
+def _select_in_time(
+    oof: OutOfFold,
+    settings: MetaSettings,
+    own_learner: Learner | None,
+    timings: Timings,
+    limit: float,
+) -> Selection:
+    """A meta-learner's time is known only once it is fitted. If that is over, fewer are tried."""
+    check_limit(timings, limit)
+    goal, subsets = Goal.of(settings, oof.task), [tuple(timings.members)]
+    if timings.total(timings.members) > limit:
+        learner = settings.learner if _only_combines(settings.learner) else None
+        in_time = SubsetScorer(oof, goal, learner).within(
+            timings.members, limit - timings.total(())
+        )
+        subsets = [subset.members for subset in in_time[:_FINALISTS]]
+    selections = (select(oof, subset, settings, own_learner) for subset in subsets)
+    best = max(selections, key=lambda selection: selection.chosen.merit(goal, oof.labels))
+
+    one = oof.features.take(slice(1))
+    seconds = min(repeat(lambda: best.predict_proba(one), number=1))
+    timings = timings.model_copy(update={"learner": 1000 * seconds})
+    if timings.total(best.chosen.candidate.inputs) > limit:
+        return _select_in_time(oof, settings, own_learner, timings, limit)
+    return replace(best, timings=timings)
 
 
 def fit_rivals(oof: OutOfFold, goal: Goal, inputs: Sequence[str]) -> Rivals:

@@ -1,11 +1,15 @@
 """What is saved about a fitted stack. Every value is resolved: nothing here says `auto`."""
 
+import math
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from ..tasks.rule import DecisionRule
+from .acceptance import Acceptance
 from .decision import Goal
+from .drift import Baseline
 from .familiarity import Familiarity
 from .intervals import Interval
 from .pooling import Pooling
@@ -41,13 +45,36 @@ class TrainingSummary(BaseModel):
     members: dict[str, float]
 
 
-class LatencyLimit(BaseModel):
-    """The milliseconds allowed for one image, and those that each member was measured to need."""
+class Timings(BaseModel):
+    """The milliseconds that one image was measured to need."""
 
     model_config = ConfigDict(frozen=True)
 
-    limit: float
+    #: What `--max-latency` allows.
+    limit: float | None = None
     members: dict[str, float]
+    #: Measured only under a limit.
+    decoding: float = 0.0
+    learner: float = 0.0
+
+    def total(self, members: Collection[str]) -> float:
+        """Members run one after another."""
+        return math.fsum([self.decoding, self.learner, *(self.members[name] for name in members)])
+
+
+class Cascade(BaseModel):
+    """The order in which members run, and what that gives on the training rows."""
+
+    model_config = ConfigDict(frozen=True)
+
+    #: The members that each stage adds. The last stage is the whole stack.
+    stages: tuple[tuple[str, ...], ...]
+    #: The share of the images that each stage answers.
+    shares: tuple[float, ...]
+    #: How many times less of the members' time it needs than the whole stack.
+    speedup: float
+    #: Its headline score, less that of the whole stack.
+    gain: float
 
 
 class MetaRecord(BaseModel):
@@ -58,7 +85,7 @@ class MetaRecord(BaseModel):
     classes: tuple[str, ...]
     #: Every member that was offered.
     members: tuple[str, ...]
-    #: The members that the learner reads, in the order of its features.
+    #: The members that the model reads, in the order of its features.
     inputs: tuple[str, ...]
     image_features: bool
     learner: str
@@ -66,14 +93,19 @@ class MetaRecord(BaseModel):
     temperature: float
     goal: Goal
     rule: DecisionRule
-    latency: LatencyLimit | None
+    #: For a latency limit, or a cascade.
+    latency: Timings | None
     #: Each learner that was tried, with its cross-validated scores, the best first.
     leaderboard: list[dict[str, Any]]
     #: Each input's share of what the meta-learner relies on.
     importance: dict[str, float]
     training: TrainingSummary
     rivals: Rivals
-    #: `None` if no member knows its training images, as those of version 0.1.0 do not.
+    #: `None` if no member knows its training images.
     familiarity: Familiarity | None = None
     #: `None` unless the training images came in groups with one label each.
     pooling: Pooling | None = None
+    cascade: Cascade | None = None
+    acceptance: Acceptance | None = None
+    #: What a batch is compared with to find drift, by measure.
+    baselines: dict[str, Baseline] = {}

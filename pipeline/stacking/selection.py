@@ -18,6 +18,7 @@ from ..tasks import Task
 from ..utils.log import logger, progress_bar
 from .decision import Goal
 from .features import MetaFeatures, OutOfFold
+from .records import Cascade, Timings
 from .trials import Candidate, Trial, cross_validate, enough_rows, tune_and_try
 
 # Simplest first, each with the most classes for which it is worth its time.
@@ -35,6 +36,9 @@ class Selection:
     #: Every learner that was tried, before calibration.
     trials: Sequence[Trial]
     task: Task
+    cascade: Cascade | None = None
+    #: What it was chosen under.
+    timings: Timings | None = None
 
     def predict_proba(self, features: MetaFeatures) -> np.ndarray:
         candidate = self.chosen.candidate

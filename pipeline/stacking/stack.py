@@ -4,7 +4,7 @@ Prediction imports this module, so it must not import SciPy or scikit-learn.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,9 +15,11 @@ from ..errors import StackfoldError
 from ..learners.base import Learner, Model
 from ..learners.ops import NUMPY, tempered
 from ..tasks import SINGLE, Task
+from .cascade import CascadeModel
 from .conformal import Conformal
+from .drift import measures_of
 from .familiarity import FALSE_ALARMS
-from .features import MetaFeatures
+from .features import MetaFeatures, joined
 from .pooling import Groups, Pooling
 from .records import MetaRecord
 
@@ -36,6 +38,12 @@ class Predictions:
     task: Task = SINGLE
     #: Whether each image is unlike the training images. `None` if the model cannot tell.
     unfamiliar: np.ndarray | None = None
+    #: Whether a person should look at each image. `None` without `--accept`.
+    refer: np.ndarray | None = None
+    #: (images, classes) prediction sets, if they were asked for.
+    sets: np.ndarray | None = None
+    #: (images, measures) by which drift is found, if the model has baselines for them.
+    measures: np.ndarray | None = None
 
     @property
     def confidence(self) -> np.ndarray:
@@ -45,12 +53,12 @@ class Predictions:
     @classmethod
     def joined(cls, blocks: Sequence[Self]) -> Self:
         """The blocks' images, one block after another."""
-        flags = [block.unfamiliar for block in blocks if block.unfamiliar is not None]
+        optional = ("unfamiliar", "refer", "sets", "measures")
         return cls(
             np.vstack([block.probabilities for block in blocks]),
             np.concatenate([block.labels for block in blocks]),
             blocks[0].task,
-            np.concatenate(flags) if flags else None,
+            *(joined([getattr(block, name) for block in blocks]) for name in optional),
         )
 
 
@@ -82,29 +90,49 @@ class Stack:
     def task(self) -> Task:
         return self.record.goal.task
 
-    def predict(self, features: MetaFeatures) -> Predictions:
+    @property
+    def stages(self) -> tuple[tuple[str, ...], ...]:
+        """The members that run at each stage. Only a cascade has several."""
+        return self.record.cascade.stages if self.record.cascade else (self.record.inputs,)
+
+    def passes_on(self, stage: int, features: MetaFeatures) -> np.ndarray:
+        """Whether each image needs the next stage, whose members may hold any probabilities."""
+        assert isinstance(self.model, CascadeModel)
+        return self.model.passes_on(stage, features.matrix(self.record.inputs, False))
+
+    def predict(self, features: MetaFeatures, coverage: float | None = None) -> Predictions:
+        """With a `coverage`, it adds prediction sets."""
         record, probabilities = self.record, self._probabilities(self.model, features)
         unfamiliar = record.familiarity.flags(features.distances) if record.familiarity else None
-        return Predictions(probabilities, record.rule.decide(probabilities), self.task, unfamiliar)
+        found = Predictions(
+            probabilities,
+            record.rule.decide(probabilities),
+            self.task,
+            unfamiliar,
+            sets=self.prediction_sets(features, coverage) if coverage else None,
+            measures=measures_of(features, record.familiarity) if record.baselines else None,
+        )
+        return self._with_referrals(found)
 
-    def pool(self, of_images: Predictions, groups: Groups) -> Predictions:
-        """One answer for each group. A group is unfamiliar if most of its images are."""
+    def pool(self, of_images: np.ndarray, flags: np.ndarray | None, groups: Groups) -> Predictions:
+        """One answer for each group, which is unfamiliar if most of its images have that flag."""
         pooling = self.record.pooling or Pooling(rule=self.record.rule)
-        probabilities = pooling.probabilities(self.task, of_images.probabilities, groups)
-        flags = of_images.unfamiliar
+        probabilities = pooling.probabilities(self.task, of_images, groups)
         unfamiliar = None if flags is None else groups.mean(flags[:, None]).ravel() > 0.5
-        return Predictions(probabilities, pooling.rule.decide(probabilities), self.task, unfamiliar)
+        labels = pooling.rule.decide(probabilities)
+        return self._with_referrals(Predictions(probabilities, labels, self.task, unfamiliar))
 
     def prediction_sets(self, features: MetaFeatures, coverage: float) -> np.ndarray:
         """Whether each class is in each image's set, which holds the truth that often.
 
         The set of an unfamiliar image is empty.
         """
+        self.check_coverage(coverage)
         return self.prediction_sets_for(features, [coverage])[0]
 
     def prediction_sets_for(self, features: MetaFeatures, coverages: Sequence[float]) -> np.ndarray:
         """The (coverages, images, classes) sets, for little more than the cost of one coverage."""
-        conformal = self.check_sets()
+        conformal = self._conformal()
         if self.record.familiarity:  # Those that are flagged in error use up some of the misses.
             coverages = [min(c + FALSE_ALARMS, (1 + c) / 2) for c in coverages]
         sets = np.empty((len(coverages), len(features), len(self.classes)), bool)
@@ -126,13 +154,10 @@ class Stack:
                 sets[index, start : start + step] = found
         return sets
 
-    def check_sets(self) -> Conformal:
-        if self.conformal is None:
-            raise StackfoldError(
-                "--coverage gives a set that holds an image's one true class, so it does not apply "
-                "to multi-label data."
-            )
-        return self.conformal
+    def check_coverage(self, coverage: float) -> None:
+        if not 0 < coverage < 1:
+            raise StackfoldError("The coverage is a share between 0 and 1, such as 0.9.")
+        self._conformal().check(coverage, self.classes)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """With the record, all that `restore` needs."""
@@ -157,13 +182,32 @@ class Stack:
         conformal = Conformal(**saved) if (saved := part("conformal.")) else None
         numbers = np.unique(conformal.folds).tolist() if conformal else []
         folds = {fold: part(f"fold{fold}.") for fold in numbers}
-        return cls(record, learner, learner.restore(part("model.")), conformal, folds)
+        return cls(record, learner, _restored(record, learner, part("model.")), conformal, folds)
 
     @cached_property
     def _fold_models(self) -> dict[int, Model]:
         """Restored only when sets are asked for, since some learners are refitted to load."""
-        return {fold: self.learner.restore(arrays) for fold, arrays in self.fold_arrays.items()}
+        return {k: _restored(self.record, self.learner, a) for k, a in self.fold_arrays.items()}
+
+    def _conformal(self) -> Conformal:
+        if self.conformal is None:
+            raise StackfoldError(
+                "--coverage gives a set that holds an image's one true class, so it does not apply "
+                "to multi-label data."
+            )
+        return self.conformal
+
+    def _with_referrals(self, found: Predictions) -> Predictions:
+        if not (acceptance := self.record.acceptance):
+            return found
+        return replace(found, refer=acceptance.refers(found.confidence, found.unfamiliar))
 
     def _probabilities(self, model: Model, features: MetaFeatures) -> np.ndarray:
         matrix = features.matrix(self.record.inputs, self.record.image_features)
         return tempered(NUMPY, model.predict_proba(matrix), self.record.temperature, self.task)
+
+
+def _restored(record: MetaRecord, learner: Learner, arrays: Arrays) -> Model:
+    if record.cascade:
+        return CascadeModel.restore(arrays, learner, record.goal.task)
+    return learner.restore(arrays)

@@ -10,6 +10,7 @@ from .. import learners
 from ..errors import StackfoldError
 from .decision import Goal
 from .features import OutOfFold
+from .records import Timings
 from .trials import Candidate, cross_validate
 
 # Rows x classes. Past this, `tied` is too slow to fit for every subset, and `weighted` stands in.
@@ -78,16 +79,17 @@ def latency_of(members: Collection[str], latencies: Mapping[str, float]) -> floa
     return math.fsum(latencies[name] for name in members)
 
 
-def check_limit(latencies: Mapping[str, float], limit: float) -> None:
-    if not latencies:
+def check_limit(timings: Timings, limit: float) -> None:
+    if not timings.members:
         raise StackfoldError(
             "--max-latency needs members that can be timed, and imported ones have no model to "
             "run. Train a member, or pass --max-latency 0."
         )
-    quickest = min(latencies, key=latencies.__getitem__)
-    if latencies[quickest] > limit:
+    quickest = min(timings.members, key=timings.members.__getitem__)
+    if timings.total([quickest]) > limit:
         raise StackfoldError(
             f"No member labels an image within {limit:g} ms. The quickest is {quickest}, at "
-            f"{latencies[quickest]:.1f} ms on this machine. Raise --max-latency, or train a "
-            "smaller backbone or at a smaller --image-size."
+            f"{timings.members[quickest]:.1f} ms on this machine, and decoding and the "
+            f"meta-learner add {timings.total(()):.1f}. Raise --max-latency, or train a smaller "
+            "backbone or at a smaller --image-size."
         )

@@ -72,11 +72,12 @@ class Trial:
         logits = log_probabilities(np.vstack(probabilities))
         temperature = fit_temperature(logits, np.concatenate(answers))
         held_out = tempered(NUMPY, self.held_out, temperature, oof.task)
+        return replace(self, temperature=temperature).answering(held_out, oof, goal)
+
+    def answering(self, held_out: np.ndarray, oof: OutOfFold, goal: Goal) -> Self:
+        """With other held-out probabilities, and the rule and labels that go with them."""
         rule = goal.fit_rule(oof.labels, held_out, oof.classes, oof.n_folds)
-        predicted = rule.decide(held_out)
-        return replace(
-            self, temperature=temperature, held_out=held_out, rule=rule, predicted=predicted
-        )
+        return replace(self, held_out=held_out, rule=rule, predicted=rule.decide(held_out))
 
 
 def tune_and_try(candidate: Candidate, oof: OutOfFold, goal: Goal, grid: Grid | None) -> Trial:

@@ -8,18 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from ..data.dataset import Dataset
+from ..data.images.decode import UnreadableImage, load_pixels
 from ..errors import StackfoldError
 from ..settings.meta import MetaSettings
+from ..stacking.drift import appearance
 from ..stacking.features import MetaFeatures, OutOfFold
 from ..stacking.fitting import FittedStack
 from ..stacking.stack import Stack
 from ..utils.hashing import file_digest, fingerprint, is_unchanged
+from ..utils.threads import in_threads
 from .features import MemberPredictions
 from .files import DamagedFile, read_array, read_json, write_array, write_json
 from .inventory import Inventory
 from .records import MemberRecord, ModelRecord, fingerprint_of
 from .run import Run
 from .tensors import TensorFile
+
+_APPEARANCE_SAMPLE = 500
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class MetaFiles:
         seed = self.run.config().split.seed
         distances = {name: d[: len(train)] for name, d in self._distances.items()}
         return OutOfFold(
-            MetaFeatures(members, extra, distances=distances),
+            MetaFeatures(members, extra, distances=distances, appearance=self._appearance()),
             train.labels,
             train.units,
             train.folds,
@@ -71,9 +76,7 @@ class MetaFiles:
     @property
     def image_features(self) -> TensorFile:
         """Under `features`: a row for each training image, and then for each test image."""
-        decoding = self.inventory.decoding.model_dump(mode="json")
-        origin = fingerprint([self.dataset.fingerprint, decoding])
-        return TensorFile(self._folder / "image-features.safetensors", origin)
+        return self._of_images("image-features")
 
     def describe_images(self) -> None:
         """Compute the image features, unless they are saved."""
@@ -82,6 +85,19 @@ class MetaFiles:
 
             files, decoding = self.inventory.image_files(), self.inventory.decoding
             self.image_features.write({"features": describe_dataset(self.dataset, files, decoding)})
+
+    def measure_appearance(self) -> None:
+        """Of a sample of the training images, unless that is saved, or the images have gone."""
+        if self._appearance() is not None:
+            return
+        digests, files = self.dataset.train.digests, self.inventory.image_files()
+        rows = np.argsort(digests)[:_APPEARANCE_SAMPLE]  # Hashes sort at random.
+        paths, decoding = (files[digests[row]] for row in rows), self.inventory.decoding
+        with suppress(UnreadableImage):
+            found = [*in_threads(lambda p: appearance(load_pixels(p, (64, 64), decoding)), paths)]
+            measures = np.full((len(digests), len(found[0])), np.nan, np.float32)
+            measures[rows] = found
+            self._of_images("appearance").write({"measures": measures})
 
     def costs(self, kind: str) -> dict[str, float | None]:
         return {name: self.run.features(name).cost(kind) for name in self.members}
@@ -163,6 +179,15 @@ class MetaFiles:
         """For the training images and then the test images."""
         files = {name: self.run.model.files_for(r) for name, r in self.members.items() if r}
         return {name: n.distances for name, member in files.items() if (n := member.neighbours())}
+
+    def _of_images(self, name: str) -> TensorFile:
+        decoding = self.inventory.decoding.model_dump(mode="json")
+        origin = fingerprint([self.dataset.fingerprint, decoding])
+        return TensorFile(self._folder / f"{name}.safetensors", origin)
+
+    def _appearance(self) -> np.ndarray | None:
+        file = self._of_images("appearance")
+        return file.read()["measures"] if file.is_whole() else None
 
     def _image_features(self) -> np.ndarray:
         return self.image_features.read()["features"]

@@ -1,5 +1,6 @@
 """`stackfold serve`, and what it shares with `review`: uploads, the guard and the command."""
 
+import base64
 import io
 import re
 import signal
@@ -31,8 +32,8 @@ LIMIT = 200_000
 
 @pytest.fixture
 def served(start):
-    def begin(folder, names=()):
-        return start(serve.create_app(Predictor(SavedModel.open(folder).files), LIMIT, names))
+    def begin(folder, **options):
+        return start(serve.create_app(Predictor(SavedModel.open(folder).files), LIMIT, **options))
 
     return begin
 
@@ -68,8 +69,55 @@ def test_answers_are_the_rows_of_predict_in_every_format(stackfold, served, trai
             "label": row["label"],
             "confidence": pytest.approx(float(row["confidence"]), abs=1e-4),
             "unfamiliar": {"true": True, "false": False, "": None}[row["unfamiliar"]],
+            "refer": None,
+            "prediction_set": None,
             "probabilities": pytest.approx(expected, abs=1e-4),
         }
+
+
+def test_a_form_and_json_get_the_answer_of_the_file(client):
+    expected, text = client.post("/predict", content=png()).json(), base64.b64encode(png()).decode()
+    for options in [
+        {"files": {"any name": ("a.png", png())}, "data": {"note": "text"}},
+        {"json": {"image": text}},
+        {"json": {"image": f"data:image/png;base64,{text}"}},
+        {"json": {"image": base64.encodebytes(png()).decode()}},
+        {"json": {"image": base64.urlsafe_b64encode(png()).decode().rstrip("=")}},
+        {"content": png(), "headers": {"Content-Type": "application/json"}},
+    ]:
+        assert client.post("/predict", **options).json() == expected
+
+
+def test_referrals_and_sets_are_served(stackfold, served, trained):
+    stackfold("train-meta", "--run", run := trained().run.path, "--accept", 0.5)
+    paths = [save(picture(n, n if n < 3 else None), Path(f"{n}.png")) for n in range(9)]
+    stackfold("predict", *paths, "--run", run, "--coverage", 0.8, "--out", "out.csv")
+    client = served(run, coverage=0.8)
+    for path, row in zip(paths, read_table("out.csv"), strict=True):
+        answer = client.post("/predict", content=path.read_bytes()).json()
+        assert str(answer["refer"]).lower() == row["refer"]
+        assert "|".join(answer["prediction_set"]) == row["prediction_set"]
+
+
+def test_a_named_site_may_call_it_and_no_other(served, trained):
+    client = served(
+        trained().run.path, origins=["HTTPS://Line.test:443/page", "http://localhost:3"]
+    )
+    asks = {
+        "Access-Control-Request-Method": "POST",
+        "Access-Control-Request-Headers": "content-type",
+    }
+    for site, status in [
+        ("https://line.test", 200),
+        ("http://localhost:3", 200),
+        ("http://line.test", 403),
+        ("https://line.test.other.test", 403),
+    ]:
+        headers = {"Origin": site, "Sec-Fetch-Site": "cross-site"}
+        before = client.options("/predict", headers=headers | asks)
+        for response in (before, client.post("/predict", content=png(), headers=headers)):
+            allowed = response.headers.get("Access-Control-Allow-Origin")
+            assert (response.status_code, allowed) == (status, site if status == 200 else None)
 
 
 def test_eight_clients_get_their_own_answers_and_few_are_decoded_at_once(client, monkeypatch):
@@ -77,10 +125,10 @@ def test_eight_clients_get_their_own_answers_and_few_are_decoded_at_once(client,
     alone = [client.post("/predict", content=body).json() for body in bodies]
     predict, threads = Predictor.predict, set()
 
-    def slowly(predictor, images):
+    def slowly(*arguments):
         threads.add(threading.get_ident())
         time.sleep(0.02)
-        return predict(predictor, images)
+        return predict(*arguments)
 
     monkeypatch.setattr(Predictor, "predict", slowly)
     with ThreadPoolExecutor(8) as pool:
@@ -95,7 +143,14 @@ def test_bad_bodies_are_refused_with_their_cause_and_leave_no_file(client, monke
         ({"content": b""}, 400, "empty"),
         ({"content": b"hello"}, 400, "not an image"),
         ({"content": png()[:300]}, 400, "damaged"),
-        ({"files": {"image": png()}}, 400, "not a form"),
+        ({"files": {"a": png(), "b": png()}}, 400, "one file, and this has 2"),
+        ({"files": {"image": (None, "a.png")}}, 400, "one file, and this has 0"),
+        ({"files": {"image": b"hello"}}, 400, "not an image"),
+        ({"content": b"--x", "headers": {"Content-Type": "multipart/form-data"}}, 400, "one file"),
+        ({"json": {"photo": "abcd"}}, 400, "BASE64"),
+        ({"json": {"image": 5}}, 400, "BASE64"),
+        ({"json": {"image": "abcd"}}, 400, "not an image"),
+        ({"content": b"{"}, 400, "BASE64"),
         ({"content": bytes(LIMIT + 1)}, 413, "0.2 MB"),
         ({"content": iter([bytes(LIMIT // 2)] * 3)}, 413, "0.2 MB"),  # With no stated length.
     ]:
@@ -172,6 +227,8 @@ def test_mistakes_in_the_command_are_explained(refused, trained, monkeypatch):
             assert f"Port {port} is in use" in refused(command, "--run", run, "--port", port)
     assert "0 to 65535" in refused("serve", "--run", run, "--port", 70000)
     assert "above 0" in refused("serve", "--run", run, "--max-upload", 0)
+    for site in ("*", "line.test", "null"):
+        assert "one site" in refused("serve", "--run", run, "--port", 0, "--allow-origin", site)
     assert "not a folder" in refused("review", "nowhere", "--run", run)
     assert f"pass --run {run}" in refused("review", run)
     bundle = REPOSITORY / "tests/fixtures/format1/bundle"

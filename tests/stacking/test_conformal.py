@@ -5,6 +5,7 @@ import pytest
 from scipy.special import softmax
 from simulation import fitted
 
+from stackfold.errors import StackfoldError
 from stackfold.stacking.features import MetaFeatures, OutOfFold
 
 
@@ -66,3 +67,22 @@ def test_a_recall_target_holds_however_much_the_folds_disagree(recall, disagreem
     flagged = stack.predict(new).labels == 1
     assert flagged[truth == 1].mean() > recall - 0.015
     assert flagged[truth == 0].mean() < 0.03
+
+
+@pytest.mark.parametrize("sizes", [[200, 30, 1], [200, 25, 12, 3, 1], [15] * 6])
+def test_sets_grow_with_the_coverage(sizes):
+    skills = [3.0 if size > 1 else -9.0 for size in sizes]  # A lone image's class is never learnt.
+    stack, new, _ = stack_and_new_images(0, sizes, skills, 0.2, learner="mean")
+    sets = stack.prediction_sets_for(new, np.linspace(0.5, 0.99, 50))
+    assert not (sets[:-1] & ~sets[1:]).any()
+    assert stack.prediction_sets(new, 0.9).sum(axis=1).mean() < 1.5
+
+
+def test_a_target_that_needs_more_images_is_refused_with_their_number():
+    problem = 0, [300, 8], [3.0] * 2, 0.2
+    with pytest.raises(StackfoldError, match=r"needs 99 training images of '1'.*recall 0\.888"):
+        stack_and_new_images(*problem, positive="1", recall=0.99)
+    stack, new, _ = stack_and_new_images(*problem, learner="mean", positive="1", recall=0.888)
+    with pytest.raises(StackfoldError, match=r"needs 99 training images of '1'.*support 0\.888"):
+        stack.prediction_sets(new, 0.99)
+    assert stack.prediction_sets(new, 0.888).any()

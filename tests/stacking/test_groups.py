@@ -35,7 +35,7 @@ def scores_on(stack, new):
 @pytest.mark.parametrize("shared", [0.0, 0.3, 1.0])
 def test_a_groups_probability_is_calibrated_however_alike_its_images_are(shared):
     stack, new = fitted(patients(0, shared), learner="mean"), patients(1, shared, 2000)
-    pooled = stack.pool(stack.predict(new.features), Groups.named(new.groups))
+    pooled = stack.pool(stack.predict(new.features).probabilities, None, Groups.named(new.groups))
     scores = scores_on(stack, new)
     assert pooled.confidence.mean() == pytest.approx(scores.by_group.accuracy, abs=0.04)
     assert scores.by_group.n_groups == 2000
