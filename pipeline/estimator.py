@@ -179,6 +179,18 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
             raise StackfoldError(_NO_NEIGHBOURS)
         return flags
 
+    def refer(self, X: Any) -> np.ndarray:
+        """Whether a person should look at each image, for a model with the setting `accept`."""
+        if (flags := self._predict(X).refer) is None:
+            raise StackfoldError("This needs an accuracy, as in settings={'accept': 0.95}.")
+        return flags
+
+    def prediction_sets(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Whether each of `classes_` is in each image's set, which holds the truth that often."""
+        images, predictor = self._images(X)
+        sets = self._stack.prediction_sets(predictor.meta_features(images), coverage)
+        return self._in_order(sets).astype(bool)
+
     def embed(self, X: Any) -> np.ndarray:
         """Vectors of shape (images, 256 x members), in which similar images lie close together."""
         images, predictor = self._images(X)

@@ -12,6 +12,7 @@ from .data.images import fitting
 from .evaluation.results import Scores
 from .evaluation.scoring import LabelledFeatures, score_by_cross_validation, score_test_set
 from .inference.reporting import save_results
+from .inference.timing import timings_for
 from .learners.base import Learner
 from .members import lifecycle
 from .planning.data import (
@@ -27,7 +28,7 @@ from .planning.request import Request
 from .planning.schedule import OutOfTime, Schedule
 from .report import text
 from .settings.meta import MetaSettings
-from .stacking.fitting import check_settings, fit_stack
+from .stacking.fitting import check_settings, check_targets, fit_stack
 from .stacking.stack import Stack
 from .store.inventory import Inventory, paths_of
 from .store.meta import MetaFiles
@@ -91,6 +92,9 @@ def train_oof(saved: Run, request: Request) -> Inventory:
     """Train each member's missing folds, and save its out-of-fold and test predictions."""
     with _draft_if_replacing(saved, request) as run:
         inventory = prepare(run, request)
+        # Before any training, so that a target which needs more images costs no time.
+        dataset = inventory.dataset()
+        check_targets(request.config.meta, dataset.classes, dataset.task, dataset.train.labels)
         logger.info(summary(inventory))
         with recorded_warnings() as warnings:
             if _train_members(run, request, inventory):
@@ -128,10 +132,9 @@ def train_meta(run: Run, settings: MetaSettings, own_learner: Learner | None = N
         files = MetaFiles(draft, draft.data.read())
         if settings.image_features:
             files.describe_images()
-        latencies = lifecycle.measure_latencies(files) if settings.max_latency else None
-        fitted = fit_stack(
-            files.out_of_fold(settings.image_features), settings, own_learner, latencies
-        )
+        files.measure_appearance()
+        oof = files.out_of_fold(settings.image_features)
+        fitted = fit_stack(oof, settings, own_learner, timings_for(files, settings))
         files.write_stack(fitted, settings)
         draft.write_config(draft.config().model_copy(update={"meta": settings}))
         draft.write_warnings("train-meta", warnings)

@@ -8,6 +8,7 @@ from stackfold.evaluation.scoring import LabelledFeatures
 from stackfold.settings.meta import MetaSettings
 from stackfold.stacking.features import MetaFeatures, OutOfFold
 from stackfold.stacking.fitting import fit_stack
+from stackfold.stacking.records import Timings
 
 INDEPENDENT = Grouping.describe("none", [], [])
 
@@ -26,7 +27,8 @@ def simulate(seed, skills, shares=(0.25,) * 4, n_rows=800, sharpness=1.0, n_fold
 
 
 def fitted(oof, latencies=None, **settings):
-    return fit_stack(oof, MetaSettings(**settings), latencies=latencies).stack
+    timings = Timings(members=latencies) if latencies else None
+    return fit_stack(oof, MetaSettings(**settings), timings=timings).stack
 
 
 def as_test_set(rows, units=None, has_relative=None):

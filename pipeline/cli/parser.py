@@ -1,6 +1,7 @@
 """The commands and their options. A setting's flag is made from its declaration."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +39,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": float,
         "help": "add a set of classes that holds the truth this often",
     },
+    "sort_into": {
+        "metavar": "FOLDER",
+        "type": Path,
+        "help": "also copy each image into a folder for its label",
+    },
     "format": {"metavar": "NAME", "help": "bundle (default), onnx or keras"},
     "check": {
         "action": "append",
@@ -58,6 +64,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "a further host name by which clients may call the server; repeatable",
     },
+    "allow_origin": {
+        "action": "append",
+        "metavar": "URL",
+        "help": "a site whose pages may call the server; repeatable",
+    },
     "max_upload": {
         "metavar": "MB",
         "type": float,
@@ -74,6 +85,15 @@ class Command:
     summary: str
     options: Sequence[str]
     positionals: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: Options that it declares in its own way.
+    own: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def _file(text: str) -> Path:
+    """`Path` would drop the slash that marks a folder."""
+    if text.endswith(("/", os.sep)):
+        raise argparse.ArgumentTypeError(f"{text} is a folder. Name a file, or use --sort-into")
+    return Path(text)
 
 
 _TRAINING = ("run", "preset", "backbone", "config", "overwrite", "resplit", *FIELDS)
@@ -143,6 +163,7 @@ COMMANDS = {
         (
             *_MODEL,
             "overwrite",
+            "sort_into",
             "coverage",
             "group",
             "group_pattern",
@@ -151,6 +172,7 @@ COMMANDS = {
             "batch_size",
         ),
         _PATHS,
+        {"out": {"metavar": "FILE", "type": _file, "help": "the table (default: standard output)"}},
     ),
     "explain": Command(
         "predicting", "draw where the stack looked", (*_MODEL, *_FILES, "device"), _PATHS
@@ -159,7 +181,9 @@ COMMANDS = {
         "exporting", "write the stack as one model", (*_MODEL, "overwrite", "format", "check")
     ),
     "serve": Command(
-        "serving", "keep a model loaded, and answer over HTTP", ("run", "model", *_SERVER, "device")
+        "serving",
+        "keep a model loaded, and answer over HTTP",
+        ("run", "model", "coverage", *_SERVER, "allow_origin", "device"),
     ),
     "import-member": Command(
         "training",
@@ -245,15 +269,16 @@ def build_parser() -> argparse.ArgumentParser:
         )
         for positional, declaration in command.positionals.items():
             subparser.add_argument(positional, **declaration)
-        _add_options(subparser, command.options)
+        _add_options(subparser, command)
     return parser
 
 
-def _add_options(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
+def _add_options(parser: argparse.ArgumentParser, command: Command) -> None:
     """The usual few come first, and the rest follow under their subjects."""
+    names = command.options
     usual = [name for name in names if name in FIELDS and _extra(name)["usual"]]
     for name in usual[:1] + [name for name in names if name in _OPTIONS] + usual[1:]:
-        declaration = _OPTIONS.get(name) or _declaration(name)
+        declaration = (_OPTIONS | command.own).get(name) or _declaration(name)
         parser.add_argument(flag(name), **{"action": _Once, **declaration})
     for subject in SUBJECTS.values():
         group = parser.add_argument_group(_title(subject).lower())

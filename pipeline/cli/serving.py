@@ -55,7 +55,8 @@ def serve(arguments: Namespace) -> None:
     device = settings(arguments, ComputeSettings).device
     with _listen(arguments, "use the model") as listener:
         predictor = Predictor(model.files, device=device, batch_size=1)
-        app = create_app(predictor, max_bytes, _host_names(arguments))
+        origins, coverage = arguments.allow_origin or (), arguments.coverage
+        app = create_app(predictor, max_bytes, _host_names(arguments), origins, coverage)
         url = server.url_of(listener)
         print(f"Serving {model.run.path if model.run else arguments.model} at {url}", flush=True)
         logger.info(f"Try: curl --data-binary @photo.jpg {url}/predict\nCtrl-C stops the server.")
@@ -63,10 +64,10 @@ def serve(arguments: Namespace) -> None:
 
 
 def _require_extra(arguments: Namespace) -> None:
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
+    if not all(map(find_spec, ("fastapi", "python_multipart", "uvicorn"))):
         raise StackfoldError(
-            f"'stackfold {arguments.command}' needs FastAPI and Uvicorn. To get them, "
-            f"{install_hint('app')}."
+            f"'stackfold {arguments.command}' needs FastAPI, python-multipart and Uvicorn. "
+            f"To get them, {install_hint('app')}."
         )
 
 

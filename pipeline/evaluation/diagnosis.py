@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..stacking.cascading import Planner
 from ..stacking.features import OutOfFold
 from ..stacking.intervals import Interval, interval
+from ..stacking.records import Cascade
 from ..stacking.stack import Stack
 from ..stacking.subsets import SubsetScorer, latency_of
 from .scoring import Evaluation, LabelledFeatures
@@ -68,6 +70,8 @@ class Diagnostics:
     #: Empty without a test set, and with several labels.
     coverage: list[Coverage]
     latencies: Latencies | None
+    #: What `--cascade` would give, if the stack is not one and would be quicker for it.
+    cascade: Cascade | None = None
 
 
 def diagnose(
@@ -86,7 +90,13 @@ def diagnose(
         _shared_errors(oof),
         _coverages(stack, evaluation.data) if has_test and stack.conformal else [],
         _latencies(stack, scorer, timed) if timed else None,
+        None if stack.record.cascade else _cascade(stack, oof, timed),
     )
+
+
+def _cascade(stack: Stack, oof: OutOfFold, timed: Mapping[str, float]) -> Cascade | None:
+    of_whole = stack.predict(oof.features).probabilities
+    return Planner(oof, stack.record.goal, stack.record.inputs, of_whole).plan(timed)
 
 
 def _contributions(scorer: SubsetScorer) -> dict[str, Contribution]:

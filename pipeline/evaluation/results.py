@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model
 from ..data.dataset import Grouping
 from ..stacking.decision import Goal
 from ..stacking.intervals import Interval
+from ..stacking.records import Cascade
 
 
 class _Result(BaseModel):
@@ -83,6 +84,28 @@ class ClassScores(_Result):
     threshold: float | None = None
     precision_interval: Interval | None = None
     recall_interval: Interval | None = None
+
+
+class Decisions(_Result):
+    """Under a recall target: images by what is done with them."""
+
+    #: Accepted as another class, referred, and accepted as the positive class.
+    passed: int
+    checked: int
+    rejected: int
+
+
+class AcceptedScores(_Result):
+    """The answers that `--accept` does not refer."""
+
+    target: float
+    n_accepted: int
+    n_right: int
+    share: float
+    #: `None` if none is accepted.
+    accuracy: Interval | None
+    of_positives: Decisions | None = None
+    of_others: Decisions | None = None
 
 
 class Comparison(_Result):
@@ -165,3 +188,6 @@ class Scores(_Result):
     training_error_clusters: list[ErrorCluster] | None = None
     #: The share of the images that are unlike the training images.
     unfamiliar: float | None = None
+    accepted: AcceptedScores | None = None
+    #: The cascade that was scored, with the share of the training images that each stage answers.
+    cascade: Cascade | None = None

@@ -1,6 +1,7 @@
 """Scores the stack beside its members and the plain baselines."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -10,7 +11,9 @@ import numpy as np
 from .. import learners
 from ..data.dataset import Grouping
 from ..data.partition import fold_rows
+from ..errors import StackfoldError
 from ..settings.meta import MetaSettings
+from ..stacking.acceptance import Acceptance
 from ..stacking.features import MetaFeatures, OutOfFold
 from ..stacking.fitting import choose, fit_rivals
 from ..stacking.intervals import Interval, by_side, count_groups, interval
@@ -21,7 +24,16 @@ from ..tasks import SINGLE, UNKNOWN, metrics
 from ..tasks.metrics import Credit
 from .by_group import cross_pooled, score_groups
 from .clusters import find_error_clusters
-from .results import ClassScores, Comparison, ModelScores, Scores, Verdict, WithoutRelatives
+from .results import (
+    AcceptedScores,
+    ClassScores,
+    Comparison,
+    Decisions,
+    ModelScores,
+    Scores,
+    Verdict,
+    WithoutRelatives,
+)
 from .significance import beats_chance_ranking, most_gain, paired_p_value
 
 
@@ -52,7 +64,7 @@ def score_test_set(stack: Stack, data: LabelledFeatures, grouping: Grouping) -> 
     record, predictions = stack.record, stack.predict(data.features)
     by_rival = _rival_labels(record.rivals, data.features)
     pooled = (
-        stack.pool(predictions, Groups.named(data.groups))
+        stack.pool(predictions.probabilities, predictions.unfamiliar, Groups.named(data.groups))
         if record.pooling and data.groups
         else None
     )
@@ -68,7 +80,8 @@ def score_by_cross_validation(
     own_learner = None if record.learner in learners.registry() else stack.learner
     unfamiliar = record.familiarity.flags(oof.features.distances) if record.familiarity else None
     probabilities = np.empty((n_rows, len(oof.classes)))
-    predictions = Predictions(probabilities, np.empty_like(oof.labels), oof.task, unfamiliar)
+    refer = np.ones(n_rows, bool) if record.acceptance else None
+    predictions = Predictions(probabilities, np.empty_like(oof.labels), oof.task, unfamiliar, refer)
     by_rival = np.empty((len(oof.features.members) + 1, *oof.labels.shape), oof.labels.dtype)
     has_relative = np.empty(n_rows, bool)
     for fit, held in fold_rows(oof.splittable().folds):
@@ -78,6 +91,13 @@ def score_by_cross_validation(
         selection = choose(inner, settings, own_learner, record.latency)
         predictions.probabilities[held] = selection.predict_proba(features)
         predictions.labels[held] = selection.chosen.rule.decide(predictions.probabilities[held])
+        if refer is not None and settings.accept:
+            with suppress(StackfoldError):  # If the other folds cannot support it, all is referred.
+                accepted = Acceptance.fit(settings.accept, inner, selection.chosen)
+                confidence = oof.task.confidence(probabilities[held], predictions.labels[held])
+                refer[held] = accepted.refers(
+                    confidence, None if unfamiliar is None else unfamiliar[held]
+                )
         by_rival[:, held] = _rival_labels(fit_rivals(inner, record.goal, record.inputs), features)
 
     data = LabelledFeatures(oof.labels, oof.units, oof.features, has_relative, oof.groups)
@@ -142,6 +162,35 @@ def _scores(
         by_group=by_group,
         error_clusters=find_error_clusters(data.groups, truth, predictions, classes),
         unfamiliar=None if flags is None else float(flags.mean()),
+        accepted=_accepted(record, data, predictions),
+        cascade=record.cascade,
+    )
+
+
+def _accepted(
+    record: MetaRecord, data: LabelledFeatures, found: Predictions
+) -> AcceptedScores | None:
+    if record.acceptance is None or found.refer is None:
+        return None
+    kept = ~found.refer
+    hits = found.task.hits(data.truth, found.labels)[kept]
+
+    def decisions(is_positive: bool) -> Decisions | None:
+        if (positive := record.rule.positive) is None:
+            return None
+        outcomes = np.where(kept, 2 * (found.labels == positive), 1)
+        own = outcomes[(data.truth == positive) == is_positive]
+        passed, checked, rejected = np.bincount(own, minlength=3).tolist()
+        return Decisions(passed=passed, checked=checked, rejected=rejected)
+
+    return AcceptedScores(
+        target=record.acceptance.target,
+        n_accepted=len(hits),
+        n_right=hits.sum(),
+        share=kept.mean(),
+        accuracy=interval(hits, data.units[kept]) if len(hits) else None,
+        of_positives=decisions(True),
+        of_others=decisions(False),
     )
 
 

@@ -52,10 +52,16 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
     )
     scored = dataset.scored
     truth = dataset.task.decode(scored.labels, dataset.classes)
-    rows = tables.rows(scored.ids, evaluation.predictions, dataset.classes, truth, scored.groups)
+    answers = tables.answers(evaluation.predictions, dataset.classes)
+    rows = (
+        {"image": name, **tables.cells(answer, dataset.classes, true_label=label, group=group)}
+        for name, answer, label, group in zip(
+            scored.ids, answers, truth, scored.groups, strict=True
+        )
+    )
     run.results.write(
         metrics=evaluation.scores.model_dump(mode="json"),
-        predictions=[[*tables.header(dataset.classes), "true_label", "group", "unfamiliar"], *rows],
+        predictions=list(tables.with_header(rows)),
         label_issues=issues.table(dataset.train.ids, dataset.classes),
         page=report.page,
         figures=report.figures,

@@ -139,7 +139,7 @@ def latency(latencies: Latencies, record: MetaRecord) -> Figure:
     if chosen := latencies.chosen:
         look: dict[str, Any] = {"markersize": 13, "markerfacecolor": "none", "label": "this stack"}
         axes.plot(chosen.latency, chosen.score, "*k", **look)
-    if record.latency:
+    if record.latency and record.latency.limit:
         axes.axvline(record.latency.limit, label="limit", **LIMIT_LINE)
     score = score_name(record.goal.headline)
     axes.set(xlabel="latency: ms for one image", ylabel=f"out-of-fold {score}", xlim=(0, None))

@@ -11,10 +11,9 @@ from ..errors import count
 from ..evaluation.results import Scores
 from ..learners.per_label import BY_LABEL
 from ..stacking.decision import Goal
-from ..stacking.records import MetaRecord
-from ..stacking.subsets import latency_of
+from ..stacking.records import Cascade, MetaRecord
 from . import tables
-from .layout import printable, table
+from .layout import percent, printable, table
 from .phrases import guess_name, target
 from .verdict import wording
 
@@ -75,10 +74,17 @@ def meta_summary(record: MetaRecord) -> str:
     )
     if idle := [name for name in record.members if name not in record.inputs]:
         lines.append(f"Not used, and so not run to predict: {', '.join(idle)}")
-    if record.latency:
+    if record.latency and record.latency.limit:
         lines.append(
-            f"It needs {latency_of(record.inputs, record.latency.members):.1f} ms for an image on "
+            f"It needs {record.latency.total(record.inputs):.1f} ms for an image on "
             f"this machine, of the {record.latency.limit:g} ms allowed."
+        )
+    if record.cascade:
+        lines.append(cascade_summary(record.cascade))
+    if acceptance := record.acceptance:
+        lines.append(
+            f"For {target(acceptance.target)} right, answers are accepted from a "
+            f"confidence of {acceptance.threshold:.4g}: {acceptance.share:.1%} of all, out of fold."
         )
     if record.rule.weights:
         lines.append(f"Rare classes are weighted up, for {goal.metric}.")
@@ -88,6 +94,14 @@ def meta_summary(record: MetaRecord) -> str:
             f"{goal.positive!r} from a probability of {record.rule.threshold:.3g}."
         )
     return "\n".join(lines)
+
+
+def cascade_summary(cascade: Cascade) -> str:
+    rows = zip(map(" + ".join, cascade.stages), map(percent, cascade.shares), strict=True)
+    return (
+        f"{table([('stage of the cascade', 'answers'), *rows])}\n"
+        f"It needs {cascade.speedup:.1f} times less of the networks' time than the whole stack."
+    )
 
 
 def results(scores: Scores) -> str:

@@ -150,7 +150,7 @@ def test_a_rival_does_not_win_by_missing_the_recall_target():
     assert scores.verdict.against_best_member.gain > 0.2
 
 
-@pytest.mark.parametrize("goal", [{}, {"metric": "macro_f1", "positive": "b", "recall": 0.9}])
+@pytest.mark.parametrize("goal", [{}, {"metric": "macro_f1", "positive": "b", "recall": 0.6}])
 @pytest.mark.parametrize("folds", [(0, 1, 1, 1), (0, 0, 1, 1), (0, 1, 0, 1)])
 def test_the_smallest_runs_are_scored(folds, goal):
     labels = np.array([0, 0, 1, 1])

@@ -23,6 +23,7 @@ from stackfold.evaluation.scoring import score_test_set
 from stackfold.report.page import ReportInputs, render_report
 from stackfold.settings.meta import MetaSettings
 from stackfold.stacking.fitting import fit_stack
+from stackfold.stacking.records import Timings
 from stackfold.store.records import MemberRecord
 from stackfold.utils.hashing import file_digest
 
@@ -109,7 +110,8 @@ def report(shares, n_rows, latencies=None, **settings):
         for split, rows in (("train", oof), ("test", new))
         for row, label in enumerate(rows.labels)
     )
-    fitted = fit_stack(oof, MetaSettings(learner="mean", **settings), latencies=latencies)
+    timings = Timings(members=latencies or {})
+    fitted = fit_stack(oof, MetaSettings(learner="mean", **settings), timings=timings)
     evaluation = score_test_set(fitted.stack, as_test_set(new), INDEPENDENT)
     inputs = ReportInputs(
         title="simulated",
