@@ -24,7 +24,7 @@ from .records import MemberRecord, ModelRecord, fingerprint_of
 from .run import Run
 from .tensors import TensorFile
 
-_APPEARANCE_SAMPLE = 500
+APPEARANCE_SAMPLE = 500
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class MetaFiles:
         if self._appearance() is not None:
             return
         digests, files = self.dataset.train.digests, self.inventory.image_files()
-        rows = np.argsort(digests)[:_APPEARANCE_SAMPLE]  # Hashes sort at random.
+        rows = np.argsort(digests)[:APPEARANCE_SAMPLE]  # Hashes sort at random.
         paths, decoding = (files[digests[row]] for row in rows), self.inventory.decoding
         with suppress(UnreadableImage):
             found = [*in_threads(lambda p: appearance(load_pixels(p, (64, 64), decoding)), paths)]
