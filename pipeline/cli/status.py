@@ -34,7 +34,9 @@ def status(arguments: Namespace) -> None:
         f"out-of-fold {score_name(dataset.task.headline)}",
         "log-loss",
     )
-    parts = [heading, table([header, *(_row(run, member, dataset) for member in config.members)])]
+    roles = (run.roles(), f"Groups: {files.inventory.grouping.summary}")
+    members = table([header, *(_row(run, member, dataset) for member in config.members)])
+    parts = [heading, "\n".join(map(str, filter(None, roles))), members]
     if dropped := sorted(set(run.stored_members()) - {member.name for member in config.members}):
         parts.append(
             f"Kept, but not in the stack: {', '.join(dropped)}.\n'stackfold train-oof --backbone "

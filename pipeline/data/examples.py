@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,8 @@ from .images import arrays
 from .images.decode import Decoding, ImageSource
 from .sources import with_digest
 from .sources.columns import Table
-from .sources.label_columns import evident_labels, remaining_labels
+from .sources.field_table import FieldTable, ImageTable
+from .sources.guessing.labels import choose_labels, propose_labels
 from .targets import Labels, as_column, as_labels
 
 _IN_MEMORY = "<image "
@@ -135,9 +137,13 @@ def _names_columns(y: Any, table: Table) -> bool:
 
 
 def _label_columns(table: Table, image: int, y: Any, settings: DataSettings) -> list[int]:
-    if y is not None:
-        settings = settings.model_copy(update={"label_column": (y,) if isinstance(y, str) else y})
-    found = evident_labels(table, settings, [image]) or remaining_labels(table, image, [image])
-    if found is None:
-        raise StackfoldError("X has no column of labels. Call it 'label', or pass its name as y.")
-    return found.columns
+    if names := settings.label_column if y is None else [y] if isinstance(y, str) else y:
+        return list(dict.fromkeys(map(table.named, names)))
+    rows = [Row(str(line), Path(str(line))) for line in table.lines]
+    fields = FieldTable.join(
+        {r.path: (r, "") for r in rows}, [[ImageTable("X", table, image, rows)]]
+    )
+    with suppress(StackfoldError):  # Its advice is for the command line.
+        if found := choose_labels(fields, propose_labels(fields, settings, "X", {}), settings, {}):
+            return [table.named(fields[n].header) for n in found.roles.ticks or found.roles.fields]
+    raise StackfoldError("X has no column of labels. Call it 'label', or pass its name as y.")

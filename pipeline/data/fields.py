@@ -9,7 +9,7 @@ _FOLDER, _PART = "folder level", "name part"
 
 
 def path_fields(folders: Sequence[str], stem: str) -> dict[str, str]:
-    """`folders` are those on the image's way that are neither its split nor its class."""
+    """`folders` are those on the image's way from the data's root."""
     fields = {f"{_FOLDER} {n}": folder for n, folder in enumerate(folders, 1)}
     if stem:
         fields[STEM] = stem

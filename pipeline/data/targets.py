@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import StackfoldError, some
 from ..tasks import MULTILABEL, UNKNOWN, multilabel
-from .sources.label_sets import list_separator, parse_set, refuse_reserved_names
+from .sources.labels import list_separator, refuse_reserved_names
 
 
 class Labels(NamedTuple):
@@ -46,7 +46,7 @@ def as_labels(y: Any, n_images: int, task: str, columns: Sequence[Any] | None = 
     if all(isinstance(item, str) for item in items):
         separator = list_separator(set(items), is_sure=task == MULTILABEL.name)
         if task == MULTILABEL.name or (task == "auto" and separator == "[;|]"):
-            texts = [parse_set(item, separator) if item else multilabel.NONE for item in items]
+            texts = [MULTILABEL.write(MULTILABEL.parse(item, separator)) for item in items]
             return Labels(texts, np.array(MULTILABEL.classes_in(texts)), True)
     labels = as_column(items, n_images, "y")
     if labels.dtype.kind not in "Ubiuf" or (labels.dtype.kind == "f" and (labels % 1).any()):

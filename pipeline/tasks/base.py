@@ -81,7 +81,7 @@ class Task(ABC):
 
     def parse(self, cell: str, separator: str | None = None) -> Findings:
         """What a table's cell says. `separator` is a pattern, for a task whose cells are lists."""
-        return Findings([cell])
+        return Findings([] if cell == "[]" else [cell])
 
     def write(self, findings: Findings) -> str:
         """The label of an image. It is empty if this task has none for these findings."""

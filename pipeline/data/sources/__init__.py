@@ -1,9 +1,13 @@
-"""Lists the images that `--data`, or the arguments of `predict`, stand for."""
+"""Reads the images that `--data`, or the arguments of `predict`, stand for.
 
-import os
+`listing` lists a source, `field_table` makes one table of it, `guessing` gives its fields their
+roles, and `reading` reads by those.
+"""
+
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...errors import StackfoldError, count, some
@@ -11,23 +15,20 @@ from ...settings.data import DEMO, IN_MEMORY, TFDS_PREFIX, DataSettings
 from ...utils.hashing import file_digest
 from ...utils.log import logger
 from ...utils.threads import in_threads
-from ..dataset import TEST, TRAIN, VALIDATION, Row
-from ..fields import path_fields
-from ..images.decode import IMAGE_SUFFIXES
-from . import parquet
+from ..dataset import TEST, VALIDATION, Row
+from ..roles import Misfit, Roles
 from .archives import unpack_zip
-from .demo import read_demo
-from .folders import Listing, image_files
-from .formats import PARQUET, TABLE_SUFFIXES, ZIP, refuse_other_format
-from .label_sets import merge_listings, settle_task
-from .labels import unify_labels
-from .layouts import NO_GROUP_COLUMN, read_folder
+from .field_table import ImageTable
+from .folders import image_files
+from .formats import TABLE_SUFFIXES, ZIP, refuse_other_format
+from .guessing import Stored, guess_roles
+from .labels import merge_listings
+from .listing import Files, list_files, open_given_table
 from .masks import refuse_masks
-from .names import filtered_out, split_named, tidy
-from .readings import Fit, Reading
-from .split_names import with_split_of_names
-from .tables import read_images, read_table
-from .tfds import read_tfds
+from .names import filtered_out, tidy
+from .reading import NO_GROUP_COLUMN, read_rows, summary
+
+DigestOf = Callable[[Path], str]
 
 
 def data_name(data: str) -> str:
@@ -40,33 +41,44 @@ def data_name(data: str) -> str:
     return path.name if path.is_dir() else path.stem
 
 
-def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
-    """Every row of the source, with its class, its group and the hash of its file.
+def read_data(
+    settings: DataSettings,
+    unpack_to: Path,
+    roles: Roles | None = None,
+    stored: Stored | None = None,
+    digest_of: DigestOf = file_digest,
+) -> tuple[list[Row], Roles]:
+    """Every row of the source, with the hash of its file, and the roles by which it was read.
 
-    Images that come packed in a zip, Parquet or TFDS file are unpacked below `unpack_to`.
+    Without `roles`, they are guessed. Data that does not fit them raises `Misfit`.
     """
     if settings.data == IN_MEMORY:
         raise StackfoldError(
             "This run was fitted from Python, and has no data to read. Pass --data and a new --run."
         )
-    is_named = settings.data == DEMO or settings.data.startswith(TFDS_PREFIX)
-    reading = _read_named(settings, unpack_to) if is_named else _read_path(settings, unpack_to)
-    rows = settle_task(reading.rows, settings.asked_task, reading.is_from_table)
-    rows = unify_labels(rows, settings.label_case)
-    if reading.is_from_table:
-        rows = merge_listings(rows, settings.asked_task, lambda row: row.path)
-    if settings.ignores_split:
-        rows = _without_split(rows)
+    files = list_files(settings, unpack_to, roles and roles.image_column)
+    if roles:
+        table = files.joined([_open_tables(files, tables) for tables in roles.tables])
+    else:
+        table, roles = guess_roles(files, stored or Stored({}, {}))
+    rows = read_rows(table, roles, settings)
+    rows += [row for row, _ in files.images.values() if row.skipped]
     if settings.masks == "refuse":
-        refuse_masks([row for row in rows if row.label and not row.skipped])
-    rows = _with_groups(rows, settings, lambda row: bool(row.label) and not row.skipped)
-    logger.info(replace(reading, rows=rows).summary())
+        refuse_masks([row for row in rows if row.label])
+    rows = _with_groups(rows, settings, lambda row: bool(row.label))
+    rows = list(in_threads(partial(with_digest, digest_of=digest_of), rows))
+    task, may_leave_out = roles.labels.task, settings.asked_task != "auto"
+    # With several labels, a picture may lie in the folder of each.
+    by_content = task.has_several and not (roles.tables or roles.image_column)
+    rows = merge_listings(rows, task, lambda r: (by_content and r.digest) or r.path, may_leave_out)
+    logger.info(summary(rows, roles))
     _point_out_a_lone_class(rows)
-    rows = list(in_threads(with_digest, _with_path_fields(rows, unpack_to)))
-    if settings.task == "multilabel" and not reading.is_from_table:
-        # An image with two labels lies in both folders.
-        return merge_listings(rows, settings.task, lambda row: row.digest or row.path)
-    return rows
+    return rows, roles
+
+
+def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
+    """The rows of data that belongs to no run."""
+    return read_data(settings, unpack_to)[0]
 
 
 def list_unlabelled(
@@ -92,7 +104,7 @@ def list_unlabelled(
                 if not filtered_out(settings, name.as_posix())
             ]
         elif path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
-            rows += [row for row in read_images(path, settings, usual_column) if not row.skipped]
+            rows += _rows_of_table(path, settings, usual_column)
         else:
             if len(paths) == 1 and path.is_file():
                 refuse_other_format(path)
@@ -104,67 +116,30 @@ def list_unlabelled(
     return _with_groups(rows, settings, lambda row: True)
 
 
-def with_digest(row: Row) -> Row:
+def with_digest(row: Row, digest_of: DigestOf = file_digest) -> Row:
     try:
-        return row if row.skipped else replace(row, digest=file_digest(row.path))
+        return row if row.skipped else replace(row, digest=digest_of(row.path))
     except (OSError, ValueError):
         return row  # Decoding fails too, and gives the reason.
 
 
-def _read_named(settings: DataSettings, unpack_to: Path) -> Reading:
-    if settings.group_column:
-        raise StackfoldError(NO_GROUP_COLUMN)
-    name = settings.data.removeprefix(TFDS_PREFIX)
-    rows = read_demo() if settings.data == DEMO else read_tfds(name, settings.tfds_dir, unpack_to)
-    rows = [replace(row, skipped=row.skipped or filtered_out(settings, row.id)) for row in rows]
-    return Reading(name, settings.data, Fit.GOOD, rows, split_source="the set")
+def _open_tables(files: Files, columns: Mapping[str, str]) -> list[ImageTable]:
+    found = [table for name in columns if (table := files.open(name, columns[name]))]
+    if len(found) < len(columns):
+        raise Misfit(f"{some(columns)} no longer names the data's images.")
+    return found
 
 
-def _read_path(settings: DataSettings, unpack_to: Path) -> Reading:
-    path = Path(settings.data)
-    if not path.exists():
-        raise StackfoldError(
-            f"{path} does not exist. --data takes a folder, a table, a zip file or tfds:NAME."
-        )
-    if path.is_dir():
-        listing = Listing.of(path)
-    elif path.suffix.lower() == ZIP:
-        listing = Listing.of(unpack_zip(path, settings.encoding, unpack_to))
-    elif path.suffix.lower() in PARQUET and parquet.file_column(path):
-        listing = Listing(path.parent, {}, {path.name: path})
-    elif path.suffix.lower() in IMAGE_SUFFIXES:
-        raise StackfoldError(f"{path} is a single image. Pass its folder, or a table of images.")
-    else:
-        return with_split_of_names(read_table(path, settings), settings)
-    tables = {name: p for name, p in listing.others.items() if p.suffix.lower() in PARQUET}
-    if not listing.images and (
-        packed := {n: p for n, p in tables.items() if parquet.file_column(p)}
-    ):
-        listing = Listing.of(parquet.unpack(packed, unpack_to))
-    return with_split_of_names(read_folder(listing, settings), settings)
-
-
-def _with_path_fields(rows: list[Row], unpack_to: Path) -> list[Row]:
-    n_shared = len(os.path.commonprefix([row.path.parts[:-1] for row in rows]))  # noqa: RUF071
-
-    def fields(row: Row) -> dict[str, str]:
-        if row.path.is_relative_to(unpack_to) and not row.path.suffix:
-            return {}
-        folders = [f for f in row.path.parts[n_shared:-1] if f != row.label and not split_named(f)]
-        return path_fields(folders, tidy(row.path.stem))
-
-    return [replace(row, fields={**row.fields, **fields(row)}) for row in rows]
-
-
-def _without_split(rows: list[Row]) -> list[Row]:
-    hidden = {TEST, VALIDATION} - {row.split for row in rows if row.label}
-    return [row if row.split in hidden else replace(row, split="") for row in rows]
+def _rows_of_table(path: Path, settings: DataSettings, usual_column: str | None) -> list[Row]:
+    _, table, _, rows = open_given_table(path, settings, usual_column)
+    groups = table.values(table.named(settings.group_column) if settings.group_column else None)
+    return [replace(r, group=group) for r, group in zip(rows, groups, strict=True) if not r.skipped]
 
 
 def _point_out_a_lone_class(rows: list[Row]) -> None:
     """Sets for anomaly detection, such as MVTec AD, have their defects in the test set only."""
     classes = {row.label for row in rows if row.label and not row.skipped}
-    trained = {row.label for row in rows if row.split == TRAIN and row.label in classes}
+    trained = {row.label for row in rows if row.split not in (TEST, VALIDATION)} & classes
     if len(trained) == 1 < len(classes):
         logger.warning(
             f"The data's training set has only the class '{trained.pop()}'. To learn the others "

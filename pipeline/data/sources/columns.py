@@ -1,75 +1,26 @@
-"""A table's cells, and the usual names of its columns."""
+"""A table's header and cells."""
 
-import math
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from enum import Enum
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mode
+from typing import Self
 
 from ...errors import StackfoldError, some, unknown_name
 from ...settings.data import DataSettings
 from ..images.decode import IMAGE_SUFFIXES
 from .formats import WORKBOOKS
-from .grids import read_grid
-from .names import squeezed
+from .grids import Grid, read_grid
+from .names import split_named, squeezed, usual_rank
 
-# Within each role, the first group of names that the table has is the one that counts.
-_USUAL = {
-    "image": (
-        "image",
-        "path|filepath|imagepath|imgpath",
-        "file|filename|fname|imagefile|imagefilename|imagename|imgname|img|photo|picture|images",
-        "imageid|imgid|fileid|photoid|idcode",
-        "id",
-        "name",
-    ),
-    "label": (
-        "label",
-        "labels|labelname|class|classname|category|target|diagnosis|dx|species|breed",
-        "classid|labelid|categoryid|y",
-    ),
-    "fold": ("fold", "kfold|cvfold|foldid"),
-}
-_VAGUE_IMAGE_NAMES = 2
 _CELLS_SAMPLED = 50
 _IMAGE_SUFFIXES = tuple(IMAGE_SUFFIXES)
-
-_WORD_MARKS = {"true": 1, "yes": 1, "y": 1, "x": 1, "false": 0, "no": 0, "n": 0}
-_MOST_ILLEGIBLE = 0.05
+# As the image column, one of file names ranks below 'image_id' and above 'id'.
+_RANK_OF_FILE_NAMES, _RANK_OF_OTHERS = 3.5, 9
 
 #: Whether a cell stands for an image that exists.
 IsImage = Callable[[str], bool]
-
-
-class Mark(Enum):
-    """What a cell says in a column of 0 and 1."""
-
-    ON = 1
-    OFF = 0
-    UNCERTAIN = -1
-    BLANK = "blank"
-    #: Text such as 'n/a' or '#DIV/0!'.
-    ILLEGIBLE = "illegible"
-    OTHER_NUMBER = "other number"
-
-
-@lru_cache(maxsize=1024)
-def mark(cell: str) -> Mark:
-    cell = unicodedata.normalize("NFKC", cell)
-    if re.fullmatch(r"0\d+", cell):  # An id such as 001.
-        return Mark.OTHER_NUMBER
-    try:
-        number = float(_WORD_MARKS.get(cell.lower(), cell.replace(",", ".")))
-    except ValueError:
-        return Mark.ILLEGIBLE if cell else Mark.BLANK
-    if number in (1, 0, -1):
-        return Mark(int(number))
-    return Mark.OTHER_NUMBER if math.isfinite(number) else Mark.ILLEGIBLE
 
 
 def is_file_name(cell: str) -> bool:
@@ -88,27 +39,9 @@ class Table:
     def values(self, column: int | None) -> list[str]:
         return ["" if column is None else row[column] for row in self.rows]
 
-    def distinct(self, column: int) -> set[str]:
-        return set(self.values(column)) - {""}
-
-    @cached_property
-    def flags(self) -> list[int]:
-        """The columns of 0 and 1, or of true and false. A stray word does not disqualify one."""
-
-        def is_flag(column: int) -> bool:
-            marks = Counter(map(mark, self.values(column)))
-            n_legible = marks[Mark.ON] + marks[Mark.OFF] + marks[Mark.UNCERTAIN]
-            tolerated = max(n_legible > 2, _MOST_ILLEGIBLE * n_legible)
-            return (
-                n_legible > 0
-                and not marks[Mark.OTHER_NUMBER]
-                and marks[Mark.ILLEGIBLE] <= tolerated
-            )
-
-        return [column for column, name in enumerate(self.header) if name and is_flag(column)]
-
-    def marks(self, columns: Sequence[int]) -> list[list[Mark]]:
-        return [[mark(row[column]) for column in columns] for row in self.rows]
+    def take(self, positions: Sequence[int]) -> Self:
+        lines, rows = [self.lines[n] for n in positions], [self.rows[n] for n in positions]
+        return replace(self, lines=lines, rows=rows)
 
     def has(self, name: str) -> bool:
         return squeezed(name) in map(squeezed, self.header)
@@ -121,41 +54,27 @@ class Table:
             f"{self.path}: {unknown_name('column', name, filter(None, self.header))}"
         )
 
-    def find(self, role: str, given: str | None = None) -> int | None:
-        if given:
-            return self.named(given)
-        found = next(self._usual(role), None)
-        advice = "Keep one." if role == "fold" else f"Choose with --{role}-column."
-        return self.only(found, f"that could be the {role}", advice) if found else None
-
     def image_column(self, given: str | None, is_image: IsImage) -> int | None:
         """The likeliest column by its name, among those that do name images if any does."""
         if given:
             return self.named(given)
-        sample = self.rows[:: max(1, len(self.rows) // _CELLS_SAMPLED)]
-        columns = range(len(self.header))
+        sample, ranks = self.rows[:: 1 + len(self.rows) // _CELLS_SAMPLED], {}
+        for column, cells in enumerate(zip(*sample, strict=True)):
+            rank = usual_rank("image", self.header[column])
+            rank = _RANK_OF_OTHERS if rank is None else rank
+            are_files = 2 * sum(map(is_file_name, cells)) > len(cells)
+            # Any numbers would find 1.jpg and 2.jpg, but an id does not repeat as a class does.
+            repeats = 2 * len(set(cells)) <= len(cells) or (cells[2:] and {*cells} <= {"0", "1"})
+            if are_files or not repeats or (rank < _RANK_OF_OTHERS and not {*cells} <= {"0", "1"}):
+                ranks[column] = min(rank, _RANK_OF_FILE_NAMES) if are_files else rank
 
-        def share(column: int, test: IsImage) -> float:
-            return sum(test(row[column]) for row in sample) / len(sample)
+        def names_images(column: int) -> bool:
+            least = len(sample) / 2 if ranks[column] == _RANK_OF_OTHERS else 0
+            return sum(is_image(row[column]) for row in sample) > least
 
-        def is_no_class(column: int) -> bool:  # A one-hot class may be called 'photo'.
-            return len(self.rows) <= 2 or column not in self.flags
-
-        def by_name(names: slice) -> list[list[int]]:
-            groups = (list(filter(is_no_class, found)) for found in self._usual("image", names))
-            return [group for group in groups if group]
-
-        clear = by_name(slice(-_VAGUE_IMAGE_NAMES))
-        vague = by_name(slice(-_VAGUE_IMAGE_NAMES, None))
-        files = [[column] for column in columns if share(column, is_file_name) > 0.5]
-        # Any numbers would find 1.jpg and 2.jpg, but an id does not repeat as a class does.
-        unique = [[c] for c in columns if 2 * len({row[c] for row in sample}) > len(sample)]
-        likely = [*clear, *files, *vague]
-        found = next((group for group in likely if any(share(c, is_image) for c in group)), None)
-        found = found or next((g for g in unique if share(g[0], is_image) > 0.5), None)
-        found = found or next(iter(likely), None)
-        advice = "Choose with --image-column."
-        return self.only(found, "that could be the image", advice) if found else None
+        in_order = sorted(ranks, key=ranks.__getitem__)
+        named = (column for column in in_order if ranks[column] < _RANK_OF_OTHERS)
+        return next(filter(names_images, in_order), next(named, None))
 
     def missing(self, role: str) -> StackfoldError:
         return StackfoldError(
@@ -180,24 +99,38 @@ class Table:
             )
         return found[0]
 
-    def _usual(self, role: str, groups: slice = slice(None)) -> Iterator[list[int]]:
-        names = [squeezed(cell) for cell in self.header]
-        for pattern in _USUAL[role][groups]:
-            if found := [i for i, name in enumerate(names) if re.fullmatch(pattern, name)]:
-                yield found
-
 
 def open_table(path: Path, settings: DataSettings, is_image: IsImage) -> Table:
-    """The table in a file, from its header on. A list whose rows all name images has none."""
-    grid, position = read_grid(path, settings.encoding, lambda row: _header_score(row, settings))
+    return as_table(path, *read_cells(path, settings), is_image)
+
+
+def read_cells(path: Path, settings: DataSettings) -> tuple[Grid, int]:
+    """All the rows, and the position of the one that looks most like a header."""
+
+    def header_score(cells: list[str]) -> int:
+        def has(role: str, *given: str | None) -> bool:
+            names = {squeezed(name) for name in given if name}
+            return any(usual_rank(role, c) is not None or squeezed(c) in names for c in cells)
+
+        if any(map(is_file_name, cells)) or not has("image", settings.image_column):
+            return 0
+        return 1 + (sum(map(bool, cells)) > 1) * (1 + has("label", *settings.label_column))
+
+    return read_grid(path, settings.encoding, header_score)
+
+
+def as_table(path: Path, grid: Grid, position: int, is_image: IsImage) -> Table:
+    """The table from its header on. A list whose rows all name images has none."""
     line, header = grid[position]
-    is_known = line == 0 or _header_score(header, settings) > 0
+    is_known = any(usual_rank("image", cell) is not None for cell in header)
     # In 'cat 17', the label comes first. Unlike a column's name, it comes again in other rows.
     is_label_first = len(header) == 2 and any(
         cells[0] == header[0] and cells != header for _, cells in grid
     )
-    is_row = any(map(is_file_name, header)) or any(map(is_image, header[: 1 + is_label_first]))
-    has_header = is_known or not is_row
+    is_row = any(map(is_file_name, header)) or (
+        not is_known and any(map(is_image, header[: 1 + is_label_first]))
+    )
+    has_header = line == 0 or not is_row
     if has_header:
         # A header that repeats is where two files were joined.
         body = [(line, cells) for line, cells in grid[position + 1 :] if cells != header]
@@ -219,13 +152,21 @@ def open_table(path: Path, settings: DataSettings, is_image: IsImage) -> Table:
     return Table(path, header, [line for line, _ in body], rows, has_header)
 
 
-def _header_score(cells: list[str], settings: DataSettings) -> int:
-    def has(role: str, *given: str | None) -> bool:
-        pattern = "|".join([*_USUAL[role], *(re.escape(squeezed(name)) for name in given if name)])
-        return any(re.fullmatch(pattern, squeezed(cell)) for cell in cells)
+def with_leading_labels(table: Table, ends_a_path: IsImage) -> Table:
+    """Parts lines such as 'big cat photo 1.jpg'. Only the files show where the name begins."""
+    if table.has_header or len(table.header) > 1:
+        return table
 
-    is_wide = sum(map(bool, cells)) > 1
-    has_label = is_wide and has("label", *settings.label_column)
-    if any(map(is_file_name, cells)) or not has("image", settings.image_column):
-        return 0
-    return 1 + is_wide + has_label
+    def cut(line: str) -> list[str]:
+        before_slash = re.split(r"[/\\]", line)[0]  # A label has no slash.
+        starts = [0, *(space.end() for space in re.finditer(r"\s+", before_slash))]
+        cuts = [[line[:start].strip(' \t"'), line[start:].strip('"')] for start in starts]
+        return next((cut for cut in cuts[:-1] if ends_a_path(cut[1])), cuts[-1])
+
+    rows = list(map(cut, table.values(0)))
+    if 2 * sum(bool(label) for label, _ in rows) <= len(rows):
+        return table
+    parted = [[*label.split(maxsplit=1), name] for label, name in rows]
+    if all(len(row) == 3 and any(map(split_named, row[:2])) for row in parted):
+        rows = parted
+    return replace(table, header=[f"column {n + 1}" for n in range(len(rows[0]))], rows=rows)

@@ -33,7 +33,7 @@ def read_grid(path: Path, encoding: str | None, header_score: HeaderScore) -> tu
     formats.refuse_other_format(path)
     suffix = path.suffix.lower()
     if suffix in formats.PARQUET:
-        grid = _from_records(enumerate(parquet.records(path, with_files=False), 1))
+        grid = _from_records(enumerate(parquet.records(path), 1))
     elif suffix in formats.JSON_LINES:
         grid = _from_records(_json_lines(path, _read_text(path, encoding or "utf-8")))
     elif suffix in formats.WORKBOOKS:
@@ -120,12 +120,13 @@ def _from_records(records: Iterable[tuple[int, Mapping[str, Any]]]) -> Grid:
 
 
 def _as_text(value: Any) -> str:
-    """A list or an object of one value is that value. Longer ones stay JSON."""
+    """A list or an object of one value is that value. Others stay JSON."""
     if isinstance(value, dict | list):
         items = list(value.values() if isinstance(value, dict) else value)
-        if len(items) > 1:
-            return json.dumps(value, ensure_ascii=False, default=str)
-        return _as_text(items[0]) if items else ""
+        is_single = len(items) == 1
+        return (
+            _as_text(items[0]) if is_single else json.dumps(value, ensure_ascii=False, default=str)
+        )
     return "" if value is None or value != value else tidy(str(value))
 
 

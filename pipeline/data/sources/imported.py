@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +29,7 @@ def read_predictions(
         image = _id_column(table, known, settings)
         # Rows on other images, or of totals, need not be probabilities.
         kept = [i for i, name in enumerate(table.values(image)) if _plain(name) in known]
-        table = replace(
-            table, lines=[table.lines[i] for i in kept], rows=[table.rows[i] for i in kept]
-        )
+        table = table.take(kept)
         rows = _probabilities(table, dataset, image)
         for name, row in zip(table.values(image), rows, strict=True):
             if by_id.setdefault(_plain(name), row) is not row:

@@ -1,20 +1,168 @@
-"""Decides which labels are one class, and refuses those that cannot be classes."""
+"""Turns the fields that hold the labels into a label for each image."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from ...errors import StackfoldError, some
-from ...tasks import multilabel
+from ...tasks import Findings, Task
+from ...tasks.multilabel import NONE, SEPARATOR, UNKNOWN_MARK
 from ..dataset import TEST, VALIDATION, Row
-from .names import means_images, means_unlabelled, squeezed, tidy
+from ..roles import LabelRoles
+from .field_table import OFF, ON, FieldTable, mark
+from .names import is_filler, tidy
 
-MAX_CLASSES = 2000
+#: Spaces may part a list, or the words of one class.
+SPACES = " +"
+_NO_VALUE = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
+_LIST = re.compile(r"""\[\s*(["']).*\1\s*,\s*\1.*\1\s*\]|\[\s*\d+\s*,[\d\s,]+\]""")
 
-_FILLERS = {"", "all", "unknown", "none", "dummy", "test", "hidden"}
+
+def label_cells(table: FieldTable, labels: LabelRoles) -> list[str]:
+    """Each image's cell or, of 0/1 columns, the names of those that it has."""
+    if labels.ticks:
+        return [SEPARATOR.join(found.present) if found else "" for found in _ticked(table, labels)]
+    cells = [""] * len(table.rows)
+    for name, meanings in labels.fields.items():
+        meanings = dict.fromkeys(_NO_VALUE, "") | meanings
+        values = (meanings.get(value, value) for value in table[name].values)
+        cells = [cell or value for cell, value in zip(cells, values, strict=True)]
+    return cells
 
 
-def refuse_too_many(classes: Collection[object], limit: int = MAX_CLASSES) -> None:
+def read_findings(
+    table: FieldTable, labels: LabelRoles, splits: list[str]
+) -> list[Findings | None]:
+    """None for an image of which nothing is said, or whose split hides its labels."""
+    cells, first = label_cells(table, labels), table[next(iter(labels.ticks or labels.fields))]
+    if broken := next((cell for cell in first.sizes if "\n" in cell or "\r" in cell), ""):
+        raise StackfoldError(
+            f"In {first.table}, the label {broken[:40]!r} runs over several lines. Look for a "
+            "quote that is never closed."
+        )
+    parse = cache(lambda cell: labels.task.parse(cell, labels.separator))
+    found = (
+        _ticked(table, labels)
+        if labels.ticks
+        else [
+            parse(cell) if cell or (is_listed and labels.blank_is_none) else None
+            for cell, is_listed in zip(cells, table.listed(first), strict=True)
+        ]
+    )
+    has_own_table = bool(first.table) and len(table.tables[first.table].sizes) > 1
+    hidden = _hidden_splits(cells, splits, has_own_table)
+    return [None if split in hidden else f for f, split in zip(found, splits, strict=True)]
+
+
+def _ticked(table: FieldTable, labels: LabelRoles) -> list[Findings | None]:
+    columns = [table[name] for name in labels.ticks]
+    names, absent = [c.header or c.name for c in columns], list(labels.ticks.values())
+    refuse_reserved_names(names)
+
+    @cache
+    def findings(cells: tuple[str, ...]) -> Findings:
+        marks = list(zip(names, map(mark, cells), absent, strict=True))
+        present = [name for name, found, _ in marks if found == ON]
+        return Findings(present, [name for name, found, no in marks if found not in (ON, OFF, no)])
+
+    rows = zip(
+        table.listed(columns[0]), zip(*(c.values for c in columns), strict=True), strict=True
+    )
+    return [findings(cells) if is_listed else None for is_listed, cells in rows]
+
+
+def _hidden_splits(cells: list[str], splits: list[str], has_own_table: bool) -> set[str]:
+    """Those whose labels are all blank, or one placeholder such as -1, as in competitions."""
+    by_split = defaultdict(set)
+    for cell, split in zip(cells, splits, strict=True):
+        by_split[split if split in (TEST, VALIDATION) else ""].add(cell)
+    classes = by_split.pop("", set())
+
+    def is_hidden(split: str, labels: set[str]) -> bool:
+        is_blank_form = has_own_table and split == TEST and labels <= {"0", "0.0"}
+        is_filled = len(labels) <= 1 and all(map(is_filler, labels)) and not labels & classes
+        return is_blank_form or is_filled
+
+    return {split for split, labels in by_split.items() if is_hidden(split, labels - {""})}
+
+
+def spellings(
+    findings: Sequence[Findings | None], splits: list[str], label_case: str, limit: int
+) -> dict[str, str]:
+    """The one spelling of each name: the commonest in training among those that look the same."""
+    uses: Counter[str] = Counter()
+    for found, split in zip(findings, splits, strict=True):
+        for name in (*found.present, *found.unknown) if found else ():
+            uses[name] += split != TEST
+    usual: dict[str, str] = {}
+    spelled = {}
+    for name in sorted(uses, key=lambda name: (-uses[name], name)):
+        look = " ".join(tidy(name).split())
+        spelled[name] = usual.setdefault(
+            look.casefold() if label_case == "merge" else look, tidy(name)
+        )
+    refuse_too_many(usual.values(), limit)
+    by_case = defaultdict(list)
+    for name in usual.values():
+        by_case[name.casefold()].append(name)
+    clashes = [" / ".join(names) for names in by_case.values() if len(names) > 1]
+    if clashes and label_case == "refuse":
+        raise StackfoldError(
+            f"Some labels differ only in letter case: {some(clashes)}. Pass --label-case merge if "
+            "they are one class, or --label-case keep if they are different classes."
+        )
+    return spelled
+
+
+def merge_listings(
+    rows: list[Row], task: Task, image_of: Callable[[Row], Hashable], may_leave_out: bool
+) -> list[Row]:
+    """An image that is listed under different labels has them all, or is a mistake."""
+    listings = defaultdict(list)
+    for position, row in enumerate(rows):
+        if row.label:
+            listings[image_of(row)].append(position)
+    merged: list[Row | None] = list(rows)
+    for positions in listings.values():
+        if len(labels := dict.fromkeys(rows[n].label for n in positions)) == 1:
+            continue
+        parts = zip(*(task.parse(label, re.escape(SEPARATOR)) for label in labels), strict=True)
+        label = task.write(Findings(*([n for names in part for n in names] for part in parts)))
+        if not (label or may_leave_out):
+            first, other, *_ = labels
+            raise StackfoldError(
+                f"{rows[positions[0]].id} is listed as both '{first}' and '{other}'. Correct that, "
+                "or pass --task multilabel if images can have several labels, or --task single to "
+                "leave out such images."
+            )
+        kept = {rows[n].split: n for n in reversed(positions)}.values()
+        for n in positions:
+            row = replace(rows[n], label=label, skipped="" if label else "has several labels")
+            merged[n] = row if n in kept else None
+    return list(filter(None, merged))
+
+
+def list_separator(cells: Collection[str], is_sure: bool = False) -> str | None:
+    """The pattern that parts these cells, if some are lists. A class's name may hold one too."""
+
+    def stand_alone(cell: str, separator: str) -> list[bool]:
+        parts = [part.strip(" '\"") for part in re.split(separator, cell.strip("[]")) if part]
+        return [part in cells for part in parts] if parts[1:] else [False]
+
+    if any(re.search("[;|]", c) if is_sure else any(stand_alone(c, "[;|]")) for c in cells):
+        return "[;|]"
+    if any(_LIST.search(cell[:1000]) for cell in cells):
+        return "[;|]"  # Brackets part their own items, and a single name may hold a comma.
+    if any("," in cell if is_sure else all(stand_alone(cell, ",")) for cell in cells):
+        return ","
+    # 'Apple Juice' beside 'Apple' and 'Juice' can be a class, but several such labels may be lists.
+    n_spaced = sum(all(stand_alone(cell, SPACES)) for cell in cells)
+    return SPACES if n_spaced > (0 if is_sure else 2) else None
+
+
+def refuse_too_many(classes: Collection[object], limit: int) -> None:
     if len(classes) > limit:
         raise StackfoldError(
             f"The data has {len(classes):,} classes, and the limit is {limit:,}. "
@@ -22,70 +170,9 @@ def refuse_too_many(classes: Collection[object], limit: int = MAX_CLASSES) -> No
         )
 
 
-def unify_labels(rows: list[Row], label_case: str) -> list[Row]:
-    """Give each class one spelling, also within sets of labels."""
-    rows = _renamed(rows, _with_usual_spaces(Counter(n for row in rows for n in _names_in(row))))
-    uses: Counter[str] = Counter()
-    for row in rows:
-        for name in () if row.skipped else _names_in(row):
-            uses[name] += row.split != TEST
-    is_multilabel = any(row.is_multilabel for row in rows)
-    refuse_too_many(uses, multilabel.MAX_LABELS if is_multilabel else MAX_CLASSES)
-    spellings = defaultdict(list)
-    for label in sorted(uses, key=lambda label: (-uses[label], label)):
-        spellings[label.casefold()].append(label)
-    clashes = [" / ".join(labels) for labels in spellings.values() if len(labels) > 1]
-    if clashes and label_case == "refuse":
+def refuse_reserved_names(names: Iterable[str]) -> None:
+    if bad := [n for n in names if SEPARATOR in n or n.startswith(UNKNOWN_MARK) or n == NONE]:
         raise StackfoldError(
-            f"Some labels differ only in letter case: {some(clashes)}. Pass --label-case merge if "
-            "they are one class, or --label-case keep if they are different classes."
+            f"The name of a 0/1 column cannot hold '{SEPARATOR}', begin with '{UNKNOWN_MARK}', or "
+            f"be '{NONE}'. Rename {some(map(repr, bad))}."
         )
-    if label_case == "merge":
-        return _renamed(rows, {name: names[0] for names in spellings.values() for name in names})
-    return rows
-
-
-def _names_in(row: Row) -> list[str]:
-    if row.is_multilabel:
-        return [name for names in multilabel.split(row.label) for name in names]
-    return [row.label] if row.label else []
-
-
-def _renamed(rows: list[Row], names: Mapping[str, str]) -> list[Row]:
-    def renamed(row: Row) -> Row:
-        if row.is_multilabel and row.label:
-            parts = (
-                [names.get(name, name) for name in part] for part in multilabel.split(row.label)
-            )
-            return replace(row, label=multilabel.join(*parts))
-        return replace(row, label=names.get(row.label, row.label))
-
-    return rows if all(old == new for old, new in names.items()) else list(map(renamed, rows))
-
-
-def _with_usual_spaces(uses: Counter[str]) -> dict[str, str]:
-    """Labels that look the same, as with a no-break space, all take the commonest form."""
-    usual: dict[str, str] = {}
-    return {
-        label: usual.setdefault(" ".join(tidy(label).split()), tidy(label))
-        for label, _ in uses.most_common()
-    }
-
-
-def without_filler_labels(rows: list[Row]) -> list[Row]:
-    """A test set whose only label is 'unknown', -1 or the like, and is no class, is unlabelled."""
-    by_split = defaultdict(set)
-    for row in rows:
-        by_split[row.split].add(row.label)
-    hidden = set()
-    for split in by_split.keys() & {TEST, VALIDATION}:
-        labels = by_split[split] - {""}
-        classes = set().union(*(by_split[other] for other in by_split.keys() - {TEST, VALIDATION}))
-        if len(labels) == 1 and not labels & classes and _is_filler(*labels):
-            hidden.add(split)
-    return [replace(row, label="") if row.split in hidden else row for row in rows]
-
-
-def _is_filler(label: str) -> bool:
-    is_named = squeezed(label) in _FILLERS or means_unlabelled(label) or means_images(label)
-    return is_named or label in ("-1", "-1.0")

@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -34,12 +35,12 @@ class ImageFinder:
     """
 
     def __init__(self, root: Path, settings: DataSettings, listed: Files | None = None) -> None:
-        """`listed` are the files below `root`, if they are known already."""
+        """`listed` are the files to search among, if they are known already."""
         if settings.images and not Path(settings.images).is_dir():
             raise StackfoldError(f"--images {settings.images} is not a folder.")
         self.searched = Path(settings.images or root)
         self._root, self._settings = root, settings
-        self._listed = None if settings.images else listed
+        self._listed = listed
         self._listings: dict[Path, dict[str, list[Path]]] = {}
         self._bases: dict[Path, list[Path]] = {}
         self._found_by_search: set[Path] = set()
@@ -70,6 +71,11 @@ class ImageFinder:
         found = self._files[path] if path in self._found_by_search else path.name
         return filtered_out(self._settings, name, found)
 
+    def is_near(self, name: str, beside: Path) -> bool:
+        """Whether a file of this name is found without a search."""
+        names = (name, *(spelling.rpartition("/")[2] for spelling in _spellings(name)))
+        return any(self._where_it_says(name, beside) for name in dict.fromkeys(names) if name)
+
     def knows(self, name: str, beside: Path) -> bool:
         return bool(name) and bool(self._candidates(name, beside))
 
@@ -80,44 +86,32 @@ class ImageFinder:
         return any(path.casefold().endswith(end) for path in paths)
 
     def _candidates(self, name: str, beside: Path) -> list[Path]:
-        if len(name) > _LONGEST_PATH:
-            return []
-        relative = name.replace("\\", "/")
+        if matches := self._where_it_says(name, beside):
+            return matches
+        matches = next(filter(None, map(self._ending_like, _spellings(name))), [])
+        self._found_by_search.update(matches)
+        return matches
+
+    def _where_it_says(self, name: str, beside: Path) -> list[Path]:
         if beside not in self._bases:
             first = [self.searched] if self._settings.images else []
             bases = [*first, beside, beside / "images", self._root, self._root / "images"]
             self._bases[beside] = [base for base in dict.fromkeys(bases) if base.is_dir()]
-        places = [base / relative for base in self._bases[beside]]
-        for path in places:
-            if os.path.isfile(path):  # noqa: PTH113 (unlike Path, it takes any text)
-                return [path]
-        for path in places:
-            if matches := [match for match in self._in_folder(path) if match.is_file()]:
-                return matches
-        served = unquote(_SERVED.sub("", relative))
-        for spelling in dict.fromkeys((relative, served, _UPLOAD_HASH.sub("", served))):
-            if matches := self._ending_like(spelling):
-                self._found_by_search.update(matches)
-                return matches
-        return []
+        places = [base / name[:_LONGEST_PATH].replace("\\", "/") for base in self._bases[beside]]
+        # Unlike Path, os.path takes any text.
+        exact = [path for path in places if os.path.isfile(path)]  # noqa: PTH113
+        alike = (list(filter(os.path.isfile, self._in_folder(path))) for path in places)
+        return exact[:1] or next(filter(None, alike), [])
 
     def _in_folder(self, path: Path) -> list[Path]:
         if path.parent not in self._listings:
-            by_key = defaultdict(list)
-            for entry in self._entries(path.parent):
-                for key in _keys_of_file(entry.name):
-                    by_key[key].append(entry)
-            self._listings[path.parent] = dict(by_key)
+            by_key = self._listings[path.parent] = {}
+            with suppress(OSError, ValueError):
+                for entry in sorted(path.parent.iterdir()):
+                    for key in _keys_of_file(entry.name):
+                        by_key.setdefault(key, []).append(entry)
         listing = self._listings[path.parent]
         return next((listing[key] for key in _keys_of_cell(path.name) if key in listing), [])
-
-    def _entries(self, folder: Path) -> list[Path]:
-        try:
-            return sorted(folder.iterdir())
-        except (OSError, ValueError):
-            # Folders too may be spelled in another case or Unicode form.
-            others = [] if folder == folder.parent else self._in_folder(folder)
-            return sorted(others[0].iterdir()) if len(others) == 1 and others[0].is_dir() else []
 
     def _ending_like(self, name: str) -> list[Path]:
         """The files whose paths share the longest end with `name`."""
@@ -157,6 +151,12 @@ class ImageFinder:
     def _folder_ends(self) -> set[_Parts]:
         folders = {_folders_and_file(name)[0] for name in self._files.values()}
         return {folder[start:] for folder in folders for start in range(len(folder))}
+
+
+def _spellings(name: str) -> Iterable[str]:
+    relative = name[:_LONGEST_PATH].replace("\\", "/")
+    served = unquote(_SERVED.sub("", relative))
+    return dict.fromkeys((relative, served, _UPLOAD_HASH.sub("", served)))
 
 
 def _folders_and_file(name: str) -> tuple[_Parts, str]:

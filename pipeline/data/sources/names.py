@@ -13,6 +13,23 @@ _SPLITS = {
     VALIDATION: "val|valid|validation|validate|dev",
     TEST: "test|testing|holdout|heldout|eval|evaluation",
 }
+_COLUMNS = {
+    "image": (
+        "image",
+        "path|filepath|imagepath|imgpath",
+        "file|filename|fname|imagefile|imagefilename|imagename|imgname|img|photo|picture|images",
+        "imageid|imgid|fileid|photoid|idcode",
+        "id",
+        "name",
+    ),
+    "label": (
+        "label",
+        "labels|labelname|class|classname|category|target|diagnosis|dx|species|breed",
+        "classid|labelid|categoryid|y",
+        "choices?|tags?|annotations?|findings?|.+labels?|disease|defect|condition",
+    ),
+    "fold": ("fold", "kfold|cvfold|foldid"),
+}
 _UNLABELLED = (
     "(seg|single|to|for)?(pred|predict|predictions?|inference)|to(label|sort|annotate|classify)|"
     "(no|needs?|without)(label|tag)s?|needs?labell?ing|"
@@ -22,7 +39,6 @@ _LABELLED = (
     "data|dataset|classes|(with|has)labels|"
     "(hand|already)?(labell?ed|tagged|annotated|sorted|classified)"
 )
-_REMAINDER = "rest|remaining|remainder|leftovers?|todo|pending|inbox|pool"
 _ANY_IMAGES = "images?|imgs|photos|pictures|pics|files|samples|set|data|dataset|pool|test|these"
 
 #: What annotation masks, and their folders, are called.
@@ -68,14 +84,33 @@ def split_mentioned(name: str) -> str:
     if split := split_named(name):
         return split
     mentioned = {split_named(word) for word in words(name)} - {""}
-    if mentioned == {TRAIN, VALIDATION}:
-        return TRAIN
-    return mentioned.pop() if len(mentioned) == 1 else ""
+    # trainval and train_val are for training, and test_train/ is the test set of the class train.
+    return next((s for s in (TEST, TRAIN, VALIDATION) if s in mentioned), "")
 
 
-def divides(splits: set[str]) -> bool:
-    """Whether images in these splits are held out from others."""
-    return len(splits) > 1 and bool(splits & {TEST, VALIDATION})
+def split_of_table(name: str) -> str:
+    """The split that train.csv or valid/_classes.csv is for."""
+    return next(filter(None, map(split_mentioned, reversed(name.split("/")))), "")
+
+
+def without_split(name: str, split: str) -> str:
+    """'train_cat' without its split is 'cat'."""
+    for word in re.finditer(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name):
+        if split and split_named(word[0]) == split and not split_named(name):
+            return (name[: word.start()] + name[word.end() :].lstrip(" _.-")).strip(" _.-")
+    return ""
+
+
+def usual_rank(role: str, header: str) -> int | None:
+    """How usual a name this is for the column of images, labels or folds. 0 is the most usual."""
+    name = squeezed(header)
+    return next((n for n, names in enumerate(_COLUMNS[role]) if re.fullmatch(names, name)), None)
+
+
+def is_filler(label: str) -> bool:
+    """Whether a label may only stand in for a hidden one."""
+    is_named = squeezed(label) in ("", "all", "unknown", "none", "dummy", "test", "hidden")
+    return is_named or means_unlabelled(label) or means_images(label) or label in ("-1", "-1.0")
 
 
 def means_unlabelled(name: str) -> bool:
@@ -86,11 +121,6 @@ def means_unlabelled(name: str) -> bool:
 def means_labelled(name: str) -> bool:
     """Whether a folder's name says that its images have labels, but not which."""
     return bool(re.fullmatch(f"({_LABELLED})({_ANY_IMAGES})?", squeezed(name)))
-
-
-def means_remainder(name: str) -> bool:
-    """Whether a folder's name suggests what is left to label. It may still be a class."""
-    return bool(re.fullmatch(rf"(the)?({_REMAINDER})({_ANY_IMAGES})?\d*", squeezed(name)))
 
 
 def means_images(name: str) -> bool:

@@ -62,8 +62,8 @@ def read(data=ROOT, **settings):
 
 
 def check(rows, splits=UNSPLIT, classes=("cat", "dog")):
-    expected = {i: (classes[i % 2], split) for i, split in enumerate(splits)}
-    assert {i: (row.label, row.split) for i, row in rows.items()} == expected
+    expected = {i: (classes[i % 2], split or "train") for i, split in enumerate(splits)}
+    assert {i: (row.label, row.split or "train") for i, row in rows.items()} == expected
 
 
 def refusal(data=ROOT, **settings):

@@ -4,8 +4,6 @@ import logging
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from layout_samples import (
     IMAGES,
     ROOT,
@@ -21,8 +19,7 @@ from layout_samples import (
     write,
 )
 
-from stackfold.data.sources import class_folders, list_labelled
-from stackfold.data.sources.readings import choose
+from stackfold.data.sources import list_labelled
 from stackfold.settings.data import DataSettings
 
 
@@ -200,18 +197,6 @@ def test_one_line_says_how_the_data_was_read(caplog):
         "Read 23 images in 2 classes (cat, dog) from folders such as test/cat/; split from the "
         "folders (15 train, 8 test); left out 1 (matches the exclude pattern 0.jpg)."
     ]
-
-
-@given(
-    order=st.permutations(["{two}", "{label}", "patient{group}", "{variant}", "files"]),
-    left_out=st.sets(st.sampled_from(["patient{group}", "{variant}", "files"])),
-)
-def test_the_order_of_the_levels_does_not_matter(order, left_out):
-    pattern = "/".join([*(level for level in order if level not in left_out), "{i}.jpg"])
-    facts = [fields(i) | {"two": ("train", "test")[i // 2 % 2]} for i in IMAGES]
-    images = {pattern.format(**fact): Path() for fact in facts}
-    rows = choose(class_folders.propose(images, None), None, "set").rows
-    assert [(row.label, row.split) for row in rows] == [(f["label"], f["two"]) for f in facts]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,56 @@
+"""The scorer: the best proposal for a role is taken, and where two are equal the run stops."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TypeVar
+
+from ....errors import StackfoldError
+from ..reading import STRAY_SHARE
+
+
+class Score(IntEnum):
+    #: Taken only when the user asks for it.
+    UNLIKELY = 0
+    #: A single class, which can be scored but not trained on.
+    ONE_CLASS = 1
+    POSSIBLE = 2
+    LIKELY = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """One way to fill a role."""
+
+    score: Score
+    #: The flags that pick it, and what they give in words.
+    flags: str
+    description: str
+    #: What it says of each image.
+    values: list[str]
+
+
+_P = TypeVar("_P", bound=Proposal)
+
+
+def best(proposals: Sequence[_P], agree: Callable[[_P, _P], bool], doubt: str) -> list[_P]:
+    """Those with the highest score. If any two of them disagree, the run stops with `doubt`."""
+    highest = max((proposal.score for proposal in proposals), default=None)
+    found = [proposal for proposal in proposals if proposal.score == highest]
+    if not all(agree(one, other) for n, one in enumerate(found) for other in found[:n]):
+        raise StackfoldError(f"{doubt} Choose one:{offer(found)}")
+    return found
+
+
+def offer(proposals: Sequence[Proposal]) -> str:
+    """The end of a message: each proposal, under the flags that pick it."""
+    return "".join(f"\n  {p.flags}: {p.description}" for p in proposals[:8])
+
+
+def is_most(marks: Iterable[object]) -> bool:
+    found = list(map(bool, marks))
+    return 2 * sum(found) > len(found)
+
+
+def is_nearly_all(part: int, whole: int) -> bool:
+    return part >= (1 - STRAY_SHARE) * whole
