@@ -69,6 +69,7 @@ def prepare(run: Run, request: Request) -> Inventory:
                 check_settings(config.meta, inventory.classes, inventory.task)
                 if inventory != saved or not run.data.tables_are_whole(saved):
                     run.data.write(inventory)
+                run.write_roles(source.roles)
                 return inventory
 
             inventory, index = take_inventory(run, request, source, saved)
@@ -77,6 +78,7 @@ def prepare(run: Run, request: Request) -> Inventory:
             warn_of_lost_detail(request.members, inventory.typical_size)
             with run.transaction() as draft, lifecycle.locked(run, run.stored_members()):
                 draft.write_data(config, inventory, index, keep_results=not has_changed)
+                draft.write_roles(source.roles)
                 draft.write_warnings("prepare", warnings)
     return inventory
 

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..data.corrections import as_label
 from ..data.sources.names import tidy
 from ..errors import StackfoldError
 from ..inference.predictor import Predictor
 from ..store.run import Run
 from ..store.transaction import Stamps, stamps
-from ..tasks import MULTILABEL
 from .catalog import Catalog, Item
 from .choices import Choices
 from .pool import Pool
@@ -48,7 +46,7 @@ class Snapshot:
             return self._predictor
 
     def spelled(self, cell: str) -> str:
-        return as_label(tidy(cell), self.catalog.classes, self.catalog.task == MULTILABEL)
+        return self.catalog.task.read(tidy(cell), self.catalog.classes)
 
 
 class Session:

@@ -25,7 +25,8 @@ def run(arguments: Namespace) -> None:
 
 def prepare(arguments: Namespace) -> None:
     run, request = _request(arguments)
-    print(stages.summary(stages.prepare(run, request)))
+    inventory = stages.prepare(run, request)
+    print(run.roles(), stages.summary(inventory), sep="\n\n")
     member_list.save_members(run, request, request.members)
     logger.info(f"Saved in {run.path}")
 

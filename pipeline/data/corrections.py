@@ -3,41 +3,21 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import StackfoldError, count, some
 from ..settings.data import DataSettings
-from ..tasks import MULTILABEL, SINGLE, multilabel
+from ..tasks import MULTILABEL, SINGLE
 from ..utils.log import logger
 from .dataset import TEST, TRAIN, VALIDATION, Correction, Row
 from .sources import group_in_name, with_digest
-from .sources.label_sets import parse_set
 from .sources.names import filtered_out, tidy
 
 
 def id_key(name: str) -> str:
     """An id, however its accents and its separators were saved."""
     return tidy(name).replace("\\", "/")
-
-
-def as_label(cell: str, classes: Collection[str], is_multilabel: bool) -> str:
-    """A typed label in the data's own spelling. What matches no class is a new one."""
-
-    def spelled(name: str) -> str:
-        alike = [known for known in classes if _loose(known) == _loose(name)]
-        return alike[0] if len(alike) == 1 else name
-
-    if not (cell and is_multilabel):
-        return cell and spelled(cell)
-    parts = [part.strip() for part in cell.split(multilabel.SEPARATOR)]
-    # A class's own name may hold a comma.
-    sets = [p if spelled(p.removeprefix("?")) in classes else parse_set(p, "[;,]") for p in parts]
-    present, unknown = multilabel.split("|".join(s for s in sets if s != multilabel.NONE))
-    if not present and set(map(spelled, unknown)) >= set(classes):
-        return ""  # Nothing is known of the image.
-    return multilabel.join(map(spelled, present), map(spelled, unknown))
 
 
 def match_lines(
@@ -70,7 +50,7 @@ def apply_corrections(
     is_multilabel = any(row.is_multilabel for row in rows)
     task = MULTILABEL if is_multilabel else SINGLE
     classes = task.classes_in(row.label for row in rows if row.label)
-    spellings = {cell: as_label(cell, classes, is_multilabel) for cell in set(cells.values())}
+    spellings = {cell: task.read(cell, classes) for cell in set(cells.values())}
     labels = {name: spellings[cell] for name, cell in cells.items()}
     # The rows of a competition's unlabelled test set are no test set once some have labels.
     scored = {row.split for row in rows if row.label} & {TEST, VALIDATION}
@@ -137,9 +117,3 @@ def _check_absent(labels: Mapping[str, str], former: Collection[str]) -> None:
             f"corrections.csv names {count(len(names), 'image')} that cannot be found any more, so "
             f"those lines are not used: {some(names)}."
         )
-
-
-@lru_cache(maxsize=4096)  # Every typed label is compared with every class.
-def _loose(name: str) -> str:
-    """A spreadsheet may change the letter case, or turn 2 into 2.0."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(tidy(name).casefold().split()))

@@ -10,11 +10,10 @@ from ..data.dataset import TEST, Checked, Row
 from ..data.images.fitting import check_visible, fit_decoding
 from ..data.placements import Placements
 from ..data.related.index import TrainingIndex
-from ..data.sources import list_labelled
+from ..data.roles import Roles
 from ..errors import StackfoldError, count, some
 from ..settings.data import DataSettings
 from ..settings.members import IMPORTED
-from ..store.cache import Cache
 from ..store.files import DamagedFile
 from ..store.inventory import Inventory, Listing
 from ..store.run import Run
@@ -22,6 +21,7 @@ from ..tasks import MULTILABEL, ORDINAL, SINGLE, Task
 from ..utils.hashing import fingerprint
 from ..utils.log import logger
 from . import changes
+from .reading import read_for_run
 from .request import Request
 
 #: The share of a run's images that may lose their place along with its inventory.
@@ -42,6 +42,8 @@ class Source:
 
     corrected: Corrected
     listing: Listing
+    #: `None` for rows that come from Python.
+    roles: Roles | None
 
     @property
     def rows(self) -> Sequence[Row]:
@@ -49,15 +51,16 @@ class Source:
 
     @classmethod
     def read(cls, run: Run, request: Request) -> Self:
-        config = request.config
-        rows = request.rows or list_labelled(config.data, Cache.default().unpacked_images)
+        config, saved = request.config, saved_inventory(run)
+        rows, roles = (request.rows, None) if request.rows else read_for_run(run, request, saved)
         listing, digest = Listing.of(rows, config), run.corrections.digest()
         if not digest:
-            return cls(Corrected(list(rows), [], {}), listing)
-        former = saved.former_ids() if (saved := saved_inventory(run)) else {}
+            return cls(Corrected(list(rows), [], {}), listing, roles)
+        former = saved.former_ids() if saved else {}
         corrected = apply_corrections(rows, run.corrections.read(), config.data, former)
         added = fingerprint([row.digest for row in corrected.rows if row.is_added])
-        return cls(corrected, listing.model_copy(update={"corrections": digest, "added": added}))
+        listing = listing.model_copy(update={"corrections": digest, "added": added})
+        return cls(corrected, listing, roles)
 
 
 def has_new_corrections(run: Run) -> bool:

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.corrections import as_label, match_lines
+from ..data.corrections import match_lines
 from ..data.dataset import Row
 from ..data.sources.columns import Table
 from ..data.sources.grids import Grid, read_grid
 from ..data.sources.names import squeezed
 from ..errors import StackfoldError
-from ..tasks import MULTILABEL
 from ..utils.hashing import file_digest
 from .files import unescaped, write_csv
 from .inventory import Inventory
@@ -65,11 +64,10 @@ class CorrectionsFile:
         cells, files = self.read(), inventory.image_files()
         rows = [Row(s.id, files[s.digest], s.label, digest=s.digest) for s in inventory.samples]
         in_data = {change.id: change.before for change in inventory.corrections}
-        is_multilabel = inventory.task == MULTILABEL
         return {
             row.id: in_data.get(row.id, row.label)
             if line is None
-            else as_label(cells[line], inventory.classes, is_multilabel)
+            else inventory.task.read(cells[line], inventory.classes)
             for row, line in zip(
                 rows, match_lines(rows, cells, inventory.former_ids()), strict=True
             )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ..data.related.index import TrainingIndex
+from ..data.roles import Roles
 from ..errors import StackfoldError
 from ..settings.config import Config
 from ..settings.members import IMPORTED, Member
@@ -189,6 +190,15 @@ class Run:
 
     def write_config(self, config: Config) -> None:
         self.update_manifest(settings=config.flat())
+
+    def roles(self) -> Roles | None:
+        """How the data is read. `None` for a run from Python, and one that has yet to save them."""
+        with reading(self.path / MANIFEST):
+            saved = self.manifest().get("roles")
+            return saved and Roles.model_validate(saved)
+
+    def write_roles(self, roles: Roles | None) -> None:
+        self.update_manifest(roles=roles and roles.model_dump(mode="json"))
 
     def time_plan(self) -> TimePlan | None:
         with reading(self.path / MANIFEST):
