@@ -1,78 +1,135 @@
-"""What `predict` says at the end: the counts, the doubts, and whether the images have drifted."""
+"""The work of `predict`: from a list of images to a table, and to copies in folders."""
 
-from collections import Counter
-from dataclasses import dataclass, field
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import StackfoldError
+from ..inference import tables
+from ..inference.labelling import Labeller, label_files
+from ..inference.predictor import OnUnreadable
+from ..inference.sorting import Sorter
 from ..inference.tables import Answer
-from ..report.layout import table
-from ..stacking.drift import FEWEST_IMAGES, MEASURES, find_shifts
-from ..stacking.records import MetaRecord
-from ..tasks import Task
-from ..tasks.multilabel import NONE
+from ..inference.tally import Tally
+from ..stacking.pooling import Groups
+from ..stacking.stack import Stack
+from ..store.files import DRAFT_SUFFIX, PRIVATE, as_text, write_csv, write_rows
+from ..utils.hashing import fingerprint
+from ..utils.log import logger
 
 
-@dataclass
-class Tally:
-    """Counts answers in memory that does not grow with them. `record` is that of any stack."""
+class Image(NamedTuple):
+    """As text, which keeps a long list small."""
 
-    task: Task
-    record: MetaRecord | None
-    #: What one answer is for.
-    noun: str
-    size: int = 0
-    _labels: Counter[str] = field(default_factory=Counter)
-    _referred: Counter[str] = field(default_factory=Counter)
-    _flags: Counter[str] = field(default_factory=Counter)
-    #: Of the images: how many have each likeliest class, and the sum of each measure of drift.
-    _likeliest: Counter[int] = field(default_factory=Counter)
-    _sums: np.ndarray = field(default_factory=lambda: np.zeros(len(MEASURES)))
+    id: str
+    file: str
+    group: str
 
-    def count(self, answer: Answer) -> None:
-        self.size += 1
-        names = self.task.parts(answer.label) or [NONE]
-        self._labels.update(names)
-        self._referred.update(names if answer.refer else ())
-        held = answer.prediction_set
-        flags = {
-            "Referred to a person": answer.refer,
-            "Without exactly one class in their set": None if held is None else len(held) != 1,
-            "Unfamiliar": answer.unfamiliar,
-        }
-        self._flags.update({name: int(flag) for name, flag in flags.items() if flag is not None})
 
-    def measured(self, answer: Answer) -> Answer:
-        """Adds one image to the test for drift."""
-        if answer.measures:
-            self._likeliest[int(np.argmax(answer.probabilities))] += 1
-            self._sums += answer.measures
-        return answer
+#: One image, or those of a group, with their answer.
+Case = tuple[list[Image], Answer]
 
-    def summary(self) -> str:
-        width = 3 if self.record and self.record.acceptance else 2
-        rows = [
-            (name, f"{n:,}", f"{self._referred[name]:,}") for name, n in self._labels.most_common()
-        ]
-        lines = [table([row[:width] for row in [("label", f"{self.noun}s", "referred"), *rows]])]
-        lines += [f"{name}: {n:,} ({n / self.size:.1%})" for name, n in self._flags.items()]
-        if self.record:
-            lines += [*self._decisions(self.record), *self._drift(self.record)]
-        return "\n".join(lines)
 
-    def _decisions(self, record: MetaRecord) -> list[str]:
-        if not (record.acceptance and record.goal.recall and (positive := record.goal.positive)):
-            return []
-        check, reject = self._referred.total(), self._labels[positive] - self._referred[positive]
-        return [f"Pass {self.size - check - reject:,}, check {check:,}, reject {reject:,}."]
+@dataclass(frozen=True)
+class Job:
+    """Its journal lies beside its results, and a file gets its name only once it is whole."""
 
-    def _drift(self, record: MetaRecord) -> list[str]:
-        if (n_images := self._likeliest.total()) < FEWEST_IMAGES:
-            return []
-        counts = np.array([self._likeliest[index] for index in range(len(record.classes))])
-        if not (shifts := find_shifts(record.baselines, self._sums / n_images, counts)):
-            return ["No drift from the training images was found."]
-        return [
-            f"These images have drifted from the training images: {', '.join(map(str, shifts))}. "
-            "The model's scores may not hold. Label a few, and check with 'evaluate --data'."
-        ]
+    labeller: Labeller
+    images: Sequence[Image]
+    coverage: float | None
+    #: The stack that gives one answer for each group, if that is asked for.
+    pooling: Stack | None
+    #: Standard output stands in for no `out`.
+    out: Path | None
+    sort_into: Path | None
+
+    @property
+    def table_file(self) -> Path | None:
+        """`out`, unless that is a pipe or a device."""
+        out = self.out
+        return out.resolve() if out and (out.is_file() or not out.exists()) else None
+
+    def run(self, tally: Tally, on_unreadable: OnUnreadable) -> None:
+        labeller, target, sorter, work = self.labeller, self.table_file, None, None
+        with ExitStack() as opened:
+            if self.sort_into:
+                make_output_folder(self.sort_into)
+                work = opened.enter_context(self._unfinished(self.sort_into))
+                sorter = Sorter(self.sort_into, work / "copy", labeller.classes, labeller.task)
+            if target:
+                work = opened.enter_context(self._unfinished(target.parent))
+            journal = (work / "answers" if work else Path(os.devnull)).open("a+b")
+            files = [image.file for image in self.images]
+            found = label_files(
+                labeller, files, opened.enter_context(journal), on_unreadable, self.coverage
+            )
+            cases = (([self.images[n]], tally.measured(answer)) for n, answer in found)
+            rows = tables.with_header(self._rows(cases, tally, sorter))
+            if target and work:
+                write_csv(work / "table", rows)
+                (work / "table").replace(target)
+            elif self.out:
+                write_rows(opened.enter_context(as_text(self.out.open("wb"))), rows)
+            else:
+                write_rows(sys.stdout, rows)
+
+    def _rows(
+        self, cases: Iterable[Case], tally: Tally, sorter: Sorter | None
+    ) -> Iterator[dict[str, object]]:
+        classes = self.labeller.classes
+        for images, answer in _pooled(self.pooling, cases) if self.pooling else cases:
+            tally.count(answer)
+            if sorter:
+                for image in images:
+                    sorter.add(Path(image.file), answer)
+            if self.pooling:
+                name = images[0].group or images[0].id
+                yield {"group": name, **tables.cells(answer, classes, images=len(images))}
+            else:
+                yield {"image": images[0].id, **tables.cells(answer, classes)}
+        if not tally.size:
+            raise StackfoldError("No image could be read, as listed above.")
+
+    @contextmanager
+    def _unfinished(self, parent: Path) -> Iterator[Path]:
+        """A hidden folder, which stays if the job is stopped or the disk fails."""
+        key = fingerprint(str(self.table_file or Path(self.images[0].file).absolute().parent))
+        (work := parent / f".stackfold-{key[:12]}{DRAFT_SUFFIX}").mkdir(parents=True, exist_ok=True)
+        try:
+            yield work
+        except StackfoldError:
+            shutil.rmtree(work, ignore_errors=True)
+            raise
+        shutil.rmtree(work, ignore_errors=True)
+
+
+def make_output_folder(folder: Path) -> None:
+    """The mark keeps a new folder from being read as part of the data around it."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        (folder / PRIVATE).touch()
+
+
+def _pooled(stack: Stack, cases: Iterable[Case]) -> Iterator[Case]:
+    """One answer for each group. An image without a group stands alone."""
+    if stack.record.pooling is None:
+        logger.warning(
+            "The model was not trained on groups with one label each, so the groups' probabilities "
+            "are the plain average of their images' logits, and are not calibrated."
+        )
+    if not (found := [(i, np.array(a.probabilities), a.unfamiliar) for (i,), a in cases]):
+        return
+    images, probabilities, flags = zip(*found, strict=True)
+    groups = Groups.named([image.group for image in images])
+    pooled = stack.pool(np.array(probabilities), None if None in flags else np.array(flags), groups)
+    by_group: list[list[Image]] = [[] for _ in groups.first]
+    for image, group in zip(images, groups.index, strict=True):
+        by_group[group].append(image)
+    yield from zip(by_group, tables.answers(pooled, stack.classes), strict=True)
