@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import get_origin
 
@@ -44,7 +45,7 @@ def refuse_to_replace_input(
         return
     if model.run:
         is_in_model = model.run.owns(out)
-        inputs = [*inputs, Path(model.run.config().data.data), *model.run.data.image_paths()]
+        inputs = chain(inputs, [Path(model.run.config().data.data)], model.run.data.image_paths())
     else:
         is_in_model = out.resolve().is_relative_to(arguments.model.resolve())
     if is_in_model or any(path.exists() and out.samefile(path) for path in inputs):
