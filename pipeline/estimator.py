@@ -256,19 +256,19 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         self._refuse_own_learner()
         self._run().copy_to(Path(path))
 
-    def export(self, path: str | os.PathLike[str], format: str = "bundle", X: Any = None) -> None:
-        """Write a `bundle`, `onnx` or `keras` model, checked on `X` or on the training files."""
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: str = "bundle",
+        X: Any = None,
+        portable: bool = False,
+    ) -> None:
+        """Write a `bundle`, `onnx`, `keras` or `litert` model, and check it on real images."""
         self._refuse_own_learner()
-        images: Sequence[ImageSource]
-        if X is not None:
-            images = images_in(X, self._model.provenance.image_column)[: exporting.CHECK_IMAGES]
-            arrays.check_range(images, self._model.files.record().decoding)
-        elif self._model.run is None:
-            raise StackfoldError("A bundle holds no images. Pass a few as X, to check on.")
-        else:
-            images = exporting.images_to_check(self._model.run)
+        images = [] if X is None else self._images(X)[0]
+        target = exporting.Target(format, Path(path), portable=portable)
         own = self._own_backbones(len(self._stack.classes))
-        exporting.export(self._model, exporting.Target(format, Path(path)), images, own)
+        logger.info(exporting.export(self._model, target, images, own).sentence())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], members: Sequence[KerasMember] = ()) -> Self:

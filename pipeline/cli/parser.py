@@ -44,7 +44,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": Path,
         "help": "also copy each image into a folder for its label",
     },
-    "format": {"metavar": "NAME", "help": "bundle (default), onnx or keras"},
+    "format": {"metavar": "NAME", "help": "bundle (default), onnx, keras or litert"},
+    "portable": {"action": "store_true", "help": "ONNX of standard operators, for any runtime"},
     "check": {
         "action": "append",
         "metavar": "PATH",
@@ -178,7 +179,9 @@ COMMANDS = {
         "predicting", "draw where the stack looked", (*_MODEL, *_FILES, "device"), _PATHS
     ),
     "export": Command(
-        "exporting", "write the stack as one model", (*_MODEL, "overwrite", "format", "check")
+        "exporting",
+        "write the stack as one model",
+        (*_MODEL, "overwrite", "format", "portable", "check"),
     ),
     "serve": Command(
         "serving",

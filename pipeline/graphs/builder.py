@@ -83,6 +83,17 @@ class Graph:
             self.nodes[-1].CopyFrom(node)
         return [renamed(value.name) for value in source.output]
 
+    def prune(self, outputs: Sequence[onnx.ValueInfoProto]) -> None:
+        """Drop the operations and constants that these outputs do not need."""
+        needed, kept = {output.name for output in outputs}, []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.output):
+                kept.append(node)
+                inner = all_nodes(onnx.GraphProto(node=[node]))
+                needed.update(name for each in inner for name in each.input)
+        self.nodes = kept[::-1]
+        self.constants = {name: value for name, value in self.constants.items() if name in needed}
+
     def model(
         self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]
     ) -> onnx.ModelProto:

@@ -90,17 +90,8 @@ def rewrite(source: onnx.GraphProto, sites: Sequence[Site], ranges: Ranges) -> b
     for node in source.node:
         writer.add(node)
 
-    needed = {output.name for output in source.output}
-    graph = Graph()
-    for node in reversed(writer.nodes):
-        if not needed.isdisjoint(node.output):
-            graph.nodes.append(node)
-            needed.update(
-                n for inner in all_nodes(onnx.GraphProto(node=[node])) for n in inner.input
-            )
-    graph.nodes.reverse()
-    graph.constants = {name: value for name, value in writer.constants.items() if name in needed}
-    return graph.model(source.input, source.output).SerializeToString()
+    writer.prune(source.output)
+    return writer.model(source.input, source.output).SerializeToString()
 
 
 class _Writer(Graph):

@@ -20,7 +20,7 @@ T = TypeVar("T")
 Parameters = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
 
-#: The formats to which a model can be exported if it uses no trees.
+#: The formats to which a model can be exported.
 EVERY_FORMAT = ("onnx", "keras")
 
 #: A search stops holding out rows once it has this many: more would not change its choice.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from .base import ExportableModel, Grid, Learner, Parameters, Problem, combinations
+from .base import EVERY_FORMAT, ExportableModel, Grid, Learner, Parameters, Problem, combinations
 from .ops import NUMPY, Ops, Tensor, clipped_log, mean, members
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ LEARNERS = (
         _search,
         options=lambda: _OPTIONS,
         library="xgboost",
-        formats=("onnx",),
+        formats=EVERY_FORMAT,
         is_stepwise=True,
     ),
 )

@@ -15,7 +15,15 @@ _CLUSTERS_NAMED = 2
 
 def advice(scores: Scores) -> list[str]:
     """The most useful first."""
-    kinds = (_guessing, _missed_target, _clusters, _missed_classes, _suspects, _one_member)
+    kinds = (
+        _guessing,
+        _missed_target,
+        _too_many_wrong,
+        _clusters,
+        _missed_classes,
+        _suspects,
+        _one_member,
+    )
     return [step for kind in kinds for step in kind(scores)]
 
 
@@ -39,6 +47,14 @@ def _missed_target(scores: Scores) -> Iterator[str]:
         yield (
             f"The recall falls clearly short of {target(goal.recall)}. Add training images of "
             f"'{printable(goal.positive or '')}' like those that it misses."
+        )
+
+
+def _too_many_wrong(scores: Scores) -> Iterator[str]:
+    if (found := scores.accepted) and found.accuracy and found.accuracy.high < found.target:
+        yield (
+            f"Do not rely on the accepted answers: clearly under {target(found.target)} are right. "
+            "Add training images that were taken as these were."
         )
 
 

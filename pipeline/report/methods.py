@@ -57,6 +57,9 @@ def methods(
         f"{target(goal.recall)}."
         if goal.recall
         else "",
+        "In a cascade, quicker members answered when sure, by thresholds set out of fold."
+        if stack.cascade
+        else "",
         _evaluation(scores),
         "The 95% intervals come from a Bayesian bootstrap over whole groups.",
     ]

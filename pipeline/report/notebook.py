@@ -29,5 +29,5 @@ def verdict_html(heading: str, scores: Scores) -> str:
     steps = "".join(f"<li>{escape(step)}</li>" for step in said.steps)
     return (
         f"<div><code>{escape(heading)}</code><p><b>{escape(said.score)}</b></p>"
-        f"<p>{escape(said.trust)}</p><ol>{steps}</ol></div>"
+        f"<p>{escape(said.accepted)} {escape(said.trust)}</p><ol>{steps}</ol></div>"
     )

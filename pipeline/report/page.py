@@ -68,7 +68,7 @@ def render_report(inputs: ReportInputs) -> Report:
     by_confidence = np.argsort(-predictions.confidence, kind="stable")
     mistakes = by_confidence[~dataset.task.hits(scored.labels, predictions.labels)[by_confidence]]
     gallery = Gallery(dataset.classes, dataset.task, inputs.image_files, inputs.decoding)
-    figures = _figures(inputs)
+    figures, cascade = _figures(inputs), scores.cascade or inputs.diagnostics.cascade
     size = max((member.image_size for member in inputs.members), key=math.prod, default=None)
 
     template = resources.files("stackfold.report").joinpath("page.html").read_text(encoding="utf-8")
@@ -78,7 +78,7 @@ def render_report(inputs: ReportInputs) -> Report:
         "name": _name,
         "score_name": names.score_name,
     }
-    environment.globals |= {"score_text": names.score_text}
+    environment.globals |= {"score_text": names.score_text, "gain_text": names.gain_text}
     page = environment.from_string(template).render(
         inputs=inputs,
         version=__version__,
@@ -96,6 +96,7 @@ def render_report(inputs: ReportInputs) -> Report:
             "members": tables.members(
                 scores, record, inputs.diagnostics, inputs.member_seconds, inputs.member_latencies
             ),
+            "cascade": cascade and tables.cascade(cascade),
             "learners": tables.learners(record, inputs.learner_seconds),
         },
         input_size=size,

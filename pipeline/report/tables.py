@@ -9,7 +9,7 @@ from ..evaluation.diagnosis import Coverage, Diagnostics
 from ..evaluation.results import ErrorCluster, ModelScores, Scores
 from ..stacking.decision import Goal
 from ..stacking.intervals import Interval
-from ..stacking.records import MetaRecord
+from ..stacking.records import Cascade, MetaRecord
 from ..tasks.names import gain_text, score_name, score_text
 from .layout import percent
 from .phrases import usual_error
@@ -67,6 +67,12 @@ def learners(record: MetaRecord, seconds: Mapping[str, float]) -> Table:
     if seconds:
         table.add("time", {name: f"{taken:.1f} s" for name, taken in seconds.items()})
     return table._replace(chosen=record.learner)
+
+
+def cascade(found: Cascade) -> Table:
+    stages = zip(found.stages, found.shares, strict=True)
+    rows = [[" + ".join(members), percent(share)] for members, share in stages]
+    return Table(["stage of the cascade", "answers"], rows)
 
 
 def classes(scores: Scores) -> Table:

@@ -13,7 +13,7 @@ from ..learners.per_label import BY_LABEL
 from ..stacking.decision import Goal
 from ..stacking.records import Cascade, MetaRecord
 from . import tables
-from .layout import percent, printable, table
+from .layout import printable, table
 from .phrases import guess_name, target
 from .verdict import wording
 
@@ -97,9 +97,9 @@ def meta_summary(record: MetaRecord) -> str:
 
 
 def cascade_summary(cascade: Cascade) -> str:
-    rows = zip(map(" + ".join, cascade.stages), map(percent, cascade.shares), strict=True)
+    heads, rows, _ = tables.cascade(cascade)
     return (
-        f"{table([('stage of the cascade', 'answers'), *rows])}\n"
+        f"{table([heads, *rows])}\n"
         f"It needs {cascade.speedup:.1f} times less of the networks' time than the whole stack."
     )
 

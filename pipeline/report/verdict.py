@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from ..evaluation.results import Scores
+from ..evaluation.results import AcceptedScores, Scores
 from ..tasks.names import score_text
 from .advice import advice, is_guessing
 from .details import details
 from .doubts import Doubt, Level, doubts
 from .layout import printable
-from .phrases import guess_name, images_in_groups, recall_is, score_is, target
+from .phrases import guess_name, images_in_groups, recall_is, score_is, target, with_interval
 
 _MOST_STEPS = 3
 _GUESSING = " It has not been shown to do better than guessing."
@@ -24,6 +24,8 @@ class Wording:
     """The terminal and notebooks show all of it but the details, which only the report has."""
 
     score: str
+    #: Under `--accept`: how many answers can be relied on.
+    accepted: str
     trust: str
     #: The most useful first.
     steps: list[str]
@@ -31,7 +33,8 @@ class Wording:
 
     def text(self) -> str:
         steps = [f"  {number}. {step}" for number, step in enumerate(self.steps, 1)]
-        return "\n".join([self.score, self.trust, *(["What to do next:"] if steps else []), *steps])
+        lines = [self.score, self.accepted, self.trust, "What to do next:" * bool(steps), *steps]
+        return "\n".join(filter(None, lines))
 
 
 def wording(scores: Scores) -> Wording:
@@ -43,6 +46,7 @@ def wording(scores: Scores) -> Wording:
     steps = list(dict.fromkeys(filter(None, steps)))
     return Wording(
         score=_score(scores) + _GUESSING * is_guessing(scores),
+        accepted=_accepted(scores.accepted, scores.goal.positive) if scores.accepted else "",
         trust=_trust(scores, gravest),
         steps=steps[:_MOST_STEPS],
         details=[
@@ -69,6 +73,22 @@ def _score(scores: Scores) -> str:
         f"{images_in_groups(n_positives, verdict.n_positive_groups)}. "
         f"The target is a recall of {target(goal.recall)}."
     )
+
+
+def _accepted(found: AcceptedScores, positive: str | None) -> str:
+    aim = f"For {target(found.target)} right, it accepts"
+    if found.accuracy is None:
+        return f"{aim} none of these answers."
+    said = (
+        f"{aim} {found.share:.1%} of these answers and refers the rest. "
+        f"Of those {found.n_accepted:,}, {found.n_right:,} are right: {with_interval(found.accuracy)}."
+    )
+    sides = {f"'{printable(positive or '')}'": found.of_positives, "the others": found.of_others}
+    for name, side in sides.items():
+        if side:
+            counts = f"{side.passed:,} pass, {side.checked:,} check, {side.rejected:,} reject"
+            said += f" Of {name}: {counts}."
+    return said
 
 
 def _place(scores: Scores) -> str:

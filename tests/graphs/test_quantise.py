@@ -1,5 +1,6 @@
 """int8 is used where it pays, and never at the cost of the features."""
 
+import cv2
 import keras
 import numpy as np
 import onnx
@@ -13,6 +14,7 @@ from stackfold.graphs.builder import Graph, read, tensor
 from stackfold.graphs.quantise import quantise, similarity
 from stackfold.graphs.runtime import Session
 from stackfold.graphs.translate import compile_model
+from stackfold.inference.export.portable import without_int8
 
 SIZE = (32, 24)
 PIXELS = np.stack([np.asarray(picture(seed, size=SIZE[::-1])) for seed in range(8)])
@@ -133,3 +135,21 @@ def test_only_the_layer_that_int8_would_spoil_stays_in_float32():
 def test_a_graph_that_would_not_gain_is_unchanged(network):
     graph = trunk(network)
     assert quantise(graph) == graph
+
+
+@pytest.mark.parametrize("network", [transformer, convolutional])
+def test_int8_is_undone_for_a_portable_export(cpu, network):
+    graph = quantise(trunk(network))
+    assert int8_nodes(graph)
+    model = onnx.load_from_string(plain := without_int8(graph))
+    assert {node.domain for node in model.graph.node} == {""}
+    assert not any("Quantize" in n.op_type or n.op_type in INT8 for n in model.graph.node)
+    assert len(plain) < 1.05 * len(graph)
+
+    opencv = cv2.dnn.readNetFromONNX(np.frombuffer(plain, np.uint8))
+    opencv.setInput(PIXELS.astype(np.float32))
+    by_opencv = opencv.forward([output.name for output in model.graph.output])
+    outputs = zip(Session(plain)(PIXELS), Session(graph)(PIXELS), by_opencv, strict=True)
+    for found, in_int8, elsewhere in outputs:
+        assert similarity(found, in_int8) > 0.99
+        np.testing.assert_allclose(elsewhere, found, atol=1e-3)

@@ -3,6 +3,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from helpers import (
@@ -42,13 +43,22 @@ members:
 """
 
 
+@pytest.fixture(scope="module")
+def kept(tmp_path_factory):
+    return tmp_path_factory.mktemp("trained")
+
+
 @pytest.fixture
-def trained(stackfold):
+def trained(stackfold, kept):
     """Three members on classes that are hard enough to leave the probabilities unsure."""
-    Path("members.yaml").write_text(MEMBERS)
     rows = make_rows(Path(), tint=25)
-    options = [*TINY[2:], "--config", "members.yaml", "--epochs", 1]
-    stackfold("run", "--data", write_table(Path("set.csv"), rows), *options, "--learner", "tied")
+    write_table(Path("set.csv"), rows)
+    if not (kept / "set").exists():
+        Path("members.yaml").write_text(MEMBERS)
+        options = [*TINY[2:], "--config", "members.yaml", "--epochs", 1]
+        stackfold("run", "--data", "set.csv", *options, "--learner", "tied")
+        shutil.move("runs/set", kept)
+    shutil.copytree(kept / "set", "runs/set")
     return [row["image"] for row in rows if row["split"] == "test"]
 
 
@@ -74,6 +84,57 @@ def test_onnx_gives_what_evaluate_scored_for_every_learner_it_takes(stackfold, t
         np.testing.assert_allclose(found, probabilities(table), atol=5e-3, err_msg=str(options))
         assert [classes[label] for label in labels] == [row["label"] for row in read_table(table)]
     assert (labels != found.argmax(axis=1)).any()
+
+
+@pytest.mark.parametrize("learner", ["tied", "xgboost", "vote"])
+def test_opencv_runs_a_portable_export(stackfold, refused, trained, learner):
+    stackfold("train-meta", "--learner", learner)
+    stackfold("evaluate")
+    said = stackfold("export", "--format", "onnx", "--portable", "--out", "model.onnx").out
+    accuracy = f"{metrics('runs/set')['stack']['accuracy']:.1%}"
+    assert f"12 test images, its accuracy is {accuracy}, where the run's is {accuracy}" in said
+    assert "100.0% of its labels" in said
+
+    network = cv2.dnn.readNetFromONNX("model.onnx")
+    network.setInput(as_documented(trained), "pixels")
+    found, labels = network.forward(["probabilities", "label"])
+    [expected] = open_session("model.onnx").run(
+        ["probabilities"], {"pixels": as_documented(trained)}
+    )
+    np.testing.assert_allclose(found, expected, atol=0.002)
+    classes = json.loads(Path("model.onnx.json").read_text())["classes"]
+    scored = read_table("runs/set/test_predictions.csv")
+    assert [classes[label] for label in labels.ravel()] == [row["label"] for row in scored]
+    Path("model.onnx").unlink()
+    assert "model.onnx.json exists" in refused("export", "--portable", "--out", "model.onnx")
+
+
+def test_the_litert_interpreter_runs_the_export_for_phones(stackfold, trained):
+    from ai_edge_litert.interpreter import Interpreter
+
+    assert "12 test images" in stackfold("export", "--format", "litert", "--out", "m.tflite").out
+    classify = Interpreter("m.tflite").get_signature_runner()
+    found = [classify(pixels=image[None])["probabilities"][0] for image in as_documented(trained)]
+    np.testing.assert_allclose(found, probabilities("runs/set/test_predictions.csv"), atol=0.02)
+    assert json.loads(Path("m.tflite.json").read_text())["classes"] == ["blue", "green", "red"]
+
+
+def test_an_export_that_answers_otherwise_shows_it(stackfold, trained, monkeypatch):
+    def reversed_classes(ops, p, *_):
+        return ops.dense(p, np.eye(3)[[1, 2, 0]], np.zeros(3))
+
+    monkeypatch.setattr(formulas, "tempered", reversed_classes)
+    assert "; 0.0% of its labels" in stackfold("export", "--portable", "--out", "m.onnx").out
+
+
+def test_onnx_refers_what_predict_refers(stackfold, trained):
+    stackfold("train-meta", "--learner", "tied", "--accept", 0.8)
+    images = sorted(Path().glob("0*.png"))
+    stackfold("predict", *images, "--out", "found.csv")
+    stackfold("export", "--format", "onnx", "--out", "model.onnx")
+    [refer] = open_session("model.onnx").run(["refer"], {"pixels": as_documented(images)})
+    assert refer.tolist() == [row["refer"] == "true" for row in read_table("found.csv")]
+    assert 0 < refer.sum() < len(images)
 
 
 def test_plain_keras_opens_the_keras_export(stackfold, trained):
@@ -106,8 +167,9 @@ def test_members_of_different_sizes_get_an_input_each(stackfold, photos):
 def test_what_cannot_be_exported_is_refused_by_name(stackfold, refused, trained, monkeypatch):
     stackfold("train-meta", "--learner", "svm")
     assert "meta-learner svm" in refused("export", "--format", "onnx", "--out", "model.onnx")
-    stackfold("train-meta", "--learner", "xgboost")
-    assert "xgboost cannot" in refused("export", "--format", "keras", "--out", "model.keras")
+    assert "form of ONNX" in refused(
+        "export", "--format", "keras", "--portable", "--out", "m.keras"
+    )
     assert "exists" in refused("export", "--out", "runs", "--overwrite")
 
     stackfold("train-meta", "--learner", "tied")
@@ -125,7 +187,7 @@ class TestBundle:
     def test_it_stands_alone(self, stackfold, trained, tmp_path):
         expected, scores = probabilities("runs/set/test_predictions.csv"), metrics("runs/set")
         shutil.rmtree("runs")
-        shutil.rmtree("cache")
+        shutil.rmtree("cache", ignore_errors=True)
         stackfold("predict", *trained, "--model", "bundle", "--out", "found.csv", "--coverage", 0.9)
         np.testing.assert_allclose(probabilities("found.csv"), expected, atol=1e-3)
         np.testing.assert_allclose(
@@ -137,7 +199,7 @@ class TestBundle:
         assert len(list(Path("bundle").rglob("network.safetensors"))) == 2  # One for each size.
         files = [path for path in Path("bundle").rglob("*") if path.is_file()]
         assert {path.suffix for path in files} == {".json", ".safetensors"}
-        for secret in (tmp_path.name, ".png"):
+        for secret in (tmp_path.parent.name, ".png"):
             assert not any(secret.encode() in path.read_bytes() for path in files)
 
     def test_training_images_and_unknown_classes_are_never_scored(self, stackfold, refused):

@@ -1,14 +1,21 @@
 """How the members and the meta-learner are wired together, once for ONNX and for Keras."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ... import learners
+import numpy as np
+
+from ... import __version__, learners
 from ...errors import StackfoldError
 from ...learners.base import ExportableModel
 from ...learners.ops import Ops, Tensor, mean, tempered
 from ...members.trained import Networks
 from ..predictor import Input, Predictor
+
+#: A written export, as a function from uint8 pixels, by the name of each input, to probabilities.
+Runner = Callable[[Mapping[str, np.ndarray]], np.ndarray]
+
+_RESIZE_RULE = "whole frame, upright, RGB, Pillow bicubic, without keeping the aspect ratio"
 
 
 def refuse_unless_expressible(predictor: Predictor, kind: str) -> None:
@@ -32,9 +39,29 @@ def inputs_of(predictor: Predictor) -> dict[str, Input]:
     return {f"pixels_{index + 1}" if index else "pixels": f for index, f in enumerate(forms)}
 
 
+def description(predictor: Predictor) -> dict[str, Any]:
+    """What a program needs beside the file, to feed it and to read its answers."""
+    rule, classes = predictor.stack.record.rule, predictor.classes
+    # The probability from which a class is named, for each that has one.
+    thresholds = dict(zip(classes, rule.thresholds or (), strict=False))
+    if rule.positive is not None:
+        thresholds[classes[rule.positive]] = rule.threshold
+    return {
+        "classes": classes,
+        "task": predictor.stack.task.name,
+        "inputs": {
+            name: {"height": height, "width": width, **decoding.model_dump(mode="json")}
+            for name, ((height, width), decoding) in inputs_of(predictor).items()
+        },
+        "resize": _RESIZE_RULE,
+        "thresholds": thresholds,
+        "rule": rule.model_dump(mode="json", exclude_defaults=True),
+        "stackfold": __version__,
+    }
+
+
 class Outputs(NamedTuple):
     probabilities: Tensor
-    members: dict[str, Tensor]
     #: Of each member that can give it, the distance to the nearest training image, when asked.
     distances: Mapping[str, Callable[[], Tensor]]
 
@@ -55,4 +82,4 @@ def whole_stack(
     assert isinstance(stack.model, ExportableModel)
     features = ops.concatenate([members[name] for name in stack.record.inputs])
     result = tempered(ops, stack.model.forward(ops, features), stack.record.temperature, stack.task)
-    return Outputs(result, members, distances)
+    return Outputs(result, distances)

@@ -45,30 +45,33 @@ class _KerasNetworks:
         return [wrapped(cut) for cut in cuts]
 
 
-def write(
-    predictor: Predictor,
-    path: Path,
-    pixels: Mapping[str, np.ndarray],
-    own_backbones: Mapping[str, BackboneSpec],
-) -> np.ndarray:
-    """Also loads it back, and returns its probabilities for some pixels."""
+def build(predictor: Predictor, own: Mapping[str, BackboneSpec]) -> keras.Model:
+    inputs = {
+        name: keras.Input((*size, 3), name=name)
+        for name, (size, _) in formulas.inputs_of(predictor).items()
+    }
+    result = formulas.whole_stack(KerasOps(), _KerasNetworks(predictor, own), predictor, inputs)
+    return keras.Model(one_or_all(inputs), result.probabilities, name="stackfold")
+
+
+def write(predictor: Predictor, path: Path, own: Mapping[str, BackboneSpec]) -> formulas.Runner:
     with CPU.scope():
-        inputs = {
-            name: keras.Input((*size, 3), name=name)
-            for name, (size, _) in formulas.inputs_of(predictor).items()
-        }
-        networks = _KerasNetworks(predictor, own_backbones)
-        result = formulas.whole_stack(KerasOps(), networks, predictor, inputs).probabilities
-        keras.Model(_one_or_all(inputs), result, name="stackfold").save(path)
+        build(predictor, own).save(path)
         with zipfile.ZipFile(path, "a") as archive:  # Keras has no place for names.
             archive.writestr("classes.json", json.dumps(predictor.classes))
+        model = keras.saving.load_model(path)
+
+    def run(pixels: Mapping[str, np.ndarray]) -> np.ndarray:
         floats = {name: values.astype(np.float32) for name, values in pixels.items()}
-        return ops.convert_to_numpy(keras.saving.load_model(path)(_one_or_all(floats)))
+        with CPU.scope():
+            return ops.convert_to_numpy(model(one_or_all(floats)))
+
+    return run
 
 
 def _rounded(x: KerasTensor) -> KerasTensor:
     return ops.cast(ops.cast(ops.clip(x, -FLOAT16_MAX, FLOAT16_MAX), "float16"), "float32")
 
 
-def _one_or_all(inputs: Mapping[str, object]) -> object:
+def one_or_all(inputs: Mapping[str, object]) -> object:
     return inputs["pixels"] if len(inputs) == 1 else dict(inputs)

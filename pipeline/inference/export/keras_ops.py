@@ -1,16 +1,20 @@
 """The learners' operations, as stock Keras layers."""
 
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING
 
 import numpy as np
 from keras import KerasTensor, layers, ops
 
 from ...learners.ops import Function
+from .trees import sum_of_leaves
+
+if TYPE_CHECKING:
+    import xgboost
 
 
 class KerasOps:
-    """Implements `learners.ops.Ops`, all but `trees`, on symbolic Keras tensors.
+    """Implements `learners.ops.Ops` on symbolic Keras tensors.
 
     Example:
         >>> features = keras.Input((1280,))
@@ -45,5 +49,9 @@ class KerasOps:
     def one_hot_of_largest(self, x: KerasTensor, width: int) -> KerasTensor:
         return ops.one_hot(ops.argmax(x, axis=1), width)
 
-    def trees(self, x: KerasTensor, booster: object, n_classes: int) -> NoReturn:
-        raise TypeError("Keras has no trees.")
+    def trees(self, x: KerasTensor, booster: "xgboost.Booster", n_classes: int) -> KerasTensor:
+        return sum_of_leaves(self, x, booster, n_classes)
+
+    def is_below(self, x: KerasTensor, columns: np.ndarray, limits: np.ndarray) -> KerasTensor:
+        chosen = ops.take(x, columns.astype(np.int32), axis=1)
+        return ops.cast(ops.less(chosen, limits.astype(np.float32)), "float32")

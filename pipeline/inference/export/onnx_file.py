@@ -1,29 +1,25 @@
 """The stack as one ONNX file, from uint8 pixels to probabilities and a label.
 
-Its networks are the very graphs that the run was scored with.
+Its networks are the very graphs that the run was scored with, unless it is portable.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from ... import __version__
 from ...errors import StackfoldError
 from ...graphs.builder import MAX_WEIGHT_BYTES, tensor
 from ...graphs.runtime import open_session
 from ...members.trained import FoldModel
 from ...members.trunks import FLOAT16_MAX
-from ...stacking.features import MetaFeatures
 from ...store.model import MemberFiles
 from ...tasks.rule import DecisionRule
 from ..predictor import Predictor
-from . import formulas
+from . import formulas, portable
 from .onnx_ops import OnnxOps
-
-_RESIZE_RULE = "whole frame, upright, RGB, Pillow bicubic, without keeping the aspect ratio"
 
 
 class _StackGraph(OnnxOps):
@@ -52,19 +48,35 @@ class _StackGraph(OnnxOps):
             scores = self.op("Where", is_positive, self.op("Where", reached, 1e30, -1.0), scores)
         return self.op("ArgMax", scores, name="label", axis=1, keepdims=0)
 
+    def confidence(self, probabilities: str, rule: DecisionRule, n_classes: int) -> str:
+        """As `Task.confidence`, of the output `label`."""
+        if rule.thresholds is not None:
+            has = self.cast("label", np.bool_)
+            each = self.op("Where", has, probabilities, self.op("Sub", 1.0, probabilities))
+            return self.op("ReduceProd", each, (1,), keepdims=0)
+        is_label = self.op("Equal", self.op("Unsqueeze", "label", (1,)), range(n_classes))
+        own = self.op("Mul", self.cast(is_label, np.float32), probabilities)
+        return self.op("ReduceSum", own, (1,), keepdims=0)
+
     def _rounded(self, x: str) -> str:
         clipped = self.op("Clip", x, -FLOAT16_MAX, FLOAT16_MAX)
         return self.cast(self.cast(clipped, np.float16), np.float32)
 
 
-def write(
-    predictor: Predictor, path: Path, pixels: Mapping[str, np.ndarray]
-) -> tuple[np.ndarray, MetaFeatures]:
-    """Also runs it on some pixels, and returns its probabilities and those of its members."""
-    graph, inputs = _StackGraph(), formulas.inputs_of(predictor)
+class _PortableGraph(_StackGraph):
+    def trunk(self, member: MemberFiles, views: Sequence[str]) -> list[list[str]]:
+        graph = portable.without_int8(member.trunk.read()["graph"].tobytes())
+        return [self.inline(graph, view) for view in views]
+
+
+def write(predictor: Predictor, path: Path, is_portable: bool) -> formulas.Runner:
+    graph, inputs = (
+        _PortableGraph() if is_portable else _StackGraph(),
+        formulas.inputs_of(predictor),
+    )
     record, n_classes = predictor.stack.record, len(predictor.classes)
     floats = {name: graph.cast(name, np.float32) for name in inputs}
-    result, members, distances = formulas.whole_stack(graph, graph, predictor, floats)
+    result, distances = formulas.whole_stack(graph, graph, predictor, floats)
     probabilities = graph.op("Identity", result, name="probabilities")
     graph.label(probabilities, record.rule, n_classes)
     outputs = [
@@ -77,40 +89,26 @@ def write(
             "Greater", graph.op("Squeeze", score, (1,)), familiarity.threshold, name="unfamiliar"
         )
         outputs.append(tensor("unfamiliar", np.bool_, ["N"]))
+    if acceptance := record.acceptance:
+        confidence = graph.confidence(probabilities, record.rule, n_classes)
+        is_unsure = graph.op("Less", confidence, acceptance.threshold)
+        graph.op("Or", is_unsure, "unfamiliar" if familiarity else is_unsure, name="refer")
+        outputs.append(tensor("refer", np.bool_, ["N"]))
     del distances  # They hold on to the graph.
+    if is_portable:
+        portable.halve_weights(graph)
     if sum(constant.ByteSize() for constant in graph.constants.values()) > MAX_WEIGHT_BYTES:
         raise StackfoldError("The stack is over ONNX's limit of 2 GB a file. Use --format bundle.")
 
     model = graph.model(
-        [tensor(name, np.uint8, ["N", *size, 3]) for name, (size, _) in inputs.items()],
-        # The members' are there only for the check.
-        [*outputs, *(tensor(name, np.float32) for name in members.values())],
+        [tensor(name, np.uint8, ["N", *size, 3]) for name, (size, _) in inputs.items()], outputs
     )
     del graph  # It holds a copy of the weights.
-    described = {
-        name: {"height": height, "width": width, **decoding.model_dump(mode="json")}
-        for name, ((height, width), decoding) in inputs.items()
-    }
-    metadata = {"classes": json.dumps(predictor.classes), "inputs": json.dumps(described)}
-    metadata |= {"task": record.goal.task.name, **_described_rule(record.rule, predictor.classes)}
+    metadata = formulas.description(predictor).items()
     onnx.helper.set_model_props(
-        model, {**metadata, "resize": _RESIZE_RULE, "stackfold": __version__}
+        model, {key: text if isinstance(text, str) else json.dumps(text) for key, text in metadata}
     )
-
-    found, *by_member = open_session(model.SerializeToString()).run(
-        ["probabilities", *members.values()], pixels
-    )
-    del model.graph.output[len(outputs) :]
     path.write_bytes(model.SerializeToString())
-    return found, MetaFeatures(dict(zip(members, by_member, strict=True)))
-
-
-def _described_rule(rule: DecisionRule, classes: Sequence[str]) -> dict[str, str]:
-    """`thresholds` has the probability from which a class is named, for each that has one."""
-    thresholds = dict(zip(classes, rule.thresholds or (), strict=False))
-    if rule.positive is not None:
-        thresholds[classes[rule.positive]] = rule.threshold
-    return {
-        "thresholds": json.dumps(thresholds),
-        "rule": rule.model_dump_json(exclude_defaults=True),
-    }
+    del model
+    session = open_session(path.read_bytes())
+    return lambda pixels: session.run(["probabilities"], pixels)[0]

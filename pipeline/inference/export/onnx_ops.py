@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...graphs.builder import Graph
 from ...learners.ops import Function
+from .trees import sum_of_leaves
 
 if TYPE_CHECKING:
     import xgboost
@@ -45,29 +44,10 @@ class OnnxOps(Graph):
         return self.op("ReduceMin", x, (1,))
 
     def one_hot_of_largest(self, x: str, width: int) -> str:
-        return self.op("Hardmax", x)
+        return self.cast(self.op("Equal", self.op("ArgMax", x, axis=1), range(width)), np.float32)
 
     def trees(self, x: str, booster: xgboost.Booster, n_classes: int) -> str:
-        forest = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
-        table = defaultdict(list)
-        for number, (tree, label) in enumerate(
-            zip(forest["trees"], forest["tree_info"], strict=True)
-        ):
-            for node, left in enumerate(tree["left_children"]):
-                value = float(tree["split_conditions"][node])  # In a leaf, its output.
-                cells = {
-                    "nodes_treeids": number,
-                    "nodes_nodeids": node,
-                    "nodes_modes": "LEAF" if left < 0 else "BRANCH_LT",
-                    "nodes_featureids": 0 if left < 0 else tree["split_indices"][node],
-                    "nodes_values": value,
-                    "nodes_truenodeids": max(left, 0),
-                    "nodes_falsenodeids": max(tree["right_children"][node], 0),
-                }
-                if left < 0:
-                    cells |= {"target_treeids": number, "target_nodeids": node}
-                    cells |= {"target_ids": label, "target_weights": value}
-                for name, cell in cells.items():
-                    table[name].append(cell)
-        options: dict[str, Any] = {"domain": "ai.onnx.ml", "n_targets": n_classes, **table}
-        return self.op("TreeEnsembleRegressor", x, **options)
+        return sum_of_leaves(self, x, booster, n_classes)
+
+    def is_below(self, x: str, columns: np.ndarray, limits: np.ndarray) -> str:
+        return self.cast(self.op("Less", self.op("Gather", x, columns, axis=1), limits), np.float32)
