@@ -80,8 +80,8 @@ def _accepted(found: AcceptedScores, positive: str | None) -> str:
     if found.accuracy is None:
         return f"{aim} none of these answers."
     said = (
-        f"{aim} {found.share:.1%} of these answers and refers the rest. "
-        f"Of those {found.n_accepted:,}, {found.n_right:,} are right: {with_interval(found.accuracy)}."
+        f"{aim} {found.share:.1%} of these answers and refers the rest. {found.n_right:,} of "
+        f"the {found.n_accepted:,} are right: {with_interval(found.accuracy)}."
     )
     sides = {f"'{printable(positive or '')}'": found.of_positives, "the others": found.of_others}
     for name, side in sides.items():

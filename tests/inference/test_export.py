@@ -128,7 +128,7 @@ def test_an_export_that_answers_otherwise_shows_it(stackfold, trained, monkeypat
 
 
 def test_onnx_refers_what_predict_refers(stackfold, trained):
-    stackfold("train-meta", "--learner", "tied", "--accept", 0.8)
+    stackfold("train-meta", "--learner", "tied", "--accept", 0.78)
     images = sorted(Path().glob("0*.png"))
     stackfold("predict", *images, "--out", "found.csv")
     stackfold("export", "--format", "onnx", "--out", "model.onnx")
