@@ -25,7 +25,10 @@ from helpers import (
 from PIL import Image
 
 from stackfold import StackClassifier, backbones
+from stackfold.graphs import runtime
+from stackfold.members import device
 from stackfold.members.executors import Worker
+from stackfold.store.run import Run
 
 # Between them, these use every way in which a fold could learn from the wrong rows.
 RECIPES = {
@@ -39,7 +42,10 @@ RECIPES = {
 
 
 @pytest.fixture(params=RECIPES)
-def recipe(request):
+def recipe(request, monkeypatch):
+    """The frozen layers are in int8, as they are by default."""
+    if request.param in ("head", "tail"):
+        monkeypatch.setitem(backbones.registry(), "tiny", tiny.INT8_PRODUCTS)
     Path("recipe.yaml").write_text(RECIPES[request.param])
     return [*TINY, "--config", "recipe.yaml"]
 
@@ -276,3 +282,39 @@ def test_11_the_scale_of_the_training_images_serves_every_new_image(stackfold):
     new = scan(99, 4000)
     assert ",dim," in stackfold("predict", save(new, Path("new.png")), "--model", "bundle").out
     assert StackClassifier.load("bundle").predict([np.asarray(new)]).tolist() == ["dim"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "depth", "operation"),
+    [(tiny.INT8_PRODUCTS, "tail", b"MatMulInteger"), (tiny.INT8_CONVOLUTIONS, "head", b"QLinear")],
+    ids=["products", "convolutions"],
+)
+def test_16_answers_are_the_same_on_any_machine_for_any_number_of_images(
+    stackfold, rows, cpu, monkeypatch, spec, depth, operation
+):
+    def predicted(images, *options):
+        stackfold("predict", *images, "--out", "found.csv", *options)
+        return probabilities("found.csv")
+
+    monkeypatch.setitem(backbones.registry(), "tiny", spec)
+    command = ["run", "--data", write_table(Path("set.csv"), rows), *TINY, "--depth", depth]
+    stackfold(*command, "--epochs", 1)
+    assert operation in Run(Path("runs/set")).model.member("tiny").trunk.path.read_bytes()
+    images = [row["image"] for row in rows]
+    usual = predicted(images)
+
+    monkeypatch.setattr(device, "has_gpu", lambda: True)
+    monkeypatch.setattr(runtime, "n_cores", lambda: 3)
+    np.testing.assert_allclose(predicted(images[:1]), usual[:1], atol=1e-6)
+    np.testing.assert_allclose(predicted(images * 2)[: len(images)], usual, atol=1e-6)
+    np.testing.assert_allclose(predicted(images, "--device", "gpu"), usual, atol=1e-6)
+
+
+def test_16_a_model_from_a_gpu_answers_alike_with_and_without_one(
+    stackfold, photos, cpu, monkeypatch
+):
+    monkeypatch.setattr(device, "has_gpu", lambda: True)
+    stackfold("run", "--data", photos, *HEAD, "--device", "gpu", "--folds", 2)
+    with_gpu = stackfold("predict", *[photos] * 4).out
+    monkeypatch.setattr(device, "has_gpu", lambda: False)
+    assert stackfold("predict", *[photos] * 4).out == with_gpu

@@ -4,10 +4,11 @@ Run as a script, this is the command line with that backbone registered.
 """
 
 import sys
+from dataclasses import replace
 
 from stackfold import backbones
 from stackfold.backbones import BackboneSpec, Checkpoint, Family
-from stackfold.backbones.families.parts import FINAL, assemble, conv
+from stackfold.backbones.families.parts import FINAL, assemble, conv, dense
 
 
 def depths(spec, x):
@@ -18,6 +19,8 @@ def depths(spec, x):
         x = layers.BatchNormalization(name=f"bn{index}")(x)
         x = layers.ReLU(name=f"relu{index}")(x)
         yield f"block{index + 1}", x
+        for number, units in enumerate(spec.architecture.get("units", []) if index == 0 else []):
+            x = dense(units, f"dense{number}", activation="gelu")(x)
     yield FINAL, layers.GlobalAveragePooling2D()(x)
 
 
@@ -35,6 +38,17 @@ SPEC = BackboneSpec(
     tail_cut="relu0",
     min_side=8,
     stride=4,
+)
+
+# Only networks of a million weights are quantised. These have them in products and in convolutions.
+INT8_PRODUCTS = replace(
+    SPEC,
+    name="tiny_products",
+    architecture={"widths": [8, 16], "units": [1024, 1024, 16]},
+    tail_cut="dense2",
+)
+INT8_CONVOLUTIONS = replace(
+    SPEC, name="tiny_convolutions", architecture={"widths": [16, 128, 1024]}
 )
 
 

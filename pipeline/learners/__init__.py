@@ -6,10 +6,9 @@ from importlib import import_module
 from ..errors import StackfoldError, unknown_name
 from ..tasks import SINGLE, Task
 from .base import Learner
-from .cost import head_seconds
 from .per_label import for_task
 
-__all__ = ["ALL", "AUTO", "for_task", "get", "head_seconds", "registry"]
+__all__ = ["ALL", "AUTO", "for_task", "get", "registry"]
 
 #: Not learners, but ways to choose one: from a short list, or from the whole registry.
 AUTO = "auto"

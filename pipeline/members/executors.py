@@ -3,20 +3,34 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ..errors import count
 from ..store.cache import Cache, readable_size
 from ..utils.log import logger, progress_bar
-from . import device, kinds
+from . import device, kinds, rehearsal
 from .device import Device
 from .job import MemberJob
 from .training import Advance, Trainer
 from .trunk_pass import TrunkPass, TrunkPlan
 
 
+class Forecast(NamedTuple):
+    """What is left to do for some members, on one worker."""
+
+    seconds_an_image: float
+    n_uncached: int
+    fold_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        return self.seconds_an_image * self.n_uncached + self.fold_seconds
+
+
 class Workers(Protocol):
     """One or more `Worker`s for the same jobs."""
+
+    def forecast(self) -> Forecast: ...
 
     def plan_trunk_pass(self) -> TrunkPlan: ...
 
@@ -50,6 +64,14 @@ class Worker:
         self._jobs, self._device = {job.name: job for job in jobs}, device
         self._pass = TrunkPass(jobs, device)
         self._trainers: dict[str, Trainer] = {}
+
+    def forecast(self) -> Forecast:
+        """From timing the work on a few images, whose features stay in the cache."""
+        jobs, caches = self._jobs.values(), self._pass.caches
+        first = {d: None for job in jobs for d in rehearsal.miniature(job).dataset.train.digests}
+        trunk = rehearsal.time_trunk_pass(self._pass, list(first))
+        folds = sum(rehearsal.time_folds(job, caches[job.name], self._device) for job in jobs)
+        return Forecast(*trunk, folds)
 
     def plan_trunk_pass(self) -> TrunkPlan:
         return self._pass.plan()

@@ -1,7 +1,7 @@
 """The description of a member's training. It needs no Keras, and can go to another machine."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..backbones import BackboneSpec
@@ -35,6 +35,8 @@ class MemberJob:
     replaces: bool
     #: Whether everything is there and whole.
     is_done: bool
+    #: Where its starting files lie, by their names, while they are not in the run.
+    stand_ins: Mapping[str, Path] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -42,7 +44,8 @@ class MemberJob:
 
     @property
     def files(self) -> MemberFiles:
-        return self.run.model.files_for(self.record)
+        files = self.run.model.files_for(self.record)
+        return replace(files, shared={files.folder / n: at for n, at in self.stand_ins.items()})
 
     @property
     def features(self) -> FeatureFiles:

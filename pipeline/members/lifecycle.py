@@ -18,7 +18,7 @@ from ..tasks.names import score_name, score_text
 from ..utils.log import logger
 from . import kinds
 from .device import CPU
-from .executors import Executor, LocalExecutor, run_trunks, train_folds
+from .executors import Executor, LocalExecutor, Workers, run_trunks, train_folds
 from .job import MemberJob
 from .ray_workers import RayExecutor
 
@@ -76,6 +76,7 @@ def train(
     jobs: Sequence[MemberJob],
     prepared: Sequence[MemberFiles],
     executor: Executor,
+    announce: Callable[[Workers], None],
     check_time: Callable[[], None],
 ) -> None:
     """Copy in the `prepared` files, make one trunk pass for all, and train each member's folds."""
@@ -88,6 +89,7 @@ def train(
     if not (jobs := [job for job in jobs if job.folds]):
         return
     with closing(executor.start(jobs)) as workers:
+        announce(workers)
         trunk_seconds = run_trunks(workers, jobs[0].cache, check_time)
         for job in jobs:
             began = time.monotonic()

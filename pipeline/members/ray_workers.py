@@ -20,7 +20,7 @@ from ..utils.environment import variables
 from ..utils.log import logger
 from . import device as devices
 from .device import CPU, GPU, Device
-from .executors import Worker
+from .executors import Forecast, Worker
 from .job import MemberJob
 from .training import Advance
 from .trunk_pass import TrunkPlan
@@ -150,6 +150,9 @@ class RayWorkers:
         )
         self._work = ray.put((list(jobs), placement.device))
         self._actors = [actor.remote() for _ in range(placement.n_workers)]
+
+    def forecast(self) -> Forecast:
+        return next(self._each("forecast", [()]))
 
     def plan_trunk_pass(self) -> TrunkPlan:
         return next(self._each("plan_trunk_pass", [()]))

@@ -1,4 +1,8 @@
-"""Opens runs and bundles of every released format, by converting old ones to the current one."""
+"""Opens runs and bundles of every released format, by converting old ones to the current one.
+
+Format 3 only adds to format 2, with defaults that mean what happened before. So a run of format 2
+is read as it is, and gets the new number before a command trains in it.
+"""
 
 import atexit
 import os
@@ -19,19 +23,22 @@ from ..utils.log import logger
 
 def current_run(run: Run) -> Run:
     """The run, converted in place if it is old."""
-    if _is_old(run):
-        from . import format1
-
+    if _format_of(run) != FORMAT_VERSION:
         with run.transaction() as draft:
-            if _is_old(draft):  # Another process may have been first.
+            if _format_of(draft) == 1:  # Another process may have been first.
+                from . import format1
+
                 logger.info(f"Converting {run.path} to format {FORMAT_VERSION}, which is done once")
                 format1.convert_run(draft)
+            draft.update_manifest(format_version=FORMAT_VERSION)
     return run
 
 
 def readable_run(run: Run) -> Run:
-    """As `current_run`, but of an old run that is read-only, a copy is converted in the cache."""
-    if not _is_old(run) or os.access(run.path, os.W_OK):
+    """The run in a form that can be read. Of a read-only one, a copy is converted in the cache."""
+    if _format_of(run) > 1:
+        return run
+    if os.access(run.path, os.W_OK):
         return current_run(run)
 
     def convert(folder: Path) -> None:
@@ -45,7 +52,7 @@ def readable_run(run: Run) -> Run:
 def current_bundle(folder: Path) -> tuple[ModelFiles, Provenance]:
     """A bundle is never changed. An old one is converted into the cache, and opened from there."""
     version, manifest = bundle.read_manifest(folder)
-    if version == FORMAT_VERSION:
+    if version > 1:
         return bundle.read_bundle(folder)
     from . import format1
 
@@ -58,8 +65,8 @@ def current_bundle(folder: Path) -> tuple[ModelFiles, Provenance]:
     return bundle.read_bundle(_converted_copy(fingerprint(manifest), convert))
 
 
-def _is_old(run: Run) -> bool:
-    return run.recovered().exists() and run.manifest()["format_version"] != FORMAT_VERSION
+def _format_of(run: Run) -> int:
+    return int(run.manifest()["format_version"]) if run.recovered().exists() else FORMAT_VERSION
 
 
 def _converted_copy(key: str, convert: Callable[[Path], None]) -> Path:

@@ -9,6 +9,7 @@ from ..settings.members import Member
 
 # A stack is as good as its best member, and each further one adds this share of its own gain.
 _SHARE_OF_OTHERS = 0.15
+_NEARLY_AS_QUICK = 1.2
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,14 @@ def choose(options: Sequence[Sequence[Option]], seconds: float) -> list[Option]:
         if leader.seconds <= max(seconds, 0)
     ]
     return max(stacks, key=_gain_of, default=[])
+
+
+def quickest(options: Sequence[Sequence[Option]], fixed_seconds: float) -> Option:
+    """The best of the options that make a run nearly as quick as it can be."""
+    every = [option for forms in options for option in forms]
+    soon = _NEARLY_AS_QUICK * (min(option.seconds for option in every) + fixed_seconds)
+    quick = (option for option in every if option.seconds + fixed_seconds <= soon)
+    return max(quick, key=lambda option: (option.gain, -option.seconds))
 
 
 def _gain_of(stack: Sequence[Option]) -> float:

@@ -3,19 +3,24 @@
 import math
 import time
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import closing
+from dataclasses import replace
 
+from ..members import kinds
 from ..members.device import CPU
+from ..members.executors import Forecast, Worker, Workers
 from ..members.job import MemberJob
 from ..settings.members import Member
 from ..utils.log import logger
-from .choice import Option, choose, forms_of
-from .forecast import Forecast
+from .choice import Option, choose, forms_of, quickest
 from .members import MemberPlanner
 
-# The share of the time that is planned for. The rest absorbs errors in the forecast.
-_PLANNED_SHARE = 0.9
-_NEARLY_AS_QUICK = 1.2
+# The shares of a limit that are planned for, and that timing the members may take.
+_PLANNED_SHARE, _TIMING_SHARE = 0.9, 1 / 3
+# For the meta-learner and the report.
+_SECONDS_TO_FINISH = 4
+# With fewer images, a forecast would be a large part of the run. The progress bars still give one.
+_FEWEST_TO_FORECAST = 500
 _HOUR = 3600
 
 
@@ -24,12 +29,14 @@ class OutOfTime(Exception):
 
 
 class Schedule:
-    """One command's time. The machine is measured only if there is something to train."""
+    """One command's time. Its forecasts come from timing the members on a few images."""
 
     def __init__(self, planner: MemberPlanner) -> None:
         self._planner, self._request = planner, planner.request
         self._limit = planner.request.config.compute.time_limit
-        self._has_announced = False
+        #: For each member and kind: the form that was timed, and its forecast.
+        self._timed: dict[tuple[str, str], tuple[MemberJob, Forecast]] = {}
+        self._longest_timing = 0.0
 
     def choose_members(self) -> list[Member]:
         """The members to train, in order."""
@@ -40,32 +47,29 @@ class Schedule:
         if run.time_plan() == self._request.time_plan:
             return [m for m in listed.values() if m.name in {member.name for member in wanted}]
 
-        options, begun_seconds = [], 0.0
+        forms, begun = [], []
         for member in wanted:
             candidates = forms_of(self._planner.job(member))
             if run.model.has_member(member.name) and not self._request.may_replace:
                 # Work that is begun is kept, or is a conflict that is reported later.
                 same = (c for c in candidates if not self._planner.job(c[0]).replaces)
-                kept, gain = next(same, candidates[0])
+                candidates = [next(same, candidates[0])]
+                begun.append(kept := candidates[0][0])
                 if kept != member:
                     logger.info(
                         f"Keeping {self._described(kept)}. --overwrite may train it further."
                     )
-                begun_seconds += self._seconds_for(kept)
-                options.append([Option(kept, 0, gain)])
-            else:
-                options.append(
-                    [Option(form, self._seconds_for(form), gain) for form, gain in candidates]
-                )
-        chosen = choose(options, _PLANNED_SHARE * self._seconds_left() - begun_seconds)
-        if not chosen:
+            forms.append(candidates)
+        self._time(forms)
+
+        def seconds_for(member: Member) -> float:
+            return 0.0 if member in begun else self._seconds_for(member)
+
+        options = [[Option(form, seconds_for(form), gain) for form, gain in f] for f in forms]
+        owed = sum(s for member in begun if (s := self._seconds_for(member)) < math.inf)
+        if not (chosen := choose(options, _PLANNED_SHARE * self._seconds_left() - owed)):
             logger.warning("No member fits the time limit, so a quick one is trained.")
-            every = [form for forms in options for form in forms]
-            soon = _NEARLY_AS_QUICK * (
-                min(form.seconds for form in every) + self._seconds_to_finish
-            )
-            quick = (form for form in every if form.seconds + self._seconds_to_finish <= soon)
-            chosen = [max(quick, key=lambda form: (form.gain, -form.seconds))]
+            chosen = [quickest(options, _SECONDS_TO_FINISH)]
         members = [option.member for option in chosen]
         described = ", ".join(map(self._described, members))
         logger.info(f"To finish within {self._limit:g} s: {described}")
@@ -77,17 +81,14 @@ class Schedule:
             return [list(jobs)] if jobs else []
         return [[job] for job in jobs]
 
-    def announce(self, jobs: Sequence[MemberJob]) -> None:
-        """Once, when the first networks are built, since that counts their work."""
-        if self._has_announced:
-            return
-        self._has_announced = True
-        if seconds := sum(map(self._forecast.seconds_for, self.batches(jobs))):
-            seconds += 0 if self._request.members_only else self._seconds_to_finish
-            is_ray = self._request.config.compute.executor == "ray"
-            place = " on one machine like this" if is_ray else ""
+    def announce(self, workers: Workers) -> None:
+        """Under a limit, the limit is the forecast."""
+        if self._limit is None and len(self._planner.dataset.samples) >= _FEWEST_TO_FORECAST:
+            seconds = workers.forecast().seconds
+            seconds += 0 if self._request.members_only else _SECONDS_TO_FINISH
+            place = " on one worker" if self._request.config.compute.executor == "ray" else ""
             logger.info(f"Expected time: about {readable_time(seconds)}{place}")
-            if seconds > _HOUR and self._limit is None:
+            if seconds > _HOUR:
                 logger.warning(
                     "That is over an hour. --preset fast or --time-limit SECONDS makes it shorter."
                 )
@@ -99,28 +100,61 @@ class Schedule:
             if any(run.features(m.name).is_finished() for m in run.config().members):
                 raise OutOfTime
 
+    def _time(self, forms: Sequence[Sequence[tuple[Member, float]]]) -> None:
+        """Time each member's cheapest kind and then, if all those fit, the kind that is wanted.
+
+        Building a network takes time too, so this goes only as far as its share of the limit:
+        from the first member, which presets make a quick one, on to those that gain the most.
+        """
+        ordered = [*forms[:1], *sorted(forms[1:], key=lambda candidates: -candidates[0][1])]
+        jobs = [[self._planner.job(member) for member, _ in candidates] for candidates in ordered]
+        plain = [next(j for j in own if j.record.kind == own[-1].record.kind) for own in jobs]
+        for job in plain:
+            self._time_one(job)
+        if sum(self._seconds_for(job.member) for job in plain) < self._seconds_left():
+            for wanted, *_ in jobs:
+                self._time_one(wanted)
+
+    def _time_one(self, job: MemberJob) -> None:
+        started, key = time.monotonic(), (job.name, job.record.kind)
+        done_by = started - self._request.started + 2 * self._longest_timing
+        is_late = self._timed and done_by > _TIMING_SHARE * (self._limit or 0)
+        if job.folds and key not in self._timed and not is_late:
+            self._timed[key] = job, self._forecast(job)
+            self._longest_timing = max(self._longest_timing, time.monotonic() - started)
+
+    def _forecast(self, job: MemberJob) -> Forecast:
+        """On this machine, which on Ray stands in for a worker. The run stays as it is."""
+        is_local = self._request.config.compute.executor == "local"
+        prepared = kinds.of(job.record).prepare(job).shared
+        job = replace(job, stand_ins={path.name: at for path, at in prepared.items()})
+        with closing(Worker([job], self._planner.device() if is_local else CPU)) as worker:
+            return worker.forecast()
+
     def _seconds_for(self, member: Member) -> float:
-        return self._forecast.seconds_for([self._planner.job(member)])
+        """Infinite if there was no time to find out."""
+        job = self._planner.job(member)
+        if not job.folds:
+            return 0.0
+        if (job.name, job.record.kind) not in self._timed:
+            return math.inf
+        timed, forecast = self._timed[job.name, job.record.kind]
+        if job.record == timed.record:
+            return forecast.seconds
+        if not forecast.n_uncached:  # A smaller form has nothing cached, and so is no quicker.
+            return math.inf
+        new, old = (math.prod(j.record.network_size) * j.record.n_views for j in (job, timed))
+        trunk = forecast.seconds_an_image * new / old * len(job.dataset.samples)
+        return trunk + forecast.fold_seconds
 
     def _seconds_left(self) -> float:
         """For training members."""
         elapsed = time.monotonic() - self._request.started
-        return (self._limit or 0) - elapsed - self._seconds_to_finish
+        return (self._limit or 0) - elapsed - _SECONDS_TO_FINISH
 
     def _described(self, member: Member) -> str:
         record = self._planner.job(member).record
         return f"{record.name} ({record.depth}, {'x'.join(map(str, record.network_size))})"
-
-    @cached_property
-    def _seconds_to_finish(self) -> float:
-        return self._forecast.seconds_to_finish(len(self._request.config.members))
-
-    @cached_property
-    def _forecast(self) -> Forecast:
-        planner = self._planner
-        # Only this machine can be measured, so on Ray it stands in for a worker.
-        device = planner.device() if self._request.config.compute.executor == "local" else CPU
-        return Forecast(device, planner.dataset, planner.images, planner.inventory.decoding)
 
 
 def readable_time(seconds: float) -> str:

@@ -14,7 +14,7 @@ from ..stacking.records import MetaRecord
 from ..tasks import SINGLE, SavedTask
 from ..utils.hashing import fingerprint
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 #: In the declaration of a user's own Keras model, and of an ONNX file.
 OWN_FAMILY, ONNX_FAMILY = "own", "onnx"
 

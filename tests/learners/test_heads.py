@@ -174,11 +174,3 @@ def test_auc_counts_a_tie_as_half():
     labels, second = rng.integers(0, 2, 50), rng.integers(0, 5, 50) / 4
     found = metrics.auc(labels, np.c_[1 - second, second])
     assert found == pytest.approx(roc_auc_score(labels, second))
-
-
-def test_the_forecast_grows_with_the_job():
-    small = learners.head_seconds("logreg_kernel", 800, 2000, 10)
-    assert 0 < learners.head_seconds("logreg", 800, 2000, 10) < small
-    for larger in [(8000, 2000, 10), (800, 4000, 10), (800, 2000, 80)]:
-        assert learners.head_seconds("logreg_kernel", *larger) > small
-    assert all(learners.head_seconds(name, 3, 8, 2000) > 0 for name in learners.registry())

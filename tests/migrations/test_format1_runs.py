@@ -34,7 +34,7 @@ def assert_predicts_as_before(stackfold, *model):
 def test_a_run_opens_whole(stackfold):
     scores, samples = metrics(RUN), read_table(RUN / "samples.csv")
     assert "Stack (test)" in stackfold("status", "--run", RUN).out
-    assert json.loads((RUN / "run.json").read_text())["format_version"] == 2
+    assert json.loads((RUN / "run.json").read_text())["format_version"] == 3
     assert_predicts_as_before(stackfold, "--run", RUN)
     stackfold("evaluate", "--run", RUN)
     assert metrics(RUN)["stack"] == pytest.approx(scores["stack"])

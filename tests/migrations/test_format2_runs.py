@@ -1,5 +1,6 @@
 """The fixture holds a corrected run, its data and a bundle as stackfold 0.2.0 wrote them."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -36,7 +37,14 @@ def test_a_run_reads_its_data_as_before_and_trains_nothing_again(stackfold):
     said = stackfold("run", "--run", RUN, "--data", "old/data/set.csv").err
     assert said.count("already trained") == 2
     assert read_table(RUN / "samples.csv") == samples
+    assert json.loads((RUN / "run.json").read_text())["format_version"] == 3
     assert_predicts_as_before(stackfold, "--run", RUN)
+
+
+def test_predicting_leaves_a_run_as_it_is(stackfold):
+    before = files_of(RUN)
+    assert_predicts_as_before(stackfold, "--run", RUN)
+    assert files_of(RUN) == before
 
 
 def test_a_bundle_opens_and_stays_as_it_is(stackfold):

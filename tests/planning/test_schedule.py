@@ -2,16 +2,20 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import TINY, metrics, picture, save
+from helpers import TINY, features, make_folders, metrics, picture, save
 
 from stackfold import backbones
+from stackfold.members import rehearsal
+from stackfold.members.executors import Forecast, Worker
+from stackfold.members.kinds.frozen import HeadTrainer
 from stackfold.members.sizes import automatic_size
-from stackfold.members.workload import workload_of
+from stackfold.members.trunks import Trunk
+from stackfold.planning import schedule
 from stackfold.planning.choice import Option, choose
-from stackfold.planning.forecast import Forecast
 from stackfold.planning.schedule import Schedule
 from stackfold.store.run import Run
 
@@ -20,10 +24,11 @@ THREE = "members: [tiny, {backbone: tiny, name: b, image_size: 20}, {backbone: t
 
 
 def forecast(monkeypatch, seconds):
-    def seconds_for(_, jobs):
-        return sum(seconds(job) for job in jobs if job.folds)
+    def of_jobs(worker):
+        return Forecast(sum(map(seconds, worker._jobs.values())) / 30, 30, 0.0)
 
-    monkeypatch.setattr(Forecast, "seconds_for", seconds_for)
+    monkeypatch.setattr(Worker, "forecast", of_jobs)
+    monkeypatch.setattr(schedule, "_FEWEST_TO_FORECAST", 0)
 
 
 @pytest.fixture
@@ -69,7 +74,7 @@ def test_the_best_member_that_fits_leads_and_cheap_ones_fill_the_rest():
 
 @pytest.mark.parametrize(
     ("limit", "expected"),
-    [(1, ["head"]), (300, ["head"] * 2), (800, ["head", "head", "tail"]), (2000, ["tail"] * 3)],
+    [(0.01, ["head"]), (300, ["head"] * 2), (800, ["head", "head", "tail"]), (2000, ["tail"] * 3)],
 )
 def test_the_plan_fits_the_limit_and_is_saved(stackfold, command, limit, expected):
     stackfold(*command, "--time-limit", limit)
@@ -126,23 +131,35 @@ def test_a_tight_limit_prefers_a_small_network_to_a_large_one_on_tiny_images(
     assert "1250 s: tiny (head, 224x224)\n" in stackfold("run", "--data", photos, *options).err
 
 
-def test_the_forecast_counts_a_networks_work_and_nothing_that_is_cached(
-    stackfold, photos, monkeypatch
-):
-    seen, member_seconds = [], Forecast._member_seconds
+def test_a_member_is_left_out_if_there_is_no_time_to_time_it(stackfold, command, monkeypatch):
+    forecast(monkeypatch, lambda job: 1.0)
+    monkeypatch.setattr(schedule, "_TIMING_SHARE", 0)
+    stackfold(*command, "--time-limit", 2000)
+    assert depths() == ["head"]
 
-    def spy(self, job, n_new):
-        seen.append((workload_of(job), n_new))
-        return member_seconds(self, job, n_new)
 
-    monkeypatch.setattr(Forecast, "_member_seconds", spy)
-    for run in "ab":
-        stackfold("train-oof", "--data", photos, *TINY, "--depth", "head", "--run", run)
-    assert [n_new for _, n_new in seen] == [30, 0]
-    # 3x3 convolutions from 3 to 8 channels at 7x7 places, and from 8 to 16 at 3x3.
-    before, after = seen[0][0].before_cut, seen[0][0].after_cut
-    assert (before.multiply_adds, before.values) == (27 * 8 * 49, 8 * 49)
-    assert (after.multiply_adds, after.values) == (72 * 16 * 9, 16 * 9)
+def test_the_forecast_scales_up_what_it_timed_and_counts_nothing_cached(stackfold, monkeypatch):
+    """On this clock an image takes a second, and a head takes two for each row."""
+    ticks, call, fit = [], Trunk.__call__, HeadTrainer.fit
+    monkeypatch.setattr(Trunk, "__call__", lambda t, x: ticks.append(len(x)) or call(t, x))
+    monkeypatch.setattr(HeadTrainer, "fit", lambda t, x: ticks.append(2 * len(x)) or fit(t, x))
+    monkeypatch.setattr(rehearsal, "time", SimpleNamespace(monotonic=lambda: sum(ticks)))
+    monkeypatch.setattr(schedule, "_FEWEST_TO_FORECAST", 0)
+    command = ["train-oof", "--data", make_folders(Path("set"), 24), *TINY, "--depth", "head"]
+    command += ["--folds", 2, "--test-size", 0]
+    assert "about 180 s" in stackfold(*command, "--run", "cold").err  # 36 images, 2 x 36 rows
+    assert "about 145 s" in stackfold(*command, "--run", "cached").err
+
+
+def test_timing_a_tail_changes_no_result(stackfold, photos, monkeypatch):
+    command = ["train-oof", "--data", photos, *TINY, "--folds", 2, "--epochs", 2]
+    stackfold(*command, "--run", "plain")
+    seconds, time_folds = [], rehearsal.time_folds
+    monkeypatch.setattr(rehearsal, "time_folds", lambda *a: seconds.append(time_folds(*a)) or 1)
+    assert "tiny (tail" in stackfold(*command, "--run", "timed", "--time-limit", 5000).err
+    assert len(seconds) == 2
+    assert min(seconds) > 0
+    np.testing.assert_array_equal(features("timed"), features("plain"))
 
 
 @pytest.mark.parametrize(

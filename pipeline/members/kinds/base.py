@@ -101,6 +101,10 @@ class Kind(ABC):
         """What a time limit may train in its place, each with the share of its gain that stays."""
         return []
 
+    def fold_work(self, job: MemberJob) -> float:
+        """What a fold's time grows with. A forecast times a small fold, and scales it by this."""
+        return float((job.dataset.train.folds != 1).sum())
+
     # Features
 
     @abstractmethod
