@@ -119,9 +119,8 @@ def _train_members(run: Run, request: Request, inventory: Inventory) -> bool:
             schedule.check()
             # Downloads can fail, so they come before any change to the run.
             prepared = lifecycle.prepare(batch)
-            schedule.announce(todo)
             with lifecycle.started(batch, lambda: save_members(run, request, members)):
-                lifecycle.train(batch, prepared, executor, schedule.check)
+                lifecycle.train(batch, prepared, executor, schedule.announce, schedule.check)
 
     late = lifecycle.out_of_time(todo)
     save_members(run, request, [member for member in members if member.name not in late])

@@ -162,7 +162,7 @@ def test_an_own_model_is_built_afresh_for_each_fold(refused, cpu):
         return built[-1]
 
     model = classifier(backbones=["tiny", own(build)], learner="mean").fit(IMAGES, LABELS)
-    assert len(built) == 1 + 2  # The first is only counted, for the forecast.
+    assert len(built) == 1 + 2  # The first is built before any fold's seed is set.
     oof = model.member_oof_proba_["own"]
     assert (model.classes_[oof.argmax(axis=1)] == LABELS).mean() > 0.85
     np.testing.assert_array_equal(clone(model).fit(IMAGES, LABELS).member_oof_proba_["own"], oof)
