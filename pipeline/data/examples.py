@@ -140,10 +140,8 @@ def _label_columns(table: Table, image: int, y: Any, settings: DataSettings) -> 
     if names := settings.label_column if y is None else [y] if isinstance(y, str) else y:
         return list(dict.fromkeys(map(table.named, names)))
     rows = [Row(str(line), Path(str(line))) for line in table.lines]
-    fields = FieldTable.join(
-        {r.path: (r, "") for r in rows}, [[ImageTable("X", table, image, rows)]]
-    )
+    fields = FieldTable.join([(row, "") for row in rows], [[ImageTable("X", table, image, rows)]])
     with suppress(StackfoldError):  # Its advice is for the command line.
-        if found := choose_labels(fields, propose_labels(fields, settings, "X", {}), settings, {}):
+        if found := choose_labels(fields, propose_labels(fields, settings, "X"), settings, {}):
             return [table.named(fields[n].header) for n in found.roles.ticks or found.roles.fields]
     raise StackfoldError("X has no column of labels. Call it 'label', or pass its name as y.")

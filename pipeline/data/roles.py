@@ -67,6 +67,11 @@ class LabelRoles(_Saved):
     #: Those that the data had when this was decided.
     classes: tuple[str, ...] = ()
 
+    @property
+    def names(self) -> list[str]:
+        """Those of the fields."""
+        return list(self.ticks or self.fields)
+
 
 class Roles(_Saved):
     #: That of the table which --data names.

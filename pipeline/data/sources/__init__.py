@@ -5,9 +5,10 @@ roles, and `reading` reads by those.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from ...errors import StackfoldError, count, some
@@ -19,14 +20,14 @@ from ..dataset import TEST, VALIDATION, Row
 from ..roles import Misfit, Roles
 from .archives import unpack_zip
 from .field_table import ImageTable
-from .folders import image_files
+from .folders import is_image, walk
 from .formats import TABLE_SUFFIXES, ZIP, refuse_other_format
 from .guessing import Stored, guess_roles
 from .labels import merge_listings
 from .listing import Files, list_files, open_given_table
 from .masks import refuse_masks
 from .names import filtered_out, tidy
-from .reading import NO_GROUP_COLUMN, read_rows, summary
+from .reading import read_rows, summary
 
 DigestOf = Callable[[Path], str]
 
@@ -65,7 +66,7 @@ def read_data(
     rows += [row for row, _ in files.images.values() if row.skipped]
     if settings.masks == "refuse":
         refuse_masks([row for row in rows if row.label])
-    rows = _with_groups(rows, settings, lambda row: bool(row.label))
+    rows = list(_with_groups(rows, settings, lambda row: bool(row.label)))
     rows = list(in_threads(partial(with_digest, digest_of=digest_of), rows))
     task, may_leave_out = roles.labels.task, settings.asked_task != "auto"
     # With several labels, a picture may lie in the folder of each.
@@ -87,33 +88,48 @@ def list_unlabelled(
     usual_column: str | None = None,
     unpack_to: Path | None = None,
 ) -> list[Row]:
+    return list(each_unlabelled(paths, settings, usual_column, unpack_to))
+
+
+def each_unlabelled(
+    paths: Sequence[Path], settings: DataSettings, usual_column: str | None, unpack_to: Path | None
+) -> Iterator[Row]:
     """The images in files, folders and tables. `usual_column` is preferred if a table has it.
 
     With `unpack_to`, a zip file is unpacked below that, and its images are called 'new.zip/1.jpg'.
     """
-    rows = []
-    for path in paths:
-        folder = path
-        if unpack_to and path.suffix.lower() == ZIP and path.is_file():
-            folder = unpack_zip(path, settings.encoding, unpack_to)
-        if folder.is_dir():
-            files = {file.relative_to(folder): file for file in image_files(folder)}
-            rows += [
-                Row(str(path / name), file)
-                for name, file in files.items()
-                if not filtered_out(settings, name.as_posix())
-            ]
-        elif path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
-            rows += _rows_of_table(path, settings, usual_column)
+
+    def rows_in(path: Path) -> Iterator[Row]:
+        suffix = path.suffix.lower() if path.is_file() else ""
+        folder = (
+            unpack_zip(path, settings.encoding, unpack_to) if unpack_to and suffix == ZIP else path
+        )
+        if suffix in TABLE_SUFFIXES:
+            _, table, _, rows = open_given_table(path, settings, usual_column)
+            column = table.named(settings.group_column) if settings.group_column else None
+            yield from (
+                replace(r, group=g)
+                for r, g in zip(rows, table.values(column), strict=True)
+                if not r.skipped
+            )
+        elif folder.is_dir():
+            for name, file in walk(folder):
+                if is_image(file) and not filtered_out(settings, name):
+                    yield Row(str(path / name), file)
         else:
-            if len(paths) == 1 and path.is_file():
+            if len(paths) == 1 and suffix:
                 refuse_other_format(path)
-            rows.append(Row(str(path), path))
-    if not rows:
+            yield Row(str(path), path)
+
+    if settings.group_column and not any(p.suffix.lower() in TABLE_SUFFIXES for p in paths):
+        raise StackfoldError(
+            "--group names a column, and the data has no table. To take groups from file names, "
+            "use --group-pattern."
+        )
+    rows = _with_groups(chain.from_iterable(map(rows_in, paths)), settings, lambda row: True)
+    if (first := next(rows, None)) is None:
         raise StackfoldError(f"There are no images in {some(paths)}.")
-    if settings.group_column and not any(row.group for row in rows):
-        raise StackfoldError(NO_GROUP_COLUMN)
-    return _with_groups(rows, settings, lambda row: True)
+    return chain([first], rows)
 
 
 def with_digest(row: Row, digest_of: DigestOf = file_digest) -> Row:
@@ -130,12 +146,6 @@ def _open_tables(files: Files, columns: Mapping[str, str]) -> list[ImageTable]:
     return found
 
 
-def _rows_of_table(path: Path, settings: DataSettings, usual_column: str | None) -> list[Row]:
-    _, table, _, rows = open_given_table(path, settings, usual_column)
-    groups = table.values(table.named(settings.group_column) if settings.group_column else None)
-    return [replace(r, group=group) for r, group in zip(rows, groups, strict=True) if not r.skipped]
-
-
 def _point_out_a_lone_class(rows: list[Row]) -> None:
     """Sets for anomaly detection, such as MVTec AD, have their defects in the test set only."""
     classes = {row.label for row in rows if row.label and not row.skipped}
@@ -148,14 +158,16 @@ def _point_out_a_lone_class(rows: list[Row]) -> None:
 
 
 def _with_groups(
-    rows: list[Row], settings: DataSettings, is_used: Callable[[Row], bool]
-) -> list[Row]:
+    rows: Iterable[Row], settings: DataSettings, is_used: Callable[[Row], bool]
+) -> Iterator[Row]:
     if settings.group and settings.group_pattern:
         raise StackfoldError("Pass either --group or --group-pattern, not both.")
-    if settings.group_pattern:
-        pattern = re.compile(tidy(settings.group_pattern))
-        rows = [replace(row, group=group_in_name(pattern, row)) for row in rows]
-    loose = [row.id for row in rows if is_used(row) and not row.group]
+    pattern, loose = settings.group_pattern and re.compile(tidy(settings.group_pattern)), []
+    for row in rows:
+        row = replace(row, group=group_in_name(pattern, row)) if pattern else row
+        if (pattern or settings.group_column) and is_used(row) and not row.group:
+            loose.append(row.id)
+        yield row
     if loose and settings.group_pattern:
         raise StackfoldError(
             f"--group-pattern finds no group in the names of {count(len(loose), 'image')}: "
@@ -165,7 +177,6 @@ def _with_groups(
         logger.warning(
             f"No group for {count(len(loose), 'row')}, so each stands alone: {some(loose)}."
         )
-    return rows
 
 
 def group_in_name(pattern: re.Pattern[str], row: Row) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import replace
 from functools import cache
 
@@ -11,7 +11,7 @@ from ...tasks import Findings, Task
 from ...tasks.multilabel import NONE, SEPARATOR, UNKNOWN_MARK
 from ..dataset import TEST, VALIDATION, Row
 from ..roles import LabelRoles
-from .field_table import OFF, ON, FieldTable, mark
+from .field_table import OFF, ON, Cells, FieldTable, mark
 from .names import is_filler, tidy
 
 #: Spaces may part a list, or the words of one class.
@@ -20,82 +20,73 @@ _NO_VALUE = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!"}
 _LIST = re.compile(r"""\[\s*(["']).*\1\s*,\s*\1.*\1\s*\]|\[\s*\d+\s*,[\d\s,]+\]""")
 
 
-def label_cells(table: FieldTable, labels: LabelRoles) -> list[str]:
-    """Each image's cell or, of 0/1 columns, the names of those that it has."""
+def label_cells(table: FieldTable, labels: LabelRoles) -> Cells:
+    """Each labelled image's cell or, of 0/1 columns, the names of those that it has."""
     if labels.ticks:
-        return [SEPARATOR.join(found.present) if found else "" for found in _ticked(table, labels)]
-    cells = [""] * len(table.rows)
+        found = _ticked(table, labels)
+        return {n: SEPARATOR.join(sorted(f.present)) for n, f in found.items() if f.present}
+    cells = Cells()
     for name, meanings in labels.fields.items():
-        meanings = dict.fromkeys(_NO_VALUE, "") | meanings
-        values = (meanings.get(value, value) for value in table[name].values)
-        cells = [cell or value for cell, value in zip(cells, values, strict=True)]
+        cells = table[name].read_as(dict.fromkeys(_NO_VALUE, "") | meanings) | cells
     return cells
 
 
-def read_findings(
-    table: FieldTable, labels: LabelRoles, splits: list[str]
-) -> list[Findings | None]:
-    """None for an image of which nothing is said, or whose split hides its labels."""
-    cells, first = label_cells(table, labels), table[next(iter(labels.ticks or labels.fields))]
+def read_findings(table: FieldTable, labels: LabelRoles, splits: Cells) -> dict[int, Findings]:
+    """Of each image of which something is said, unless its split hides its labels."""
+    cells, first = label_cells(table, labels), table[labels.names[0]]
     if broken := next((cell for cell in first.sizes if "\n" in cell or "\r" in cell), ""):
         raise StackfoldError(
             f"In {first.table}, the label {broken[:40]!r} runs over several lines. Look for a "
             "quote that is never closed."
         )
-    parse = cache(lambda cell: labels.task.parse(cell, labels.separator))
-    found = (
-        _ticked(table, labels)
-        if labels.ticks
-        else [
-            parse(cell) if cell or (is_listed and labels.blank_is_none) else None
-            for cell, is_listed in zip(cells, table.listed(first), strict=True)
-        ]
-    )
+    if labels.ticks:
+        found = _ticked(table, labels)
+    else:
+        parsed = {cell: labels.task.parse(cell, labels.separator) for cell in set(cells.values())}
+        found = dict.fromkeys(first.cells if labels.blank_is_none else (), Findings())
+        found |= {n: parsed[cell] for n, cell in cells.items()}
     has_own_table = bool(first.table) and len(table.tables[first.table].sizes) > 1
-    hidden = _hidden_splits(cells, splits, has_own_table)
-    return [None if split in hidden else f for f, split in zip(found, splits, strict=True)]
+    hidden = hidden_splits(cells, splits, has_own_table)
+    return {n: findings for n, findings in found.items() if splits.get(n) not in hidden}
 
 
-def _ticked(table: FieldTable, labels: LabelRoles) -> list[Findings | None]:
+def _ticked(table: FieldTable, labels: LabelRoles) -> dict[int, Findings]:
     columns = [table[name] for name in labels.ticks]
-    names, absent = [c.header or c.name for c in columns], list(labels.ticks.values())
+    names, absent = [c.header or c.name for c in columns], labels.ticks.values()
     refuse_reserved_names(names)
 
     @cache
-    def findings(cells: tuple[str, ...]) -> Findings:
+    def findings(*cells: str) -> Findings:
         marks = list(zip(names, map(mark, cells), absent, strict=True))
         present = [name for name, found, _ in marks if found == ON]
         return Findings(present, [name for name, found, no in marks if found not in (ON, OFF, no)])
 
-    rows = zip(
-        table.listed(columns[0]), zip(*(c.values for c in columns), strict=True), strict=True
-    )
-    return [findings(cells) if is_listed else None for is_listed, cells in rows]
+    listed = sorted({n for column in columns for n in column.cells})
+    return {n: findings(*(column.cells.get(n, OFF) for column in columns)) for n in listed}
 
 
-def _hidden_splits(cells: list[str], splits: list[str], has_own_table: bool) -> set[str]:
+def hidden_splits(cells: Cells, splits: Cells, has_own_table: bool = False) -> set[str]:
     """Those whose labels are all blank, or one placeholder such as -1, as in competitions."""
-    by_split = defaultdict(set)
-    for cell, split in zip(cells, splits, strict=True):
-        by_split[split if split in (TEST, VALIDATION) else ""].add(cell)
-    classes = by_split.pop("", set())
+    classes = {cell for n, cell in cells.items() if splits.get(n) not in (TEST, VALIDATION)}
 
-    def is_hidden(split: str, labels: set[str]) -> bool:
+    def is_hidden(split: str) -> bool:
+        labels = {cell for n, cell in cells.items() if splits.get(n) == split}
         is_blank_form = has_own_table and split == TEST and labels <= {"0", "0.0"}
-        is_filled = len(labels) <= 1 and all(map(is_filler, labels)) and not labels & classes
-        return is_blank_form or is_filled
+        return is_blank_form or (
+            len(labels) <= 1 and all(map(is_filler, labels)) and not labels & classes
+        )
 
-    return {split for split, labels in by_split.items() if is_hidden(split, labels - {""})}
+    return set(filter(is_hidden, (TEST, VALIDATION)))
 
 
 def spellings(
-    findings: Sequence[Findings | None], splits: list[str], label_case: str, limit: int
+    findings: dict[int, Findings], splits: Cells, label_case: str, limit: int
 ) -> dict[str, str]:
     """The one spelling of each name: the commonest in training among those that look the same."""
     uses: Counter[str] = Counter()
-    for found, split in zip(findings, splits, strict=True):
-        for name in (*found.present, *found.unknown) if found else ():
-            uses[name] += split != TEST
+    for n, found in findings.items():
+        for name in (*found.present, *found.unknown):
+            uses[name] += splits.get(n) != TEST
     usual: dict[str, str] = {}
     spelled = {}
     for name in sorted(uses, key=lambda name: (-uses[name], name)):

@@ -58,7 +58,7 @@ class Files:
                 table=found.table.take(lines), rows=[found.rows[n] for n in lines]
             )
 
-        images = {path: image for path, image in self.images.items() if not image[0].skipped}
+        images = [image for image in self.images.values() if not image[0].skipped]
         every_set = filter(None, [self.given, *sets])
         return FieldTable.join(images, [list(map(kept, tables)) for tables in every_set])
 
@@ -153,17 +153,14 @@ def _of_folder(root: Path, settings: DataSettings, unpack_to: Path) -> Files:
 
 
 def _of_table(path: Path, settings: DataSettings, image_column: str | None) -> Files:
-    given, root = (
-        open_given_table(path, settings, image_column),
-        Path(settings.images or path.parent),
-    )
-    parts = {row.path: row.path.parts for row in given.rows}
-    outside = [p[:-1] for p in parts.values() if p[: len(root.parts)] != root.parts or p[0] == "/"]
-    n_shared = len(os.path.commonprefix(outside))  # noqa: RUF071  (it compares whole parts here)
+    given = open_given_table(path, settings, image_column)
+    root = Path(settings.images or path.parent)
+    outside = {row.path for row in given.rows if not row.path.is_relative_to(root)}
+    n_shared = len(os.path.commonprefix([file.parts[:-1] for file in outside]))  # noqa: RUF071
     images: dict[Path, tuple[Row, str]] = {}
     for row in given.rows:
-        n_root = len(root.parts) if row.path.is_relative_to(root) else n_shared
-        images.setdefault(row.path, (row, "/".join(parts[row.path][n_root:])))
+        parts = row.path.parts[n_shared if row.path in outside else len(root.parts) :]
+        images.setdefault(row.path, (row, "/".join(parts)))
     beside = {other.name: other for other in sorted(path.parent.iterdir()) if other != path}
     return Files(settings, path.parent, images, beside, [given])
 

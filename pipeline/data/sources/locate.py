@@ -99,9 +99,10 @@ class ImageFinder:
             self._bases[beside] = [base for base in dict.fromkeys(bases) if base.is_dir()]
         places = [base / name[:_LONGEST_PATH].replace("\\", "/") for base in self._bases[beside]]
         # Unlike Path, os.path takes any text.
-        exact = [path for path in places if os.path.isfile(path)]  # noqa: PTH113
+        if exact := next(filter(os.path.isfile, places), None):
+            return [exact]
         alike = (list(filter(os.path.isfile, self._in_folder(path))) for path in places)
-        return exact[:1] or next(filter(None, alike), [])
+        return next(filter(None, alike), [])
 
     def _in_folder(self, path: Path) -> list[Path]:
         if path.parent not in self._listings:

@@ -93,10 +93,14 @@ def split_of_table(name: str) -> str:
     return next(filter(None, map(split_mentioned, reversed(name.split("/")))), "")
 
 
-def without_split(name: str, split: str) -> str:
-    """'train_cat' without its split is 'cat'."""
+def without_split(name: str) -> str:
+    """'train_cat' without its split is 'cat'. Empty if the name does not have both."""
     for word in re.finditer(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name):
-        if split and split_named(word[0]) == split and not split_named(name):
+        if (
+            split_named(word[0])
+            and not split_named(name)
+            and split_named(word[0]) == split_mentioned(name)
+        ):
             return (name[: word.start()] + name[word.end() :].lstrip(" _.-")).strip(" _.-")
     return ""
 
@@ -126,11 +130,6 @@ def means_labelled(name: str) -> bool:
 def means_images(name: str) -> bool:
     """Whether a folder's name says only that images are in it."""
     return bool(re.fullmatch("(all|jpeg)?(images|imgs?)", squeezed(name)))
-
-
-@lru_cache(maxsize=4096)
-def means_masks(name: str) -> bool:
-    return bool(re.fullmatch(rf"(.+[ _-])?({MASK_WORDS})", name, re.IGNORECASE))
 
 
 def filtered_out(settings: DataSettings, *paths: str) -> str:

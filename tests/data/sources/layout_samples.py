@@ -75,7 +75,12 @@ def refusal(data=ROOT, **settings):
 def choices(message):
     """The classes that each option in a refusal leads to."""
     found = []
-    for flag, value in (shlex.split(o) for o in re.findall(r'\n  (--\S+ "[^"]+"):', message)):
-        rows = read(**{flag[2:].replace("-", "_"): value})
+    for flags in re.findall(r'\n  (--.*?"):', message):
+        words = shlex.split(flags)
+        settings = {}
+        for flag, value in zip(words[::2], words[1::2], strict=True):
+            name = flag[2:].replace("-", "_")
+            settings[name] = [settings[name], value] if name in settings else value
+        rows = read(**settings)
         found.append(sorted({row.label for row in rows.values()}))
     return found

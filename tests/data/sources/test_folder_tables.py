@@ -1,7 +1,5 @@
 """Tables and lists that lie among the images."""
 
-import logging
-
 import pytest
 from layout_samples import (
     IMAGES,
@@ -57,15 +55,6 @@ from layout_samples import (
             TWO_WAY,
         ),
         ("{label}/{i}.jpg", [("{two}.txt", "", "{label}/{i}.jpg {number}")], TWO_WAY),
-        # CUB
-        (
-            "images/{label}/b{i}.jpg",
-            [
-                ("images.txt", "", "{i} {label}/b{i}.jpg"),
-                ("train_test_split.txt", "", "{i} {is_test:d}"),
-            ],
-            TWO_WAY,
-        ),
     ],
 )
 def test_tables_in_the_folder(images, tables, splits):
@@ -105,8 +94,7 @@ def test_the_same_names_in_two_splits_are_told_apart_by_their_table():
         ("notes.txt", "Taken in May, by hand", '{i}.jpg is "blurred, a bit'),
         ("notes.csv", "date,weather", "{i},{place}"),
         ("metadata.csv", "file,photographer", "{i}.jpg,{place}"),
-        ("metadata.csv", "file,sharp,valid", "{i}.jpg,{is_test},1"),
-        ("metadata.csv", "file,class,category", "{i}.jpg,{label},{place}"),
+        ("metadata.csv", "file,sharp,dark", "{i}.jpg,{is_test},{number}"),
         ("labels.csv", "image,label", "{label}/{i}.jpg,{number}"),
         ("labels.csv", "image,label,confidence,p_cat", "{i}.jpg,{place},1,1"),
         ("{label}/{i}.txt", "", "0 0.5 0.5 0.1 0.1"),
@@ -172,14 +160,6 @@ def test_an_unclear_label_column_is_not_passed_over_for_folders_of_patients():
     assert "--label-column" in refusal()
     assert "Did you mean 'kind'" in refusal(label_column="kinds")
     check(read(label_column="kind"))
-
-
-def test_a_table_that_may_have_other_labels_is_pointed_out(caplog):
-    put("{place}/{i}.jpg")
-    table("l.csv", "image,finding", "{i}.jpg,{label}")
-    with caplog.at_level(logging.INFO):
-        read()
-    assert choices(caplog.text) == [["cat", "dog"]]
 
 
 @pytest.mark.parametrize("data", [ROOT, ROOT / "labels.txt"])

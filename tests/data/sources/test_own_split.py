@@ -32,7 +32,7 @@ def test_a_table_with_another_split_than_the_folders_is_a_choice():
     put("{two}/{label}/{i}.jpg")
     for i in IMAGES:
         table("l.csv", "image,split", "{i}.jpg," + TWO_WAY[-1 - i], [i])
-    assert re.findall(r'--split-from "(.+)":', refusal()) == ["folders", "l.csv"]
+    assert re.findall(r'--split-from "(.+)":', refusal()) == ["split", "folders"]
     check(read(split_from="folders"), TWO_WAY)
     check(read(split_from="l.csv"), TWO_WAY[::-1])
 
@@ -101,7 +101,7 @@ def test_the_users_split_in_any_column(header, cells, splits, labels):
     put("{i}.jpg")
     for i, cell in enumerate(cells):
         table("l.csv", f"image,{labels[0]},{header}", f"{{i}}.jpg,{labels[1]},{cell}", [i])
-    if header in ("test_result", "valid") and labels[0] != "label":
+    if header == "test_result" and labels[0] != "label":
         assert "several labels" in refusal(ROOT / "l.csv")
     else:
         check(read(ROOT / "l.csv"), splits)
@@ -174,7 +174,7 @@ def test_a_split_in_the_names_of_a_class_called_train(name):
         ("IMG_{i}", "IMG_{i}_test", "test", False),
         ("control_{i}", "test_{i}", "", True),
         ("train_station_{i}", "test_tube_{i}", "", True),
-        ("beaker_{i}", "test_tube_{i}", "", False),
+        ("beaker_{i}", "test_tube_{i}", "", True),
     ],
 )
 def test_names_that_may_mark_the_test_images(usual, marked, split, is_pointed_out, caplog):
@@ -202,4 +202,4 @@ def test_split_folders_come_before_the_names(caplog):
 
 def test_names_without_a_split_cannot_give_one():
     put("{label}/{i}.jpg")
-    assert "has none" in refusal(split_from="names")
+    assert "finds no split" in refusal(split_from="names")

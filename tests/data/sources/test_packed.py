@@ -131,3 +131,42 @@ def test_parquet_files_that_hold_the_images():
     assert len({(row.label, row.digest) for row in rows}) == 2
     alone = read("set/data/validation-00000-of-00001.parquet")
     assert [(row.split, row.label) for row in alone] == [("", "dog"), ("", "cat")]
+
+
+@pytest.mark.parametrize(
+    ("image", "fields"),
+    [
+        (lambda i: {"bytes": b"%d" % i, "path": None}, []),
+        (lambda i: b"%d" % i, []),
+        (lambda i: {"bytes": b"%d" % i, "path": f"may/p{i}.png"}, ["may", "p0", "p0"]),
+    ],
+)
+def test_the_fields_of_a_parquet_image_come_from_its_stored_name_only(image, fields):
+    records = [{"image": image(i), "label": "ab"[i % 2]} for i in range(4)]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), "a.parquet")
+    rows = read("a.parquet")
+    assert [row.path.read_text() for row in rows] == list("0123")
+    assert list(rows[0].fields.values()) == fields
+
+
+CLASS_LABEL = {"_type": "ClassLabel", "names": ["spot, dark", "rust"]}
+
+
+@pytest.mark.parametrize("feature", [{"_type": "List", "feature": CLASS_LABEL}, [CLASS_LABEL]])
+def test_parquet_with_lists_of_classes_and_images_stored_as_paths(feature):
+    records = []
+    for i, labels in enumerate([[0], [0, 1], [], [1]]):
+        Path(f"{i}.png").write_text(str(i))
+        records.append({"image": {"bytes": None, "path": f"{i}.png"}, "labels": labels})
+    schema = pyarrow.Table.from_pylist(
+        [{"image": {"bytes": b"", "path": ""}, "labels": [0]}]
+    ).schema
+    metadata = {"huggingface": json.dumps({"info": {"features": {"labels": feature}}})}
+    table = pyarrow.Table.from_pylist(records, schema.with_metadata(metadata))
+    pyarrow.parquet.write_table(table, "a.parquet")
+    assert [(row.path.read_text(), row.label) for row in read("a.parquet")] == [
+        ("0", "spot, dark"),
+        ("1", "rust|spot, dark"),
+        ("2", "(none)"),
+        ("3", "rust"),
+    ]

@@ -1,6 +1,8 @@
 """The one place that guesses. It gives a new run's fields their roles, or stops with the flags."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ....errors import StackfoldError, some
@@ -8,17 +10,19 @@ from ....settings.data import DataSettings
 from ....utils.log import logger
 from ...dataset import TEST
 from ...roles import Roles
-from ..field_table import Field, FieldTable
+from ..field_table import FOLDERS, Cells, FieldTable
 from ..formats import ZIP, is_other_format
 from ..labels import read_findings
 from ..listing import Files
 from ..names import split_of_table, usual_rank
 from ..reading import read_splits
-from .labels import choose_labels, propose_labels, with_task
-from .proposals import Labels
+from .folders import guess_folders
+from .labels import choose_labels, propose_labels
+from .proposals import Labels, of_levels
 from .scoring import Score, is_most, offer
-from .splits import guess_split
+from .splits import SplitFinder
 from .tables import find_tables
+from .task import with_task
 
 _DECIDING = {"labels_from", "split_from", "task", "image_column", "label_column"}
 
@@ -31,14 +35,19 @@ class Stored(NamedTuple):
 
 
 def deciding_settings(settings: DataSettings) -> dict[str, Any]:
-    return settings.model_dump(mode="json", include=_DECIDING, exclude_defaults=True)
+    """Other values ask for a new decision. Data that has only been moved keeps its name."""
+    return settings.model_dump(include=_DECIDING) | {"data": Path(settings.data).name}
 
 
 def guess_roles(files: Files, stored: Stored) -> tuple[FieldTable, Roles]:
     settings, (sets, faults) = files.settings, find_tables(files)
     table, given = files.joined(sets), files.given[0].name if files.given else ""
-    old_labels = stored.labels
-    proposals = propose_labels(table, settings, given, old_labels) if table.rows else []
+    old_labels, old_splits = (
+        {n: by_id[row.id] for n, row in enumerate(table.rows) if row.id in by_id}
+        for by_id in stored
+    )
+    table, strict = _with_folders(table, settings, {} if given else old_labels)
+    proposals = propose_labels(table, settings, given)
     is_sure = any(proposal.score == Score.LIKELY for proposal in proposals)
     for name, fault in faults.items():
         if name == settings.labels_from or not (
@@ -46,28 +55,25 @@ def guess_roles(files: Files, stored: Stored) -> tuple[FieldTable, Roles]:
         ):
             raise StackfoldError(f'{fault} If it is no part of the data, pass --exclude "{name}".')
         logger.warning(f"{name} is not used. {fault}")
-    chosen = choose_labels(table, proposals, settings, old_labels) if table.rows else None
-    if chosen is None:
+    if not (chosen := choose_labels(table, proposals, settings, old_labels)):
         raise _no_labels(files, table, proposals)
+    if strict and chosen.field in table.levels:
+        _refuse_doubtful_folder(chosen, strict, settings)
 
-    table, labels = chosen.table, chosen.roles
-    used = {*labels.fields, *labels.ticks}
-    columns = [c for c in table.columns.values() if c.name not in used and given in ("", c.table)]
-    cells = [
-        value or "-" * is_in
-        for value, is_in in zip(
-            chosen.values,
-            table.listed(chosen.field) if labels.ticks else [False] * len(table.rows),
-            strict=True,
-        )
+    labels = chosen.roles
+    free = [
+        c for c in table.columns.values() if c.name not in labels.names and given in ("", c.table)
     ]
-    old_splits = stored.splits
-    split, source = guess_split(table, columns, cells, settings, old_splits, bool(given))
+    listed = chosen.field.cells | chosen.values if labels.ticks else chosen.values
+    split, source = SplitFinder(table, free, listed, settings, bool(given)).guess(old_splits)
     splits = read_splits(table, split)
-    labels = with_task(chosen, splits, settings, old_labels)
+    labels = with_task(
+        table, labels, splits, settings.asked_task, not settings.label_column, old_labels
+    )
     findings = read_findings(table, labels, splits)
-    classes = sorted({name for found in findings if found for name in found.present})
-    is_training = [bool(found) and s != TEST for found, s in zip(findings, splits, strict=True)]
+    classes = sorted({name for found in findings.values() for name in found.present})
+    training = [n for n in findings if splits.get(n) != TEST]
+    folds = [c for c in free if usual_rank("fold", c.header) is not None and c.name not in split]
     return table, Roles(
         image_column=files.given[0].table.header[files.given[0].image] if given else "",
         tables=tuple({t.name: t.table.header[t.image] for t in tables} for tables in sets),
@@ -75,17 +81,33 @@ def guess_roles(files: Files, stored: Stored) -> tuple[FieldTable, Roles]:
         labels=labels.model_copy(update={"classes": tuple(classes)}),
         split=split,
         split_source=source,
-        fold=_fold([column for column in columns if column.name not in split], is_training),
+        fold=next((c.name for c in folds if is_most(map(c.cells.get, training))), ""),
     )
 
 
-def _fold(columns: list[Field], is_training: list[bool]) -> str:
-    """The column of the user's own folds, if it has one for most training images."""
-    ranks = {c: rank for c in columns if (rank := usual_rank("fold", c.header)) is not None}
-    for column in sorted(ranks, key=ranks.__getitem__):
-        if is_most(value for value, is_in in zip(column.values, is_training, strict=True) if is_in):
-            return column.name
-    return ""
+def _with_folders(
+    table: FieldTable, settings: DataSettings, stored: Cells
+) -> tuple[FieldTable, FieldTable | None]:
+    """The table with its folders sorted and, where one may be no class, also with that left out."""
+    named = (settings.labels_from or "").partition(f"{FOLDERS}:")[2]
+    known = {named, *stored.values()} - {""}
+    usual, strict = (
+        table.with_folders(guess_folders(table.image_folders, known, s)) for s in (False, True)
+    )
+    if any(known & level.sizes.keys() for level in strict.levels):
+        return strict, None
+    return usual, None if known or usual.folders == strict.folders else strict
+
+
+def _refuse_doubtful_folder(chosen: Labels, strict: FieldTable, settings: DataSettings) -> None:
+    rival = max(of_levels(strict), key=lambda proposal: proposal.score, default=None)
+    if rival and (doubtful := chosen.field.sizes.keys() - rival.field.sizes.keys()):
+        chosen = replace(chosen, flags=f'--labels-from "{FOLDERS}:{min(doubtful)}"')
+        if rival.score >= Score.POSSIBLE:
+            raise StackfoldError(
+                f"The labels of {settings.data} can be read in several ways. Choose one:"
+                f"{offer([rival, chosen])}"
+            )
 
 
 def _no_labels(files: Files, table: FieldTable, unlikely: list[Labels]) -> StackfoldError:

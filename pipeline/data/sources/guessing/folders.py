@@ -21,128 +21,106 @@ from .scoring import is_nearly_all
 Siblings = dict[str, set[str]]
 
 
-def guess_folders(folders: Iterable[Folder], classes: Collection[str]) -> list[FolderRoles]:
-    """One reading, or two: a doubtful folder is no class in the first, and is one in the last.
+def guess_folders(folders: Iterable[Folder], classes: Collection[str], strict: bool) -> FolderRoles:
+    """`classes` are known to be classes. If `strict`, a doubtful folder is taken as no class."""
+    sizes = Counter(folders)
+    children: dict[Folder, set[str]] = defaultdict(set)
+    n_below: Counter[Folder] = Counter()
+    for folder, size in sizes.items():
+        for depth, name in enumerate(folder):
+            children[folder[:depth]].add(name)
+            n_below[folder[: depth + 1]] += size
+    splits, joint_classes = dict[str, str](), dict[str, str]()
+    packaging, left_out, with_siblings = set[str](), set[str](), set[str]()
 
-    `folders` has that of each image. `classes` are names that are known to be classes.
-    """
-    tree = _Tree(folders, classes)
-    strict, usual = tree.roles(strict=True), tree.roles(strict=False)
-    return [usual] if strict == usual else [strict, usual]
-
-
-class _Tree:
-    def __init__(self, folders: Iterable[Folder], classes: Collection[str]) -> None:
-        self._classes = classes
-        self._n_inside = Counter(folders)
-        self._n_below: Counter[Folder] = Counter()
-        self._children: dict[Folder, set[str]] = defaultdict(set)
-        for folder, size in self._n_inside.items():
-            for depth, name in enumerate(folder):
-                self._children[folder[:depth]].add(name)
-                self._n_below[folder[: depth + 1]] += size
-
-    def roles(self, strict: bool) -> FolderRoles:
-        splits, classes = {}, {}
-        packaging, left_out, with_siblings = set[str](), set[str](), set[str]()
-
-        def sort(parent: Folder, split: str, is_top: bool) -> None:
-            """`is_top` holds until a level has been passed."""
-            siblings = {n: self._children[*parent, n] for n in sorted(self._children[parent])}
-            key = {name: folder_key(len(parent), name) for name in siblings}
-            unused = self._unused(siblings, is_top, strict)
-            kept = {name: inside for name, inside in siblings.items() if name not in unused}
-            found = self._splits(kept, bool(split), strict and is_top)
-            joint = _classes_in_names(found)
-            splits.update({key[name]: found[name] for name in found})
-            classes.update({key[name]: joint[name] for name in joint})
-            rest = [name for name in kept if name not in found]
-            if TRAIN in found.values():  # extra/ beside train/ and test/
-                unused, rest = {*unused, *rest}, []
-            left_out.update(key[name] for name in unused)
-            is_wrapped = is_top and len(rest) == 1 and self._is_packaging((*parent, *rest), split)
-            (packaging if is_wrapped else with_siblings).update(
-                key[n] for n in rest if is_wrapped or rest[1:]
-            )
-            for name in found:
-                sort((*parent, name), found[name], is_top and name not in joint)
-            for name in rest:
-                sort((*parent, name), split, is_wrapped)
-
-        sort((), "", is_top=True)
-        # The only class of one split is no packaging.
-        wrappers = tuple(sorted(packaging - with_siblings))
-        unused = tuple(sorted(left_out - packaging))
-        return FolderRoles(splits=splits, classes=classes, packaging=wrappers, left_out=unused)
-
-    def _is_packaging(self, folder: Folder, split: str) -> bool:
+    def is_packaging(folder: Folder, split: str) -> bool:
         """Whether an only subfolder says nothing, as pets/ above the classes, or test/unknown/."""
-        name = folder[-1]
-        is_nested = is_nearly_all(
-            self._n_below[folder] - self._n_inside[folder], self._n_below[folder]
-        )
-        is_blank = bool(split) and (is_filler(name) or split_mentioned(name) == split)
-        return name not in self._classes and (is_nested or is_blank)
+        is_nested = is_nearly_all(n_below[folder] - sizes[folder], n_below[folder])
+        is_blank = bool(split) and (is_filler(folder[-1]) or split_mentioned(folder[-1]) == split)
+        return folder[-1] not in classes and (is_nested or is_blank)
 
-    def _unused(self, siblings: Siblings, is_top: bool, strict: bool) -> set[str]:
-        """The folders that are no class, and hold none."""
-        unused = set(filter(means_unlabelled, siblings))
-        if is_top:
-            flat = {name for name, inside in siblings.items() if not inside}
-            # Some downloads hold the whole set once more, in a folder beside its classes.
-            unused |= {
-                n
-                for n, sub in siblings.items()
-                if not split_mentioned(n) and sub <= flat and 2 * len(sub) > len(siblings)
-            }
-            nested = [name for name in siblings.keys() - unused if len(siblings[name]) > 1]
-            unused |= {name for name in flat if means_images(name) or (strict and name == "all")}
-            # pool/1.jpg beside labelled/cat/1.jpg. Several such folders may be the classes.
-            loose = {name for name in flat - unused if not split_mentioned(name)}
-            if any(map(_means_data, nested)) and (strict or len(loose) == 1):
-                unused |= loose if loose.isdisjoint(self._classes) else set()
-        return unused.difference(self._classes) if len(unused) < len(siblings) else set()
+    def sort(parent: Folder, split: str, is_top: bool) -> None:
+        """`is_top` holds until a level has been passed."""
+        siblings = {name: children[*parent, name] for name in sorted(children[parent])}
+        key = {name: folder_key(len(parent), name) for name in siblings}
+        unused = _unused(siblings, classes, is_top, strict).difference(classes)
+        if len(unused) < len(siblings):
+            siblings = {name: inside for name, inside in siblings.items() if name not in unused}
+        found = _splits(siblings, classes, bool(split), strict and is_top and not split)
+        joint = _classes_in_names(found)
+        splits.update({key[name]: found[name] for name in found})
+        joint_classes.update({key[name]: joint[name] for name in joint})
+        # Beside train/, a folder such as extra/ is left out.
+        rest = [] if TRAIN in found.values() else [name for name in siblings if name not in found]
+        left_out.update(key[name] for name in key.keys() - {*found, *rest})
+        is_wrapped = is_top and len(rest) == 1 and is_packaging((*parent, *rest), split)
+        if is_wrapped:
+            packaging.add(key[rest[0]])
+        elif len(rest) > 1:
+            with_siblings.update(key[name] for name in rest)
+        for name in found:
+            sort((*parent, name), found[name], is_top and name not in joint)
+        for name in rest:
+            sort((*parent, name), split, is_wrapped)
 
-    def _splits(self, siblings: Siblings, is_in_split: bool, strict: bool) -> dict[str, str]:
-        """The folders that their names, their siblings or their contents show to be splits."""
-        named = {n: s for n in siblings if n not in self._classes and (s := split_mentioned(n))}
-        plain = {name: split for name, split in named.items() if split_named(name.rstrip(digits))}
-        named = plain if is_in_split else named
-        rest = siblings.keys() - named.keys()
-        # test/cat beside cat/ or pets/cat. A sibling called train is a class if test/ has it too.
-        beside = siblings[min(rest)] if len(rest) == 1 and TRAIN not in named.values() else set()
-        holders = {
-            n: s for n, s in named.items() if siblings[n] & rest or len(siblings[n] & beside) > 1
-        }
-        if holders:
-            held = set().union(*(siblings[name] for name in holders))
-            return {name: plain[name] for name in plain if name not in held} | holders
-        inside = Counter(sub for name in named for sub in siblings[name])
-        share_classes = max(inside.values(), default=0) > 1 or bool(_classes_in_names(named))
-        if len(set(named.values())) > 1 and (
-            not rest or share_classes or len(set(plain.values())) > 1
-        ):
-            return named
-        # test1/ may be a split, but test1/ to test9/ are experiments.
-        if len(plain) != 1 or not rest:
-            return {}
-        [(name, split)] = plain.items()
-        # 'valid' is more likely a class, as among banknotes.
-        has_classes = (
-            len(siblings[name]) > 1
-            if split == TRAIN
-            else name.casefold() != "valid" and (len(rest) > 1 or len(beside) > 1)
-        )
-        return (
-            plain
-            if all(map(_means_data, rest)) or (strict and has_classes and not is_in_split)
-            else {}
-        )
+    sort((), "", is_top=True)
+    return FolderRoles(
+        splits=splits,
+        classes=joint_classes,
+        packaging=tuple(sorted(packaging - with_siblings)),  # A split's only class is still one.
+        left_out=tuple(sorted(left_out - packaging)),
+    )
+
+
+def _unused(siblings: Siblings, classes: Collection[str], is_top: bool, strict: bool) -> set[str]:
+    """The folders that are no class, and hold none."""
+    unused = set(filter(means_unlabelled, siblings))
+    if not is_top:
+        return unused
+    others = {name for name in siblings.keys() - unused if not split_mentioned(name)}
+    flat = {name for name in siblings if not siblings[name]}
+    # Some downloads hold the whole set once more, in a folder beside its classes.
+    unused |= {n for n in others if siblings[n] <= flat and 2 * len(siblings[n]) > len(siblings)}
+    unused |= {name for name in flat if means_images(name) or (strict and name == "all")}
+    # pool/1.jpg beside labelled/cat/1.jpg. Several such folders may be the classes themselves.
+    loose = (others & flat) - unused if flat.isdisjoint(classes) else set()
+    holds_classes = any(_means_data(n) and len(siblings[n]) > 1 for n in others - unused)
+    return unused | loose if holds_classes and (strict or len(loose) == 1) else unused
+
+
+def _splits(
+    siblings: Siblings, classes: Collection[str], is_in_split: bool, strict: bool
+) -> dict[str, str]:
+    """The folders that their names, their siblings or their contents show to be splits."""
+    named = {n: split for n in siblings if n not in classes and (split := split_mentioned(n))}
+    plain = {name: split for name, split in named.items() if split_named(name.rstrip(digits))}
+    named = plain if is_in_split else named
+    rest = siblings.keys() - named.keys()
+    # test/cat beside cat/ or pets/cat. A sibling called train is a class if test/ has it too.
+    beside = siblings[min(rest)] if len(rest) == 1 and TRAIN not in named.values() else set()
+    if holders := [n for n in named if siblings[n] & rest or len(siblings[n] & beside) > 1]:
+        held = set().union(*(siblings[name] for name in holders))
+        return {n: named[n] for n in named if n in holders or (n in plain and n not in held)}
+    inside = [sub for name in named for sub in siblings[name]]
+    share_classes = len(set(inside)) < len(inside) or _classes_in_names(named)
+    if len(set(plain.values())) > 1 or (
+        len(set(named.values())) > 1 and (share_classes or not rest)
+    ):
+        return named
+    # test1/ may be a split, but test1/ to test9/ are experiments.
+    if len(plain) != 1 or not rest:
+        return {}
+    [(name, split)] = plain.items()
+    if split == TRAIN:
+        is_doubtful = len(siblings[name]) > 1
+    else:  # 'valid' is more likely a class, as among banknotes.
+        is_doubtful = name.casefold() != "valid" and max(len(rest), len(beside)) > 1
+    return plain if all(map(_means_data, rest)) or (strict and is_doubtful) else {}
 
 
 def _classes_in_names(splits: dict[str, str]) -> dict[str, str]:
     """The class of each of train_cat/ and test_cat/. Unlike test_tube/, such folders share some."""
-    found = {name: rest for name in splits if (rest := without_split(name, splits[name]))}
+    found = {name: rest for name in splits if (rest := without_split(name))}
     trained = {rest for name, rest in found.items() if splits[name] == TRAIN}
     tested = {rest for name, rest in found.items() if splits[name] != TRAIN}
     is_shared = 2 * len(tested & trained) > len(tested) if tested else len(found) < len(splits)

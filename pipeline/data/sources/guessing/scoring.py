@@ -6,14 +6,15 @@ from enum import IntEnum
 from typing import TypeVar
 
 from ....errors import StackfoldError
+from ..field_table import Cells, Field
 from ..reading import STRAY_SHARE
 
 
 class Score(IntEnum):
     #: Taken only when the user asks for it.
     UNLIKELY = 0
-    #: A single class, which can be scored but not trained on.
-    ONE_CLASS = 1
+    #: Taken if there is nothing else, as a single class is, which can only be scored.
+    LAST_RESORT = 1
     POSSIBLE = 2
     LIKELY = 3
 
@@ -22,12 +23,17 @@ class Score(IntEnum):
 class Proposal:
     """One way to fill a role."""
 
+    field: Field
+    #: The label or the split that it gives each image.
+    values: Cells
     score: Score
-    #: The flags that pick it, and what they give in words.
+    #: The flags that pick it, and what it is in words.
     flags: str
     description: str
-    #: What it says of each image.
-    values: list[str]
+
+    def pairs(self, other: "Proposal") -> set[tuple[str, str]]:
+        """What the two say of the images of which both speak."""
+        return {(value, other.values[n]) for n, value in self.values.items() if n in other.values}
 
 
 _P = TypeVar("_P", bound=Proposal)

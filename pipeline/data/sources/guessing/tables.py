@@ -7,29 +7,31 @@ from pathlib import Path
 from ....errors import StackfoldError
 from ...dataset import TRAIN
 from ..field_table import ImageTable
-from ..formats import TABLE_SUFFIXES
+from ..formats import PARQUET, TABLE_SUFFIXES, WORKBOOKS
 from ..listing import Files
 from ..names import filtered_out, split_of_table
 from ..reading import STRAY_SHARE
 
 _MOST_TABLES = 100
-# A larger file is read only if its start names one of the images. It may be a table of pixels.
-_LARGE_BYTES, _START_BYTES = 10**7, 20_000
+_LARGE_BYTES = 10**7
 
 
 def find_tables(files: Files) -> tuple[list[list[ImageTable]], dict[str, StackfoldError]]:
     """The sets, and what is wrong with each table that names images but cannot be read."""
     tables, faults = [], {}
+    marks = {re.split("[^a-z0-9]+", path.stem.lower())[-1] for path in files.images}
     for name in _names(files):
         path = files.others[name]
         try:
-            is_large = path.suffix != ".parquet" and path.stat().st_size > _LARGE_BYTES
-            if (not is_large or _starts_with_images(path, files)) and (found := files.open(name)):
+            # A large file may be a table of pixels, and most files beside a table are unrelated.
+            is_text = path.suffix.lower() not in PARQUET | WORKBOOKS
+            is_doubtful = is_text and (files.given or path.stat().st_size > _LARGE_BYTES)
+            if (not is_doubtful or _mentions(path, marks)) and (found := files.open(name)):
                 tables.append(found)
         except OSError:
             continue
         except StackfoldError as error:
-            if not files.given and (split_of_table(name) or _starts_with_images(path, files)):
+            if not files.given and (split_of_table(name) or _mentions(path, marks)):
                 faults[name] = error
     sets: list[list[ImageTable]] = []
     for table in sorted(tables, key=lambda t: (split_of_table(t.name) != TRAIN, t.name)):
@@ -61,10 +63,11 @@ def _names(files: Files) -> list[str]:
     return [n for n in names if n.count("/") < too_deep or n == files.settings.labels_from]
 
 
-def _starts_with_images(path: Path, files: Files) -> bool:
+def _mentions(path: Path, marks: set[str]) -> bool:
+    """A quick look at a file's start for the ends of the images' names, in any encoding."""
     with path.open("rb") as file:
-        start = file.read(_START_BYTES).decode(errors="replace")
-    return any(files.finder.knows(c, path.parent) for c in set(re.findall(r"[\w./\\-]+", start)))
+        start = file.read(_LARGE_BYTES // 10).replace(b"\0", b"").decode("latin-1").lower()
+    return "" in marks or not marks.isdisjoint(re.findall("[a-z0-9]+", start))
 
 
 def _is_about_the_data(found: ImageTable, files: Files) -> bool:
