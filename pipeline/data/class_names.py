@@ -1,4 +1,4 @@
-"""Classes as the user names them: the value of `--classes`, and the caption that each one gets."""
+"""Classes as the user names them: the value of `--classes`, and the words that stand for each."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..errors import StackfoldError, some
-from .sources.grids import _read_text
+from .sources.grids import read_text
 
 #: Each class's name, in order, with its description or "".
 Classes = Mapping[str, str]
@@ -18,7 +18,7 @@ def read_classes(given: str, encoding: str | None = None) -> dict[str, str]:
     """From `A,B,C`, or from a file with a line for each class: `name` or `name: description`."""
     path = os.path.expanduser(given)  # noqa: PTH111 (Path raises on a list too long to be a path)
     if os.path.isfile(path):  # noqa: PTH113
-        entries = _read_text(Path(path), encoding).strip().splitlines()
+        entries = read_text(Path(path), encoding).strip().splitlines()
         entries = entries if len(entries) != 1 else entries[0].split(",")
     elif "," in given:
         entries = given.split(",")
@@ -39,14 +39,14 @@ def read_classes(given: str, encoding: str | None = None) -> dict[str, str]:
     return dict(classes)
 
 
-def captions_of(classes: Classes) -> list[str]:
-    """What the text tower reads, in the form that it was trained on."""
-    return [f"this is a photo of {_in_words(*entry)}." for entry in classes.items()]
+def in_words(classes: Classes) -> list[str]:
+    """Each class as plain lower-case text, which is what the text tower was trained on."""
+    return [_in_words(name, description) for name, description in classes.items()]
 
 
 def say_something(classes: Classes) -> bool:
     """Whether the classes differ in any word. `0` and `1` do not, nor `grade_a` and `grade_b`."""
-    return len({frozenset(_words(caption)) for caption in captions_of(classes)}) > 1
+    return len({frozenset(_words(text)) for text in in_words(classes)}) > 1
 
 
 def _in_words(name: str, description: str) -> str:

@@ -1,4 +1,4 @@
-"""From class names to vectors. The tower runs on this machine, and only for a caption that is new."""
+"""From class names to vectors. The tower runs on this machine, and only for new captions."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ from safetensors import SafetensorError
 
 from ..backbones import BackboneError, siglip_text_tower
 from ..backbones.siglip_text_tower import TEXT_TOWER
+from ..data.class_names import Classes, in_words
 from ..errors import StackfoldError, first_line
 from ..settings.members import PRETRAINED
 from ..store.cache import Cache
@@ -18,17 +19,28 @@ from .device import CPU, release_memory
 
 _TITLE = "SigLIP 2's text tower"
 _TOKENIZER = "tokenizer.model"
+# The wording moves the accuracy by several points either way, so two are averaged.
+_CAPTIONS = ("{}", "this is a photo of {}.")
+
+
+def class_vectors(classes: Classes, weights: str = PRETRAINED) -> np.ndarray:
+    """(classes, width) unit vectors. `weights` is the setting of that name."""
+    captions = [form.format(text) for text in in_words(classes) for form in _CAPTIONS]
+    vectors = _unit(caption_vectors(captions, weights))
+    return _unit(vectors.reshape(len(classes), len(_CAPTIONS), -1).mean(axis=1))
 
 
 def caption_vectors(captions: Sequence[str], weights: str = PRETRAINED) -> np.ndarray:
-    """(captions, width) unit vectors. `weights` is the setting of that name."""
     tower = checkpoints.identify(TEXT_TOWER, weights, seed=0), TEXT_TOWER.architecture_digest()
     cache = Cache.default().activations({"text_tower": tower})
     digests = [content_digest(caption.encode(errors="replace")) for caption in captions]
     if new := cache.missing(digests):
         by_digest = dict(zip(digests, captions, strict=True))
         cache.add(new, {"vector": _encode([by_digest[digest] for digest in new], weights)})
-    vectors = cache.read(digests)["vector"]
+    return cache.read(digests)["vector"]
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
