@@ -57,6 +57,7 @@ def siglip(checkpoint, monkeypatch):
     sizes = {"patch": 5, "blocks": 3, "heads": 2, "width": 8, "mlp_width": 12}
     for spec in (SPEC, TEXT_TOWER):
         monkeypatch.setitem(vars(spec), "architecture", {**spec.architecture, **sizes})
+    monkeypatch.setitem(vars(SPEC), "stride", 5)
     monkeypatch.setitem(vars(SPEC), "pooled", ("final", "block2.mean"))
     monkeypatch.setattr("stackfold.inference.class_names.USUAL_SIDE", 32)
     monkeypatch.setenv("STACKFOLD_CACHE", str(checkpoint / "cache"))
@@ -174,7 +175,7 @@ def test_descriptions_stand_in_for_codes_and_are_saved(stackfold, siglip, read):
     assert "--classes names 7" in said
     assert {"red", "this is a photo of blue."} <= set(read)
     Path("classes.txt").unlink()
-    assert "already trained" in stackfold("train-oof", "--run", "runs/set").err
+    assert "already trained" in stackfold("train-oof", "--run", "runs/set", *siglip).err
 
 
 def test_on_brings_its_member_into_any_run(stackfold, refused, siglip, rows):
