@@ -14,8 +14,8 @@ import numpy as np
 from safetensors import safe_open
 
 from . import siglip2_base
-from .converters.siglip import _NAMES as _IMAGE_TOWER_NAMES
 from .converters.rewriting import renamed
+from .converters.siglip import _NAMES as _IMAGE_TOWER_NAMES
 from .families import transformer
 from .families.parts import FINAL, dense
 from .loading import load_checkpoint
