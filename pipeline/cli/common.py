@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import get_origin
 
+from ..data.class_names import read_classes
 from ..errors import StackfoldError
 from ..inference.loading import SavedModel
 from ..settings.config import FIELDS, Subject, pick
@@ -18,7 +19,9 @@ def layers(arguments: Namespace) -> list[Layer]:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     flags = {name: value for name, value in given.items() if name in FIELDS or name == "preset"}
     for name in flags.keys() & FIELDS.keys():
-        if get_origin(FIELDS[name].annotation) is dict:
+        if name == "classes":
+            flags[name] = read_classes(flags[name], given.get("encoding"))
+        elif get_origin(FIELDS[name].annotation) is dict:
             flags[name] = parse_yaml(flags[name], flag(name))
     return requested(flags, given.get("config"))
 
@@ -37,16 +40,17 @@ def open_model(arguments: Namespace) -> SavedModel:
 
 
 def refuse_to_replace_input(
-    arguments: Namespace, model: SavedModel, inputs: Iterable[Path] = ()
+    arguments: Namespace, model: SavedModel | None, inputs: Iterable[Path] = ()
 ) -> None:
     """Not even `--overwrite` lets `--out` replace what a command reads, or part of the model."""
     out = arguments.out
     if not out.exists():
         return
-    if model.run:
+    is_in_model = False
+    if model and model.run:
         is_in_model = model.run.owns(out)
         inputs = chain(inputs, [Path(model.run.config().data.data)], model.run.data.image_paths())
-    else:
+    elif model:
         is_in_model = out.resolve().is_relative_to(arguments.model.resolve())
     if is_in_model or any(path.exists() and out.samefile(path) for path in inputs):
         raise StackfoldError(

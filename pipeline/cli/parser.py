@@ -164,6 +164,8 @@ COMMANDS = {
         (
             *_MODEL,
             "overwrite",
+            "classes",
+            "weights",
             "sort_into",
             "coverage",
             "group",

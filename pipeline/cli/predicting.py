@@ -1,5 +1,6 @@
 """The commands that apply a trained stack to new images."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
@@ -12,19 +13,22 @@ import numpy as np
 from ..data.dataset import Row
 from ..data.sources import list_unlabelled
 from ..errors import StackfoldError, count, some
+from ..inference.class_names import NamesLabeller
 from ..inference.labelling import Labeller
 from ..inference.loading import SavedModel
 from ..inference.predictor import Predictor
 from ..inference.tally import Tally
+from ..settings.class_names import NameSettings
 from ..settings.compute import ComputeSettings
 from ..settings.data import DataSettings
-from ..settings.members import Training
+from ..settings.members import Recipe, Training
 from ..stacking.stack import Stack
 from ..store.cache import Cache
 from ..store.files import atomic, write_bytes
 from ..utils.log import logger
 from .common import open_model, refuse_to_replace_input, settings
 from .labelling import Image, Job, make_output_folder
+from .parser import flag
 
 
 @dataclass
@@ -61,15 +65,26 @@ def predict(arguments: Namespace) -> int:
     places = f" in {out}" * bool(out) + f", with copies in {folder}" * bool(folder)
     logger.info(f"Labelled {count(len(images) - unreadable.number, 'image')}{places}")
     logger.info(tally.summary())
+    if stack is None:
+        logger.warning(
+            "These labels come from the class names alone, and no score stands behind them. To "
+            "correct them and train a model, run 'stackfold review FOLDER' with the same --classes."
+        )
     return unreadable.status()
 
 
 def _open(arguments: Namespace) -> tuple[Labeller, Stack | None, list[Image]]:
     """The model, and what it is to label. All that can be refused is refused here."""
-    model = open_model(arguments)
+    classes = settings(arguments, NameSettings).classes
+    for name in ("run", "model", "coverage", "group", "group_pattern") if classes else ():
+        if getattr(arguments, name) is not None:
+            raise StackfoldError(f"--classes uses no model, so it cannot go with {flag(name)}.")
+    model = None if classes else open_model(arguments)
     images = _to_label(arguments, list_images(arguments, arguments.paths, model))
     if arguments.out and arguments.out.exists():
         _refuse_to_replace(arguments, model, images)
+    if model is None:
+        return NamesLabeller(classes, settings(arguments, Recipe).weights), None, images
     predictor = _predictor(arguments, model, len(images))
     if arguments.coverage is not None:
         predictor.stack.check_coverage(arguments.coverage)
@@ -115,9 +130,12 @@ def explain(arguments: Namespace) -> int:
     return unreadable.status()
 
 
-def list_images(arguments: Namespace, paths: Sequence[Path], model: SavedModel) -> Iterable[Row]:
+def list_images(
+    arguments: Namespace, paths: Sequence[Path], model: SavedModel | None
+) -> Iterable[Row]:
     reading, unpack_to = settings(arguments, DataSettings), Cache.default().unpacked_images
-    return list_unlabelled(paths, reading, model.provenance.image_column, unpack_to=unpack_to)
+    column = model.provenance.image_column if model else None
+    return list_unlabelled(paths, reading, column, unpack_to=unpack_to)
 
 
 def _predictor(arguments: Namespace, model: SavedModel, n_images: int) -> Predictor:
@@ -126,13 +144,14 @@ def _predictor(arguments: Namespace, model: SavedModel, n_images: int) -> Predic
     return Predictor(model.files, device=device, batch_size=batch_size)
 
 
-def _refuse_to_replace(arguments: Namespace, model: SavedModel, images: Sequence[Image]) -> None:
+def _refuse_to_replace(
+    arguments: Namespace, model: SavedModel | None, images: Sequence[Image]
+) -> None:
     out = arguments.out
     if out.is_dir():
         raise StackfoldError(f"--out {out} is a folder. Name a file, or use --sort-into.")
-    refuse_to_replace_input(
-        arguments, model, chain(arguments.paths, (Path(image.file) for image in images))
-    )
+    files = chain(filter(os.path.isfile, [arguments.classes or ""]), (i.file for i in images))
+    refuse_to_replace_input(arguments, model, chain(arguments.paths, map(Path, files)))
     if not out.is_file():
         return
     if absent := [path for path in arguments.paths if not path.exists()]:

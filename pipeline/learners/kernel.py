@@ -81,11 +81,11 @@ class PairedModel(LogitModel):
 
 
 def _train(problem: Problem, parameters: Parameters) -> KernelModel:
-    rows, solver = (
-        problem.of_features(Standardised),
-        problem.shared(KernelSolver, parameters["gamma"]),
-    )
-    temperature = parameters.get("temperature", 1.0)
+    return solved(problem, problem.shared(KernelSolver, parameters["gamma"]), parameters)
+
+
+def solved(problem: Problem, solver: KernelSolver, parameters: Parameters) -> KernelModel:
+    rows, temperature = problem.of_features(Standardised), parameters.get("temperature", 1.0)
     return KernelModel(
         mean=rows.mean,
         scale=rows.scale * solver.width,
@@ -95,7 +95,7 @@ def _train(problem: Problem, parameters: Parameters) -> KernelModel:
     )
 
 
-def _units_to_hold_out(problem: Problem) -> list[np.ndarray]:
+def units_to_hold_out(problem: Problem) -> list[np.ndarray]:
     """The rows of enough units to judge by, as a (units, rows) array for each size of unit."""
     _, units, sizes = np.unique(problem.units, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
@@ -112,7 +112,7 @@ def _units_to_hold_out(problem: Problem) -> list[np.ndarray]:
 def _search(learner: Learner, problem: Problem, grid: Grid) -> Parameters:
     """Choose by leaving out one unit at a time."""
     candidates = combinations({name: positive_values(grid, name) for name in ("gamma", "alpha")})
-    if not (blocks := _units_to_hold_out(problem)):
+    if not (blocks := units_to_hold_out(problem)):
         return candidates[0]
     labels = np.concatenate([problem.labels[rows.ravel()] for rows in blocks])
     scores = (

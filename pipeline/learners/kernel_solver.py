@@ -6,6 +6,8 @@ inv(I - H[B, B]) times those of the full fit. So cross-validation needs no furth
 """
 
 from collections.abc import Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 
@@ -65,6 +67,14 @@ class KernelSolver:
         kept = values > 1e-8 * values.max()
         values, axes = values[kept], axes[:, kept]
         return values, mapped @ (axes / np.sqrt(values)), whiten @ (axes * np.sqrt(values))
+
+    def correcting(self, guess: np.ndarray) -> Self:
+        """A solver for what a (rows, classes) guess gets wrong, with the same factorisation."""
+        other, mean = copy(self), np.average(guess, axis=0, weights=self._roots.ravel() ** 2)
+        other.prior = (self.prior - mean).astype(np.float32)
+        other._targets = self._targets - self._roots * (guess - mean).astype(np.float32)
+        other._projected = self._vectors.T @ other._targets
+        return other
 
     def dual(self, alpha: float) -> np.ndarray:
         """(landmarks, classes): what each landmark's similarity adds to `prior`."""

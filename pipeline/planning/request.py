@@ -21,6 +21,7 @@ from ..settings.members import IMPORTED, NO_WEIGHTS, Member, Training
 from ..store.records import MemberRecord
 from ..store.run import RUNS, Run, TimePlan
 from ..utils.log import logger, recorded_warnings
+from .class_names import with_names_member
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ def check_meta_settings(config: Config) -> None:
 
 def checked(request: Request, given: Layer) -> Request:
     """Refuse what cannot work, and name each setting in `given` that would have no effect."""
+    request = replace(request, config=with_names_member(request.config))
     with recorded_warnings() as warnings:
         _check(request, given)
     return replace(request, warnings=warnings)

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 from pydantic import Field, ValidationError, field_validator
 
 from ..errors import StackfoldError, unknown_name
+from .class_names import NameSettings
 from .compute import ComputeSettings
 from .data import DataSettings
 from .fields import Settings
@@ -23,6 +24,7 @@ SUBJECTS: dict[str, type[Settings]] = {
     "split": SplitSettings,
     "recipe": Recipe,
     "training": Training,
+    "names": NameSettings,
     "meta": MetaSettings,
     "compute": ComputeSettings,
 }
@@ -43,6 +45,7 @@ class Config(Settings):
     split: SplitSettings
     recipe: Recipe
     training: Training
+    names: NameSettings
     meta: MetaSettings
     compute: ComputeSettings
 

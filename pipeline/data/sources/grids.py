@@ -35,11 +35,11 @@ def read_grid(path: Path, encoding: str | None, header_score: HeaderScore) -> tu
     if suffix in formats.PARQUET:
         grid = _from_records(enumerate(parquet.records(path), 1))
     elif suffix in formats.JSON_LINES:
-        grid = _from_records(_json_lines(path, _read_text(path, encoding or "utf-8")))
+        grid = _from_records(_json_lines(path, read_text(path, encoding or "utf-8")))
     elif suffix in formats.WORKBOOKS:
         grid = _only_table(path, _read_sheets(path), header_score)
     else:
-        grid = _parse_text(path, _read_text(path, encoding), header_score)
+        grid = _parse_text(path, read_text(path, encoding), header_score)
     if not grid:
         raise StackfoldError(f"{path} is empty.")
     has_keys = suffix in formats.PARQUET | formats.JSON_LINES
@@ -142,7 +142,7 @@ def _header(grid: Grid, header_score: HeaderScore) -> tuple[int, int]:
     return header_score(best), [cells for _, cells in grid].index(best)
 
 
-def _read_text(path: Path, encoding: str | None) -> str:
+def read_text(path: Path, encoding: str | None) -> str:
     import chardet
 
     content = path.read_bytes()

@@ -7,16 +7,18 @@ from ...store.tensors import TensorFile
 from .base import Context, Kind
 from .fine_tuned import FineTuned
 from .frozen import Frozen
+from .names import Names
 from .onnx_file import OnnxFile
 from .own import Own
 
-__all__ = ["KINDS", "Context", "Kind", "asked", "of", "starting_files"]
+__all__ = ["KINDS", "Context", "Frozen", "Kind", "asked", "of", "starting_files"]
 
 #: The first that claims a member resolves it, so the more particular come first.
 KINDS: tuple[Kind, ...] = (
     Own(),
     OnnxFile(),
     FineTuned(),
+    Names(),
     Frozen(),
 )
 
