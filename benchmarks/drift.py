@@ -27,10 +27,12 @@ def alarms(path: Path) -> list[float]:
     run = readable_run(Run(path))
     files = MetaFiles(run, run.data.read())
     oof, held_out, paths = files.out_of_fold(False), files.held_out(), files.inventory.image_files()
-    plain = measures_of(oof.features, run.model.stack().record.familiarity)
+    stack = run.model.stack()
+    first = run.model.member(stack.stages[0][0]).record
+    plain = measures_of(oof.features, first.name, stack.record.familiarity)
     darker, rng = plain.copy(), np.random.default_rng(0)
     for row, digest in enumerate(files.dataset.train.digests):
-        pixels = load_pixels(paths[digest], (64, 64), files.inventory.decoding)
+        pixels = load_pixels(paths[digest], first.image_size, files.inventory.decoding)
         plain[row, :-1] = appearance(pixels)
         darker[row, :-1] = appearance((0.9 * pixels).round().astype(np.uint8))
 
@@ -38,8 +40,9 @@ def alarms(path: Path) -> list[float]:
         order = np.argsort(rng.permutation(oof.units.max() + 1)[oof.units], kind="stable")
         batch = order[:size]
         rest = rng.permutation(np.flatnonzero(~np.isin(oof.units, oof.units[batch])))
-        rest = rest[:APPEARANCE_SAMPLE]
-        baselines = fit_baselines(plain[rest], held_out[rest], oof.units[rest])
+        known = plain[rest]
+        known[APPEARANCE_SAMPLE:, :-1] = np.nan
+        baselines = fit_baselines(known, held_out[rest], oof.units[rest])
         counts = np.bincount(held_out[batch].argmax(axis=1), minlength=len(oof.classes))
         return bool(find_shifts(baselines, measures[batch].mean(axis=0), counts))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ..data.dataset import Row
-from ..data.sources import list_unlabelled
+from ..data.sources import each_unlabelled
 from ..errors import StackfoldError, count, some
 from ..inference.class_names import NamesLabeller
 from ..inference.labelling import Labeller
@@ -135,7 +135,7 @@ def list_images(
 ) -> Iterable[Row]:
     reading, unpack_to = settings(arguments, DataSettings), Cache.default().unpacked_images
     column = model.provenance.image_column if model else None
-    return list_unlabelled(paths, reading, column, unpack_to=unpack_to)
+    return each_unlabelled(paths, reading, column, unpack_to=unpack_to)
 
 
 def _predictor(arguments: Namespace, model: SavedModel, n_images: int) -> Predictor:

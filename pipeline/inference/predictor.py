@@ -153,7 +153,9 @@ class Predictor:
             from ..data.images import lowlevel
 
             image_features = lowlevel.describe(image, self.decoding)
-        return DecodedImage(pixels, image_features, appearance(min(pixels.values(), key=np.shape)))
+        return DecodedImage(
+            pixels, image_features, appearance(pixels[self.inputs[self.stack.stages[0][0]]])
+        )
 
     def examine(
         self,
@@ -178,7 +180,7 @@ class Predictor:
             by_fold,
             {name: o.distances for name, o in outputs.items() if o.distances is not None},
             {name: o.embeddings for name, o in outputs.items() if o.embeddings is not None},
-            np.stack([image.appearance for image in images]),
+            {self.stack.stages[0][0]: np.stack([image.appearance for image in images])},
         )
 
     def _examine_as_needed(self, images: Sequence[DecodedImage]) -> MetaFeatures:

@@ -73,6 +73,6 @@ class Tally:
         if not (shifts := find_shifts(record.baselines, self._sums / n_images, counts)):
             return ["No drift from the training images was found."]
         return [
-            f"These images have drifted from the training images: {', '.join(map(str, shifts))}. "
+            f"These images have drifted from the training images: {', '.join(shifts)}. "
             "The model's scores may not hold. Label a few, and check with 'evaluate --data'."
         ]

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ..errors import StackfoldError
 from .features import OutOfFold
+from .intervals import count_groups, group_correlation, mean_group_size
 from .trials import Trial
 
 #: The chance that the sample flatters the accepted answers by more than the margin.
@@ -37,13 +38,14 @@ class Acceptance(BaseModel):
         is_wrong = ~oof.task.hits(oof.labels, trial.predicted)
         shares = np.linspace(0, 1, _MOST_THRESHOLDS)
         thresholds = np.unique(np.quantile(confidence, shares, method="lower"))
-        correlation = _correlation(is_wrong, confidence, oof.units)
+        # Only groups with errors can show how far they err together. One more is taken to do so.
+        n_erring = count_groups(oof.units[is_wrong])
+        measured = group_correlation(is_wrong - (1 - confidence), oof.units)
+        correlation = (n_erring * measured + 1) / (n_erring + 1)
         sizes, errors = np.empty((2, len(thresholds)))
         for index, threshold in enumerate(thresholds):
             kept = confidence >= threshold
-            # Images of one group count for less, as far as they err together.
-            companions = (np.bincount(oof.units[kept]) ** 2).sum() / kept.sum() - 1
-            sizes[index] = kept.sum() / (1 + companions * correlation)
+            sizes[index] = kept.sum() / (1 + (mean_group_size(oof.units[kept]) - 1) * correlation)
             errors[index] = sizes[index] * is_wrong[kept].mean()
 
         bounds = _least_accuracy(sizes * _SCALES[:, None], errors * _SCALES[:, None])
@@ -72,16 +74,3 @@ def _least_accuracy(sizes: np.ndarray, errors: np.ndarray) -> np.ndarray:
     from scipy.special import betaincinv
 
     return np.nan_to_num(betaincinv(sizes - errors, errors + 1, _RISK))
-
-
-def _correlation(is_wrong: np.ndarray, confidence: np.ndarray, units: np.ndarray) -> float:
-    """How far images of one group err together, beyond what their confidence foretells.
-
-    Only groups with errors can show that, so one more is assumed in which all err together.
-    """
-    surprises = is_wrong - (1 - confidence)
-    sizes, squares = np.bincount(units), (surprises**2).sum()
-    products = (np.bincount(units, surprises) ** 2).sum() - squares
-    measured = products / max((sizes * (sizes - 1)).sum() * squares / len(units), 1e-12)
-    n_erring = len(np.unique(units[is_wrong]))
-    return float((n_erring * np.clip(measured, 0, 1) + 1) / (n_erring + 1))

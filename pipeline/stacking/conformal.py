@@ -16,7 +16,7 @@ from ..errors import StackfoldError, some
 from .decision import allowed_misses, scores_needed
 
 # With fewer images, a class's own threshold would be little more than its worst case.
-_OWN_POOL = 20
+_LEAST_OWN_POOL = 10
 
 
 @dataclass(frozen=True)
@@ -49,27 +49,38 @@ class Conformal:
     def sets(self, by_fold: Mapping[int, np.ndarray], coverage: float) -> np.ndarray:
         """Whether each class is in each image's set, which is empty if none is likely enough.
 
-        `by_fold` holds the (images, classes) probabilities of each fold's models. The pools do not
-        depend on the coverage, so a set can only grow with it.
+        `by_fold` holds the (images, classes) probabilities of each fold's models.
         """
+        # A higher coverage takes more images, so more classes share a pool, and that can raise a
+        # class's threshold. The sets of the lower steps are kept, so that a set only ever grows.
+        sets, least = [], _LEAST_OWN_POOL
+        while coverage > (step := 1 - 2 / least):
+            sets.append(self._pooled_sets(by_fold, step, least))
+            least *= 2
+        return np.any([*sets, self._pooled_sets(by_fold, coverage, least)], axis=0)
+
+    def _pooled_sets(
+        self, by_fold: Mapping[int, np.ndarray], coverage: float, least: int
+    ) -> np.ndarray:
+        """Classes with fewer than the `least` images share their scores."""
         sets = np.empty_like(next(iter(by_fold.values())), bool)
         sizes = np.bincount(self.labels, minlength=sets.shape[1])
-        is_small = sizes < _OWN_POOL
+        is_small = sizes < least
         rows_of = np.split(np.argsort(self.labels, kind="stable"), np.cumsum(sizes)[:-1])
         pools = [([label], rows_of[label]) for label in np.flatnonzero(~is_small).tolist()]
         # The only image of a class was scored by models that had never heard of that class.
         shared = np.flatnonzero((is_small & (sizes > 1))[self.labels])
         pools.append((np.flatnonzero(is_small).tolist(), shared))
 
-        rank = math.floor(allowed_misses(len(self.labels), coverage))
-        among_all = self._ranks(np.arange(len(self.labels)), by_fold) >= rank
         for labels, rows in pools:
             misses = allowed_misses(len(rows), coverage)
             # Where even the worst score is missed too often, go below it in proportion...
             own = {fold: p[:, labels] / min(misses, 1) for fold, p in by_fold.items()}
             sets[:, labels] = self._ranks(rows, own) >= max(math.floor(misses), 1)
             if misses < 1:  # ...and also accept whatever would pass among all classes.
-                sets[:, labels] |= among_all[:, labels]
+                own = {fold: p[:, labels] for fold, p in by_fold.items()}
+                rank = math.floor(allowed_misses(len(self.labels), coverage))
+                sets[:, labels] |= self._ranks(np.arange(len(self.labels)), own) >= rank
         return sets
 
     def _ranks(self, rows: np.ndarray, by_fold: Mapping[int, np.ndarray]) -> np.ndarray:

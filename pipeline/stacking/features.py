@@ -17,12 +17,6 @@ ALL_FOLDS = -1
 _INNER_FOLDS = 5
 
 
-def joined(blocks: Sequence[np.ndarray | None]) -> np.ndarray | None:
-    """The rows of all blocks, unless they are not known."""
-    known = [block for block in blocks if block is not None]
-    return np.concatenate(known) if known else None
-
-
 @dataclass(frozen=True)
 class MetaFeatures:
     """What the members say about some images.
@@ -42,8 +36,8 @@ class MetaFeatures:
     distances: Mapping[str, np.ndarray] = field(default_factory=dict)
     #: The (images, dimensions) in which those are measured. Only a `Predictor` gives them.
     embeddings: Mapping[str, np.ndarray] = field(default_factory=dict)
-    #: (images, measures) of light and colour, or NaN. See `drift.appearance`.
-    appearance: np.ndarray | None = None
+    #: (images, measures) of light and colour in some members' pixels. See `drift.appearance`.
+    appearance: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.members.values())))
@@ -70,20 +64,21 @@ class MetaFeatures:
             {name: p[:, rows] for name, p in self.by_fold.items()},
             {name: d[rows] for name, d in self.distances.items()},
             {name: e[rows] for name, e in self.embeddings.items()},
-            None if self.appearance is None else self.appearance[rows],
+            {name: a[rows] for name, a in self.appearance.items()},
         )
 
     @classmethod
     def joined(cls, blocks: Sequence["MetaFeatures"]) -> "MetaFeatures":
         """The blocks' images, one block after another."""
         first = blocks[0]
+        extras = [block.image_features for block in blocks if block.image_features is not None]
         return cls(
             {name: np.vstack([b.members[name] for b in blocks]) for name in first.members},
-            joined([block.image_features for block in blocks]),
+            np.vstack(extras) if extras else None,
             {name: np.concatenate([b.by_fold[name] for b in blocks], 1) for name in first.by_fold},
             {n: np.concatenate([b.distances[n] for b in blocks]) for n in first.distances},
             {n: np.vstack([b.embeddings[n] for b in blocks]) for n in first.embeddings},
-            joined([block.appearance for block in blocks]),
+            {n: np.vstack([b.appearance[n] for b in blocks]) for n in first.appearance},
         )
 
 

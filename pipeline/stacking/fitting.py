@@ -109,6 +109,7 @@ def fit_stack(
     familiarity = Familiarity.fit(
         {name: found for name, found in oof.features.distances.items() if name in always_run}
     )
+    measures = measures_of(oof.features, always_run[0], familiarity)
     record = MetaRecord(
         classes=oof.classes,
         members=tuple(oof.features.members),
@@ -128,7 +129,7 @@ def fit_stack(
         pooling=_pooling(oof, goal, chosen.held_out),
         cascade=selection.cascade,
         acceptance=Acceptance.fit(settings.accept, oof, chosen) if settings.accept else None,
-        baselines=fit_baselines(measures_of(oof.features, familiarity), chosen.held_out, oof.units),
+        baselines=fit_baselines(measures, chosen.held_out, oof.units),
     )
     conformal, fold_arrays = None, {}
     if oof.task.link == "softmax":  # A prediction set holds the one true class.

@@ -65,3 +65,15 @@ def by_side(
 
 def count_groups(units: np.ndarray) -> int:
     return len(np.unique(units))
+
+
+def mean_group_size(units: np.ndarray) -> float:
+    """Of the group that the average image lies in."""
+    return float((np.bincount(units) ** 2).sum() / len(units))
+
+
+def group_correlation(residuals: np.ndarray, units: np.ndarray) -> float:
+    """From 0 to 1. With it as r, m images of a group are worth m / (1 + (m - 1) r) lone ones."""
+    squares = (residuals**2).sum()
+    products = (np.bincount(units, residuals) ** 2).sum() - squares
+    return float(np.clip(products / ((mean_group_size(units) - 1) * squares + 1e-12), 0, 1))

@@ -6,7 +6,7 @@ Prediction imports this module, so it must not import SciPy or scikit-learn.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from .cascade import CascadeModel
 from .conformal import Conformal
 from .drift import measures_of
 from .familiarity import FALSE_ALARMS
-from .features import MetaFeatures, joined
+from .features import MetaFeatures
 from .pooling import Groups, Pooling
 from .records import MetaRecord
 
@@ -53,13 +53,9 @@ class Predictions:
     @classmethod
     def joined(cls, blocks: Sequence[Self]) -> Self:
         """The blocks' images, one block after another."""
-        optional = ("unfamiliar", "refer", "sets", "measures")
-        return cls(
-            np.vstack([block.probabilities for block in blocks]),
-            np.concatenate([block.labels for block in blocks]),
-            blocks[0].task,
-            *(joined([getattr(block, name) for block in blocks]) for name in optional),
-        )
+        arrays = (name for name, value in vars(blocks[0]).items() if isinstance(value, np.ndarray))
+        whole: dict[str, Any] = {n: np.concatenate([vars(b)[n] for b in blocks]) for n in arrays}
+        return replace(blocks[0], **whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +100,14 @@ class Stack:
         """With a `coverage`, it adds prediction sets."""
         record, probabilities = self.record, self._probabilities(self.model, features)
         unfamiliar = record.familiarity.flags(features.distances) if record.familiarity else None
+        measures = measures_of(features, self.stages[0][0], record.familiarity)
         found = Predictions(
             probabilities,
             record.rule.decide(probabilities),
             self.task,
             unfamiliar,
             sets=self.prediction_sets(features, coverage) if coverage else None,
-            measures=measures_of(features, record.familiarity) if record.baselines else None,
+            measures=measures if record.baselines else None,
         )
         return self._with_referrals(found)
 

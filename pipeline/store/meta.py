@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from ..data.dataset import Dataset
-from ..data.images.decode import UnreadableImage, load_pixels
+from ..data.images.decode import UnreadableImage, load_sizes
 from ..errors import StackfoldError
 from ..settings.meta import MetaSettings
-from ..stacking.drift import appearance
+from ..stacking.drift import MEASURES, appearance
 from ..stacking.features import MetaFeatures, OutOfFold
 from ..stacking.fitting import FittedStack
 from ..stacking.stack import Stack
@@ -88,16 +88,19 @@ class MetaFiles:
 
     def measure_appearance(self) -> None:
         """Of a sample of the training images, unless that is saved, or the images have gone."""
-        if self._appearance() is not None:
+        sizes = {name: record.image_size for name, record in self.members.items() if record}
+        if sizes.keys() <= self._appearance().keys():
             return
         digests, files = self.dataset.train.digests, self.inventory.image_files()
-        rows = np.argsort(digests)[:APPEARANCE_SAMPLE]  # Hashes sort at random.
-        paths, decoding = (files[digests[row]] for row in rows), self.inventory.decoding
-        with suppress(UnreadableImage):
-            found = [*in_threads(lambda p: appearance(load_pixels(p, (64, 64), decoding)), paths)]
-            measures = np.full((len(digests), len(found[0])), np.nan, np.float32)
-            measures[rows] = found
-            self._of_images("appearance").write({"measures": measures})
+        measures = np.full((len(sizes), len(digests), len(MEASURES) - 1), np.nan, np.float32)
+
+        def measure(row: int) -> None:
+            pixels = load_sizes(files[digests[row]], [*sizes.values()], self.inventory.decoding)
+            measures[:, row] = [appearance(found) for found in pixels]
+
+        with suppress(UnreadableImage):  # Hashes sort at random.
+            list(in_threads(measure, np.argsort(digests)[:APPEARANCE_SAMPLE]))
+            self._appearance_file.write(dict(zip(sizes, measures, strict=True)))
 
     def costs(self, kind: str) -> dict[str, float | None]:
         return {name: self.run.features(name).cost(kind) for name in self.members}
@@ -180,14 +183,17 @@ class MetaFiles:
         files = {name: self.run.model.files_for(r) for name, r in self.members.items() if r}
         return {name: n.distances for name, member in files.items() if (n := member.neighbours())}
 
-    def _of_images(self, name: str) -> TensorFile:
+    def _of_images(self, name: str, *further: object) -> TensorFile:
         decoding = self.inventory.decoding.model_dump(mode="json")
-        origin = fingerprint([self.dataset.fingerprint, decoding])
+        origin = fingerprint([self.dataset.fingerprint, decoding, *further])
         return TensorFile(self._folder / f"{name}.safetensors", origin)
 
-    def _appearance(self) -> np.ndarray | None:
-        file = self._of_images("appearance")
-        return file.read()["measures"] if file.is_whole() else None
+    @property
+    def _appearance_file(self) -> TensorFile:
+        return self._of_images("appearance", [r and r.image_size for r in self.members.values()])
+
+    def _appearance(self) -> dict[str, np.ndarray]:
+        return self._appearance_file.read() if self._appearance_file.is_whole() else {}
 
     def _image_features(self) -> np.ndarray:
         return self.image_features.read()["features"]

@@ -1,5 +1,7 @@
 """The test for drift, on simulated measures."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -17,7 +19,7 @@ def images(rng, n_groups, size, shares=(0.5, 0.5)):
 
 def alarms(training, batch, shares=(0.5, 0.5), darker=0.0):
     rng, found = np.random.default_rng(0), []
-    for _ in range(1000):
+    for _ in range(300):
         baselines = fit_baselines(*images(rng, *training))
         measures, probabilities, _ = images(rng, *batch, shares)
         measures[:, 0] += np.log(1 - darker)
@@ -34,11 +36,11 @@ def alarms(training, batch, shares=(0.5, 0.5), darker=0.0):
         ((100, 5), (40, 5), (1, 0)),
     ],
 )
-def test_about_one_batch_in_a_hundred_is_a_false_alarm(training, batch, shares):
-    assert np.mean([bool(shifts) for shifts in alarms(training, batch, shares)]) < 0.02
+def test_under_one_batch_in_a_hundred_is_a_false_alarm(training, batch, shares):
+    assert np.mean([bool(shifts) for shifts in alarms(training, batch, shares)]) < 0.01
 
 
 def test_darker_images_are_found_and_named():
     found = alarms((500, 1), (100, 1), darker=0.1)
-    assert np.mean([any("% darker" in str(s) for s in shifts) for shifts in found]) > 0.95
-    assert np.median([shifts[0].ratio for shifts in found if shifts]) == pytest.approx(0.9, 0.01)
+    assert np.mean([bool(shifts) for shifts in found]) > 0.95
+    assert Counter(map(tuple, found)).most_common(1)[0][0] == ("10% darker",)
