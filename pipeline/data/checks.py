@@ -14,10 +14,11 @@ from ..utils.log import logger
 from .dataset import TEST, VALIDATION, Checked, Dataset, Exclusion, Row
 from .grouping import Ties, find_clues, tie
 from .held_out import build_index
+from .identity import match
 from .images.decode import Decoding
-from .keeping import find_placed, record
 from .placements import Placement, Placements
 from .related.clues import Bounds, rows_by_key
+from .related.sketches import from_hex, recognise, to_hex
 from .splits import can_split, kept_settings, leaks_into_test, settle_given_splits, split_rows
 from .survey import Survey, read_thumbnails
 
@@ -51,7 +52,7 @@ def check_and_split(
     survey = Survey.of(rows, looks, settings)
     copies = _report_copies(survey)
 
-    found = find_placed(survey, earlier) if earlier else np.full(len(rows), -1)
+    found = _find_placed(survey, earlier) if earlier else np.full(len(rows), -1)
     # The run's own images come first and in their old order, so a rename changes nothing.
     order = np.argsort(np.where(found < 0, np.inf, found), kind="stable")
     order = order[~_leaks(survey, excluded)[order]]
@@ -75,10 +76,19 @@ def check_and_split(
         excluded=excluded,
         copies=copies,
         grouping=ties.grouping,
-        placements=record(earlier, dataset.samples, survey.sketches, found),
+        placements=earlier.updated(dataset.samples, map(to_hex, survey.sketches), found.tolist()),
         index=build_index(survey, ties, dataset),
         typical_size=(round(height), round(width)),
     )
+
+
+def _find_placed(survey: Survey, earlier: Placements) -> np.ndarray:
+    sketch_of = dict(zip((row.id for row in survey.rows), survey.sketches, strict=True))
+
+    def alike(rows: Sequence[Row], known: Sequence[str]) -> list[int]:
+        return recognise(np.array([sketch_of[row.id] for row in rows]), from_hex(known)).tolist()
+
+    return np.array(match(earlier.pictures(), survey.rows, alike, survey.pictures.tolist()))
 
 
 def _tie(

@@ -1,12 +1,13 @@
 """Where each image of a run lies, so that it stays there when the data changes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
 from ..settings.splits import DEFAULT_TEST_SIZE, SplitSettings
 from .dataset import Sample
+from .identity import Picture
 
 
 class Placement(BaseModel):
@@ -49,6 +50,23 @@ class Placements(BaseModel):
         has_test_set = any(image.fold is None for image in images)
         test_size = (settings.test_size or DEFAULT_TEST_SIZE) if has_test_set else 0
         return cls(images=images, test_size=test_size, seed=settings.seed)
+
+    def pictures(self) -> list[Picture]:
+        return [Picture(place.id, place.digest, place.sketch) for place in self.images]
+
+    def updated(
+        self, samples: Sequence[Sample], sketches: Iterable[str], found: Iterable[int]
+    ) -> Self:
+        """With the samples, whose positions in `images` are `found`, or -1 if they are new."""
+        images = list(self.images)
+        for s, sketch, position in zip(samples, sketches, found, strict=True):
+            label = images[position].label if position >= 0 else s.label
+            place = Placement(id=s.id, digest=s.digest, sketch=sketch, label=label, fold=s.fold)
+            if position >= 0:
+                images[position] = place
+            else:
+                images.append(place)
+        return self.model_copy(update={"images": tuple(images)})
 
     @property
     def n_folds(self) -> int:

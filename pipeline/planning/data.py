@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
-from ..data.corrections import Corrected, apply_corrections
+from ..data.corrections import Corrected, History, apply_corrections
 from ..data.dataset import TEST, Checked, Row
+from ..data.images.decode import Decoding
 from ..data.images.fitting import check_visible, fit_decoding
 from ..data.placements import Placements
 from ..data.related.index import TrainingIndex
@@ -18,7 +20,7 @@ from ..store.files import DamagedFile
 from ..store.inventory import Inventory, Listing
 from ..store.run import Run
 from ..tasks import MULTILABEL, ORDINAL, SINGLE, Task
-from ..utils.hashing import fingerprint
+from ..utils.hashing import file_digest, fingerprint
 from ..utils.log import logger
 from . import changes
 from .reading import read_for_run
@@ -54,13 +56,22 @@ class Source:
         config, saved = request.config, saved_inventory(run)
         rows, roles = (request.rows, None) if request.rows else read_for_run(run, request, saved)
         listing, digest = Listing.of(rows, config), run.corrections.digest()
-        if not digest:
-            return cls(Corrected(list(rows), [], {}), listing, roles)
-        former = saved.former_ids() if saved else {}
-        corrected = apply_corrections(rows, run.corrections.read(), config.data, former)
-        added = fingerprint([row.digest for row in corrected.rows if row.is_added])
-        listing = listing.model_copy(update={"corrections": digest, "added": added})
+        history = saved.history(partial(_recognise, saved.decoding)) if saved else History()
+        task = task_of(any(row.is_multilabel for row in rows), config.data)
+        lines = run.corrections.lines()
+        corrected = apply_corrections(rows, lines, history, config.data, task, file_digest)
+        if digest:
+            added = [[row.id, row.digest] for row in corrected.rows if row.is_added]
+            listing = listing.model_copy(
+                update={"corrections": digest, "added": fingerprint(added)}
+            )
         return cls(corrected, listing, roles)
+
+
+def _recognise(decoding: Decoding, rows: Sequence[Row], sketches: Sequence[str]) -> list[int]:
+    from ..data.related.sketches import recognise_files  # It brings OpenCV and SciPy.
+
+    return recognise_files(rows, sketches, decoding)
 
 
 def has_new_corrections(run: Run) -> bool:
@@ -124,7 +135,8 @@ def take_inventory(
 
 
 def _differs_only_by_corrections(saved: Listing, new: Listing) -> bool:
-    return saved.corrections != new.corrections and saved.has_same_source(new)
+    is_corrected = (saved.corrections, saved.added) != (new.corrections, new.added)
+    return is_corrected and saved.has_same_source(new)
 
 
 def task_of(is_multilabel: bool, settings: DataSettings) -> Task:

@@ -1,11 +1,11 @@
 """A run's corrections.csv. It belongs to the user, so no transaction copies or replaces it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.corrections import match_lines
 from ..data.dataset import Row
+from ..data.identity import Line
 from ..data.sources.columns import Table
 from ..data.sources.grids import Grid, read_grid
 from ..data.sources.names import squeezed
@@ -38,10 +38,13 @@ class CorrectionsFile:
 
     def read(self) -> dict[str, str]:
         """Each id's label, as it was typed. An empty one leaves the image out."""
+        return dict(self.lines())
+
+    def lines(self) -> list[Line]:
         if self.is_empty():
-            return {}
+            return []
         table = self._table()
-        found: dict[str, str] = {}
+        found = []
         image = table.named(next(filter(table.has, _IMAGE_COLUMNS)))
         label = table.named("label")
         table.refuse_swallowed_lines(image, label)
@@ -50,28 +53,31 @@ class CorrectionsFile:
             if not name or any(row[len(table.header) :]):
                 cause = "has more cells than the header" if name else "has no id"
                 raise StackfoldError(f"{self.path}, line {line}, {cause}.")
-            if found.setdefault(name, cell) != cell:
-                raise StackfoldError(
-                    f"{self.path} gives {name} both '{found[name]}' and '{cell}'. Keep one line."
-                )
+            found.append(Line(name, cell))
         return found
 
     def write(self, labels: Mapping[str, str]) -> None:
         write_csv(self.path, [HEADER, *labels.items()])
 
+    def lines_by_id(self, inventory: Inventory, further: Sequence[Row] = ()) -> dict[str, Line]:
+        """The line in force for each of the run's images, and of `further` ones, that has one."""
+        return {name: line for name, (line, _) in self._in_force(inventory, further).items()}
+
     def current_labels(self, inventory: Inventory) -> dict[str, str]:
-        """Each sample's label as the next run will have it. It is empty if that leaves it out."""
-        cells, files = self.read(), inventory.image_files()
-        rows = [Row(s.id, files[s.digest], s.label, digest=s.digest) for s in inventory.samples]
-        in_data = {change.id: change.before for change in inventory.corrections}
-        return {
-            row.id: in_data.get(row.id, row.label)
-            if line is None
-            else inventory.task.read(cells[line], inventory.classes)
-            for row, line in zip(
-                rows, match_lines(rows, cells, inventory.former_ids()), strict=True
-            )
-        }
+        """Each image's label as the next run will have it. It is empty if that leaves it out."""
+        chosen = {name: label for name, (_, label) in self._in_force(inventory).items()}
+        return {row.id: row.label for row in inventory.rows()} | chosen
+
+    def _in_force(
+        self, inventory: Inventory, further: Sequence[Row] = ()
+    ) -> dict[str, tuple[Line, str]]:
+        # An added image whose folder was renamed is among `further` under its new name.
+        new = {row.digest for row in further}
+        rows = [r for r in inventory.rows() if r.label or r.digest not in new or r.path.exists()]
+        rows += further
+        history = inventory.history()
+        chosen = history.in_force(history.follow(self.lines(), rows), rows, inventory.task)
+        return {rows[at].id: choice for at, choice in chosen.items()}
 
     def grid(self) -> tuple[Grid, int]:
         """Every row, with any title and notes, and the position of the header."""

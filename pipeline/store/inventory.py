@@ -1,15 +1,27 @@
 """A run's record of its data: which images it has, where they are, and how they are split."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from ..data.corrections import Corrected
-from ..data.dataset import Checked, Correction, Dataset, Exclusion, Grouping, Row, Sample
+from ..data.corrections import Corrected, History
+from ..data.dataset import (
+    TEST,
+    TRAIN,
+    Checked,
+    Correction,
+    Dataset,
+    Exclusion,
+    Grouping,
+    Row,
+    Sample,
+)
+from ..data.identity import Line, Mention, Picture, Recognise, match, with_new_names
 from ..data.images.decode import Decoding
 from ..data.placements import Placements
 from ..errors import StackfoldError
@@ -63,6 +75,17 @@ class Listing(BaseModel):
         return same_columns and (self.rows, self.settings) == (other.rows, other.settings)
 
 
+class TestChanges(NamedTuple):
+    """How many test images have changed since they were placed, which can flatter a score."""
+
+    #: By corrections.csv.
+    n_relabelled: int = 0
+    n_left_out: int = 0
+    #: In the user's own files.
+    n_relabelled_in_data: int = 0
+    n_removed_from_data: int = 0
+
+
 class Inventory(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -82,8 +105,12 @@ class Inventory(BaseModel):
     task: SavedTask = SINGLE
     #: What corrections.csv changed.
     corrections: tuple[Correction, ...] = ()
-    #: The hash of the image that each of its lines is about.
+    #: The picture that each of its lines is about.
+    mentions: tuple[Mention, ...] = ()
+    #: What format 2 kept in place of `mentions`: a hash for each line's id.
     corrected_digests: dict[str, str] = {}
+    #: The present name of each class that the data once had under another.
+    renamed: dict[str, str] = {}
 
     @classmethod
     def of(
@@ -106,15 +133,64 @@ class Inventory(BaseModel):
             paths=paths_of(corrected.rows),
             task=checked.dataset.task,
             corrections=tuple(corrected.changes),
-            corrected_digests=corrected.digests,
+            mentions=corrected.mentions,
+            renamed=corrected.renamed,
         )
 
     def dataset(self) -> Dataset:
         return Dataset(self.classes, self.samples, self.task)
 
-    def former_ids(self) -> dict[str, str]:
-        """The hash of the image that each known id last stood for."""
-        return {image.id: image.digest for image in self.placements.images} | self.corrected_digests
+    def rows(self) -> list[Row]:
+        """The samples, and then those that corrections left out, with their labels in the data."""
+        before = {change.id: change.before for change in self.corrections}
+        files = self.image_files()
+        rows = [
+            Row(s.id, files[s.digest], before.get(s.id, s.label), s.group, s.split, "", s.digest)
+            for s in self.samples
+        ]
+        digests = {p.id: p.digest for p in self.placements.images}
+        digests |= {picture.id: picture.digest for _, picture in self.mentions}
+        tested = {place.digest for place in self.placements.images if place.fold is None}
+        for name, label, after in self.corrections:
+            if not after and (digest := digests.get(name, "")) in files:
+                split = TEST if digest in tested else TRAIN
+                rows.append(Row(name, files[digest], label, split=split, digest=digest))
+        return rows
+
+    def pictures(self) -> list[Picture]:
+        """Those of `rows`, and then all others that the run has ever held."""
+        sketches = {place.digest: place.sketch for place in self.placements.images}
+        found = {
+            (row.id, row.digest): Picture(
+                row.id, row.digest, sketches.get(row.digest, ""), row.label
+            )
+            for row in self.rows()
+        }
+        for picture in self.placements.pictures():
+            found.setdefault(picture[:2], picture)
+        return list(found.values())
+
+    def history(self, recognise: Recognise | None = None) -> History:
+        older = (Mention(Line(n, ""), Picture(n, d)) for n, d in self.corrected_digests.items())
+        return History(self.pictures(), (*self.mentions, *older), self.renamed, recognise)
+
+    def test_changes(self) -> TestChanges:
+        """Of the images that are scored, or would be if they were still there."""
+        places, rows = self.placements.images, self.rows()
+        has_test_set = any(place.fold is None for place in places)
+        present = dict(zip(match(self.placements.pictures(), rows), rows, strict=True))
+        corrected = {change.id: change.after for change in self.corrections if change.before}
+        kinds: Counter[str] = Counter()
+        for position, place in enumerate(places):
+            if has_test_set and place.fold is not None:
+                continue
+            if (row := present.get(position)) is None:
+                kinds["n_removed_from_data"] += 1
+            elif row.id in corrected:
+                kinds["n_relabelled" if corrected[row.id] else "n_left_out"] += 1
+            elif row.label not in ("", with_new_names(place.label, self.renamed, self.task)):
+                kinds["n_relabelled_in_data"] += 1
+        return TestChanges(**kinds)
 
     def image_files(self) -> dict[str, Path]:
         return {digest: Path(path) for digest, path in self.paths.items()}

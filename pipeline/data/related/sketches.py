@@ -2,11 +2,14 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 
 import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
+from ..dataset import Row
+from ..images.decode import Decoding, UnreadableImage
 from .duplicates import Thumbnail
 from .index import SKETCH_LENGTH
 
@@ -42,6 +45,26 @@ def recognise(sketches: np.ndarray, known: np.ndarray, exact_only: bool = False)
     # A fixed camera's shots are all close. A copy is much closer to its original than to the rest.
     is_copy = (distances[:, 0] <= tolerance) & (3 * distances[:, 0] < distances[:, 1])
     return np.where(is_copy, np.append(rows, -1)[nearest[:, 0]], -1)
+
+
+def recognise_files(rows: Sequence[Row], known: Sequence[str], decoding: Decoding) -> list[int]:
+    """The same for files that are yet to be read, and for sketches in hexadecimal."""
+    stored, found = from_hex(known), [-1] * len(rows)
+    looks = {}
+    for at, row in enumerate(rows):
+        with suppress(UnreadableImage):
+            looks[at] = Thumbnail.at(row.path, row.digest, decoding)
+    for at, position in zip(looks, recognise(sketches_of([*looks.values()]), stored), strict=True):
+        found[at] = int(position)
+    return found
+
+
+def to_hex(sketch: np.ndarray) -> str:
+    return sketch.astype("<i2").tobytes().hex()
+
+
+def from_hex(sketches: Sequence[str]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join(sketches)), "<i2").reshape(-1, SKETCH_LENGTH)
 
 
 def _shrunk(picture: np.ndarray, side: int) -> np.ndarray:
