@@ -69,10 +69,14 @@ class ErrorCluster(_Result):
 
 
 class CorrectionCounts(_Result):
-    """What corrections.csv did to the images that were scored."""
+    """What has been done to the scored images since the split was fixed."""
 
-    n_relabelled: int
-    n_left_out: int
+    #: By corrections.csv.
+    n_relabelled: int = 0
+    n_left_out: int = 0
+    #: In the user's own files.
+    n_relabelled_in_data: int | None = None
+    n_removed_from_data: int | None = None
 
 
 class ClassScores(_Result):

@@ -79,23 +79,12 @@ def _with_findings_of_run(
     issues: LabelIssues,
 ) -> Scores:
     """What only a run can add to the scores: its corrections, and its out-of-fold mistakes."""
-    found = {"corrections": _corrected(inventory), "n_suspects": len(issues.suspects)}
+    changes = {name: n for name, n in inventory.test_changes()._asdict().items() if n}
+    corrections = CorrectionCounts(**changes) if changes else None
+    found = {"corrections": corrections, "n_suspects": len(issues.suspects)}
     verdict = scores.verdict.model_copy(update=found)
     clusters = None
     if scores.scored_on == "test":
         answers = Predictions(held_out, stack.record.rule.decide(held_out), oof.task)
         clusters = find_error_clusters(oof.groups, oof.labels, answers, oof.classes)
     return scores.model_copy(update={"verdict": verdict, "training_error_clusters": clusters})
-
-
-def _corrected(inventory: Inventory) -> CorrectionCounts | None:
-    """Of the images that are scored, or would be if they were not left out."""
-    places = inventory.placements.images
-    scored = {image.id for image in places if image.fold is None} or {i.id for i in places}
-    labels = [c.after for c in inventory.corrections if c.before and c.id in scored]
-    n_left_out = labels.count("")
-    return (
-        CorrectionCounts(n_relabelled=len(labels) - n_left_out, n_left_out=n_left_out)
-        if labels
-        else None
-    )

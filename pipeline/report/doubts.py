@@ -9,7 +9,7 @@ from ..errors import count
 from ..evaluation.results import Scores
 from ..tasks.names import score_text
 from .layout import printable
-from .phrases import images_in_groups, recall_is, score_is, with_interval
+from .phrases import changes_to, images_in_groups, recall_is, score_is, with_interval
 
 _GAP_WORTH_TELLING = 0.03
 _UNFAMILIAR_WORTH_TELLING = 0.05
@@ -58,15 +58,9 @@ def _leak(scores: Scores) -> Iterator[Doubt]:
 
 def _changed_labels(scores: Scores) -> Iterator[Doubt]:
     if changed := scores.verdict.corrections:
-        which = "test" if scores.scored_on == "test" else "scored"
-        counts = {"relabelled": changed.n_relabelled, "left out": changed.n_left_out}
-        done = " and ".join(
-            f"{verb} {count(n, f'{which} image')}" for verb, n in counts.items() if n
-        )
-        yield Doubt(
-            Level.FLATTERED,
-            f"You {done}, which flatters it if you found them among the model's mistakes.",
-        )
+        done = changes_to(changed, "test image" if scores.scored_on == "test" else "scored image")
+        reason = f"You {done}, which flatters it if you found them among the model's mistakes."
+        yield Doubt(Level.FLATTERED, reason)
 
 
 def _gap(scores: Scores) -> Iterator[Doubt]:

@@ -9,7 +9,7 @@ from ..evaluation.results import Scores
 from ..stacking.records import MetaRecord
 from ..store.records import MemberRecord
 from ..tasks.names import score_name
-from .phrases import images_in_groups, target
+from .phrases import changes_to, images_in_groups, target
 
 #: By family. A checkpoint's own page may ask for a further citation.
 _PAPERS = {
@@ -51,6 +51,9 @@ def methods(
         else "Images were taken as independent.",
         f"In each of {dataset.n_folds} cross-validation folds, {count(len(networks), 'model')} "
         f"started afresh: {'; '.join(networks)}.",
+        "Frozen layers were quantised to int8 where that was quicker."
+        if any(member.precision == "int8" for member in members)
+        else "",
         f"The meta-learner '{stack.learner}'{chosen} was fitted on the out-of-fold probabilities "
         f"of {', '.join(stack.inputs)}.",
         f"The threshold for '{goal.positive}' was set out of fold for a recall of "
@@ -61,6 +64,7 @@ def methods(
         if stack.cascade
         else "",
         _evaluation(scores),
+        *{f"The seed was {member.seed}." for member in members},
         "The 95% intervals come from a Bayesian bootstrap over whole groups.",
     ]
     return " ".join(filter(None, sentences))
@@ -82,8 +86,6 @@ def _member(member: MemberRecord, cited: Sequence[str]) -> str:
         if tuning
         else f"head {member.head}",
         "mirrored images too" if member.flips else "",
-        member.precision,
-        f"seed {member.seed}",
     ]
     citation = f" [{cited.index(paper) + 1}]" if paper else ""
     return f"{member.name}{citation} ({', '.join(filter(None, facts))})"
@@ -99,8 +101,5 @@ def _evaluation(scores: Scores) -> str:
     if rest := verdict.without_relatives:
         sentence += f"; {scores.n_images - rest.n_images:,} images had a relative in training"
     if changed := verdict.corrections:
-        sentence += (
-            f"; of the scored images, {changed.n_relabelled:,} were relabelled and "
-            f"{changed.n_left_out:,} left out after the split"
-        )
+        sentence += f"; after the split, we {changes_to(changed, 'scored image')}"
     return f"{sentence}."

@@ -1,7 +1,7 @@
 """Figures as they stand in a sentence."""
 
 from ..errors import count
-from ..evaluation.results import ErrorCluster, Scores
+from ..evaluation.results import CorrectionCounts, ErrorCluster, Scores
 from ..stacking.intervals import Interval
 from ..tasks.names import score_name, score_text
 from .layout import printable
@@ -42,6 +42,14 @@ def images_in_groups(n_images: int, n_groups: int | None) -> str:
     return (
         images if n_groups in (None, n_images) else f"{images} in {count(n_groups or 0, 'group')}"
     )
+
+
+def changes_to(changed: CorrectionCounts, images: str) -> str:
+    counts = {
+        "relabelled": changed.n_relabelled + (changed.n_relabelled_in_data or 0),
+        "removed": changed.n_left_out + (changed.n_removed_from_data or 0),
+    }
+    return " and ".join(f"{verb} {count(n, images)}" for verb, n in counts.items() if n)
 
 
 def guess_name(scores: Scores) -> str:
