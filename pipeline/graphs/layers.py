@@ -1,12 +1,12 @@
 """The ONNX form of each kind of Keras layer.
 
 A translation takes the layer and the arguments of its call, with a `Value` for each tensor. Every
-option that changes a layer's output is either translated or refused with `require`.
+option that changes a layer's output is either translated or refused with `require`. Only a
+reshape may depend on the size of the image, so that `resizing` can reuse the rest.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -71,21 +71,18 @@ def _softmax(layer: keras.Layer, x: Value) -> Value:
 
 
 def _window(
-    layer: keras.Layer, x: Value, size: Sequence[int], dilation: Sequence[int] = (1, 1)
+    layer: keras.Layer, size: Sequence[int], dilation: Sequence[int] = (1, 1)
 ) -> dict[str, Any]:
-    totals = [0, 0]
-    if layer.padding == "same":
-        sides = zip(x.shape[:2], layer.strides, size, dilation, strict=True)
-        totals = [
-            max(0, (math.ceil(length / stride) - 1) * stride + (taps - 1) * gap + 1 - length)
-            for length, stride, taps, gap in sides
-        ]
-    pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
-    return {"kernel_shape": size, "strides": layer.strides, "pads": pads}
+    window = {"kernel_shape": size, "strides": layer.strides}
+    if layer.padding == "same" and max(layer.strides) > 1:
+        return {**window, "auto_pad": "SAME_UPPER"}  # How much depends on the size of the image.
+    is_padded = layer.padding == "same"
+    totals = [(taps - 1) * gap * is_padded for taps, gap in zip(size, dilation, strict=True)]
+    return {**window, "pads": [n // 2 for n in totals] + [n - n // 2 for n in totals]}
 
 
 def _convolve(layer: keras.Layer, x: Value, kernel: np.ndarray, *bias: np.ndarray) -> Value:
-    options = _window(layer, x, layer.kernel_size, layer.dilation_rate)
+    options = _window(layer, layer.kernel_size, layer.dilation_rate)
     options |= {"group": x.shape[-1] // kernel.shape[2], "dilations": layer.dilation_rate}
     return x.first().op("Conv", kernel.transpose(3, 2, 0, 1), *bias, **options)
 
@@ -105,7 +102,7 @@ def _separable(layer: keras.Layer, x: Value) -> Value:
 
 
 def _pool(kind: str, layer: keras.Layer, x: Value) -> Value:
-    return x.first().op(kind, **_window(layer, x, layer.pool_size))
+    return x.first().op(kind, **_window(layer, layer.pool_size))
 
 
 def _global_pool(kind: str, layer: keras.Layer, x: Value) -> Value:
@@ -170,7 +167,10 @@ def _pad(layer: keras.Layer, x: Value) -> Value:
 
 def _crop(layer: keras.Layer, x: Value) -> Value:
     before, after = _margins(layer.cropping).T
-    return x.op("Slice", before, x.shape[:-1] - after, _axes(x, range(1, x.rank - 1)))
+    # Counted from the end, unless one position is picked, so that it suits any size of image.
+    ends = np.where(after, -after, np.iinfo(np.int64).max)
+    ends = np.where(x.shape[:-1] - after - before == 1, before + 1, ends)
+    return x.op("Slice", before, ends, _axes(x, range(1, x.rank - 1)))
 
 
 def _reshape(layer: keras.Layer, x: Value) -> Value:
@@ -181,9 +181,7 @@ def _resize(layer: keras.Layer, x: Value) -> Value:
     require(layer.interpolation == "bilinear", f"interpolation={layer.interpolation}")
     for option in ("antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"):
         require(not getattr(layer, option), option)
-    x = x.first()
-    sizes = x.op("Shape", end=2).op("Concat", (layer.height, layer.width), axis=0)
-    return x.op("Resize", "", "", sizes, mode="linear")
+    return x.resized((layer.height, layer.width))
 
 
 def _concatenate(layer: keras.Layer, parts: Sequence[Value]) -> Value:

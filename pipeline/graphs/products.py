@@ -50,10 +50,9 @@ def dot(layer: keras.Layer, inputs: list[Value]) -> Value:
         others = [axis for axis in range(1, x.rank) if axis != summed]
         lengths = [x.shape[axis - 1] for axis in others]
         sides = [math.prod(lengths), x.shape[summed - 1]]
-        if matrices:
-            x = x.op("Transpose", perm=(0, summed, *others)).op("Reshape", (0, *sides[::-1]))
-        else:
-            x = x.op("Transpose", perm=(0, *others, summed)).op("Reshape", (0, *sides))
+        x = x.op("Transpose", perm=(0, summed, *others) if matrices else (0, *others, summed))
+        if len(others) != 1:
+            x = x.op("Reshape", (0, *(sides[::-1] if matrices else sides)))
         matrices.append(x)
         shape += lengths
     return matrices[0].op("MatMul", matrices[1]).op("Reshape", (0, *(shape or [1])))

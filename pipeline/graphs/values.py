@@ -64,6 +64,12 @@ class Value:
             return self.last()
         return replace(self.last().op("Reshape", (0, *shape)), shape=shape)
 
+    def resized(self, size: tuple[int, int]) -> Value:
+        """A feature map scaled bilinearly to a (height, width)."""
+        x = self.first()
+        sizes = x.op("Shape", end=2).op("Concat", size, axis=0)
+        return replace(x.op("Resize", "", "", sizes, mode="linear"), shape=(*size, x.shape[-1]))
+
     def axis(self, keras_axis: int) -> int:
         """Where one of Keras's axes lies in this tensor."""
         axis = keras_axis % self.rank

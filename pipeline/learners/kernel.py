@@ -36,6 +36,7 @@ class KernelModel(LogitModel):
 
     mean: np.ndarray
     scale: np.ndarray
+    #: Most of a model's size, and so saved in float16, the precision of the cached features.
     landmarks: np.ndarray
     dual: np.ndarray
     offset: np.ndarray
@@ -44,14 +45,15 @@ class KernelModel(LogitModel):
         scale = self.scale.astype(np.float64)
         z = ops.affine(features, 1 / scale, -self.mean / scale)
         # -|z - landmark|^2 = 2 z . landmark - |landmark|^2 - |z|^2
-        products = ops.dense(ops.apply("multiply", z, 2.0), self.landmarks.T, -self._squared_norms)
+        products = ops.dense(ops.apply("multiply", z, 2.0), *self._terms)
         squared_norm = ops.dense(ops.apply("multiply", z, z), np.ones((len(scale), 1)), np.zeros(1))
         similarities = ops.apply("exp", ops.apply("subtract", products, squared_norm))
         return ops.dense(similarities, self.dual, self.offset)
 
     @cached_property
-    def _squared_norms(self) -> np.ndarray:
-        return np.einsum("ij,ij->i", self.landmarks, self.landmarks, dtype=np.float64)
+    def _terms(self) -> tuple[np.ndarray, np.ndarray]:
+        landmarks = self.landmarks.astype(np.float32, copy=False)
+        return landmarks.T, -np.einsum("ij,ij->i", landmarks, landmarks, dtype=np.float64)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -89,7 +91,7 @@ def solved(problem: Problem, solver: KernelSolver, parameters: Parameters) -> Ke
     return KernelModel(
         mean=rows.mean,
         scale=rows.scale * solver.width,
-        landmarks=rows.features[solver.landmarks] / solver.width,
+        landmarks=(rows.features[solver.landmarks] / solver.width).astype(np.float16),
         dual=solver.dual(parameters["alpha"]) / temperature,
         offset=solver.prior / temperature,
     )

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..backbones import BackboneSpec
+from ..backbones import BackboneSpec, converted
+from ..settings.members import USUAL_SIDE
 from ..store.cache import Cache
 from ..store.model import MemberFiles
+from ..store.records import MemberRecord
 from ..store.tensors import TensorFile, as_array
 from ..utils.hashing import content_digest
 from ..utils.log import logger
@@ -21,6 +23,8 @@ from .trunks import build_network
 if TYPE_CHECKING:
     from .network import Network
 
+_USUAL_SIZE = USUAL_SIDE, USUAL_SIDE
+
 
 def compiled(
     files: MemberFiles, wanted: Sequence[TensorFile], spec: BackboneSpec, weights: str, cache: Cache
@@ -29,8 +33,16 @@ def compiled(
     record, cached = files.record, in_cache(files, wanted, spec, cache)
     pairs = ((files.network, cached.network), (files.trunk, cached.trunk))
     absent = [copy for file, copy in pairs if file in wanted and not copy.is_whole()]
-    if absent:
-        cache.make_room(0)
+    if not absent:
+        return cached
+    cache.make_room(0)
+    usual = record.model_copy(update=dict.fromkeys(("image_size", "network_size"), _USUAL_SIZE))
+    if record.is_fetchable and record != usual:
+        # Keras builds it at one size only, whichever is asked for first, so results never differ.
+        other = MemberFiles(files.folder, usual)
+        graph = compiled(other, [other.trunk], spec, weights, cache).trunk.read()["graph"].tobytes()
+        cached.trunk.write({"graph": as_array(_resized(graph, record, spec, weights))}, sync=False)
+    else:
         logger.info(f"{record.name}: building the network, which later runs will find in the cache")
         network = build_network(record, spec, CPU)
         if cached.network.is_whole():
@@ -44,6 +56,17 @@ def compiled(
         del network
         release_memory()
     return cached
+
+
+def _resized(graph: bytes, record: MemberRecord, spec: BackboneSpec, weights: str) -> bytes:
+    from ..graphs.resizing import resized
+
+    def positions() -> np.ndarray:
+        path = checkpoints.locate(spec, weights)
+        assert path is not None
+        return converted(spec, record.network_size, path)["tokens.bias"]
+
+    return resized(graph, record.image_size, record.network_size, positions)
 
 
 def in_cache(

@@ -11,7 +11,9 @@ class ComputeSettings(Settings):
     time_limit: Real | None = setting(
         None, "SECONDS", "choose the members and depths that fit this time", usual=True, gt=0
     )
-    device: Literal["auto", "cpu", "gpu"] = setting("auto", "DEVICE", "where to compute")
+    device: Literal["auto", "cpu", "gpu"] = setting(
+        "auto", "DEVICE", "where to compute; auto trains on any GPU, and predicts on the CPU"
+    )
     executor: Literal["local", "ray"] = setting("local", "NAME", "where folds train")
     ray_address: str | None = setting(None, "HOST:PORT", "a Ray cluster to join, not a private one")
     workers: Whole | None = setting(

@@ -73,7 +73,8 @@ def test_kernel_scores_are_those_of_a_fit_without_each_unit(n_landmarks, balance
     np.testing.assert_allclose(solver.held_out(0.3, blocks), np.vstack(expected), atol=tolerance)
     model = learners.get("kernel_ridge").fit(problem, {"alpha": 0.3, "gamma": 0.5})
     found = model.logits(problem.features)
-    np.testing.assert_allclose(found, refitted(every_row, every_row), atol=tolerance)
+    rounding = 5e-4  # The model keeps its landmarks in float16.
+    np.testing.assert_allclose(found, refitted(every_row, every_row), atol=tolerance + rounding)
 
 
 @pytest.mark.parametrize("name", HEADS)
