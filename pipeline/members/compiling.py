@@ -40,7 +40,7 @@ def compiled(
     if record.is_fetchable and record != usual:
         # Keras builds it at one size only, whichever is asked for first, so results never differ.
         other = MemberFiles(files.folder, usual)
-        graph = compiled(other, [other.trunk], spec, weights, cache).trunk.read()["graph"].tobytes()
+        graph = compiled(other, [other.trunk], spec, weights, cache).trunk.read_bytes("graph")
         cached.trunk.write({"graph": as_array(_resized(graph, record, spec, weights))}, sync=False)
     else:
         logger.info(f"{record.name}: building the network, which later runs will find in the cache")

@@ -3,8 +3,8 @@
 import math
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 from ..data.dataset import TRAIN
 from ..store.cache import ActivationCache
 from ..store.run import Run
+from ..utils.log import logger
 from ..utils.threads import n_cores
 from . import kinds
 from .device import Device
@@ -57,7 +58,7 @@ def time_folds(job: MemberJob, activations: ActivationCache, device: Device) -> 
     """The seconds of all its missing folds. The images of its `miniature` must be cached."""
     kind, small = kinds.of(job.record), miniature(job)
     # A few images may be too few for what works on all, and a forecast is not worth an error.
-    with suppress(Exception), tempfile.TemporaryDirectory() as folder:
+    with suppress(Exception), _unlogged(), tempfile.TemporaryDirectory() as folder:
         small = replace(small, run=Run(Path(folder)), stand_ins={})
         places = zip(*map(kind.starting_files, (small.files, job.files)), strict=True)
         small = replace(small, stand_ins={own.path.name: real.path for own, real in places})
@@ -66,6 +67,15 @@ def time_folds(job: MemberJob, activations: ActivationCache, device: Device) -> 
             seconds = _time_a_fold(trainer, min(n_cores(), len(job.folds)), _ENOUGH_SECONDS)
         return seconds * len(job.folds) * kind.fold_work(job) / kind.fold_work(small)
     return 0.0
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
 
 
 def _time_a_fold(trainer: Trainer, side_by_side: int, enough_seconds: float) -> float:

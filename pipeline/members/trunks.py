@@ -49,7 +49,7 @@ class Trunk:
     @classmethod
     def compiled(cls, files: MemberFiles, outputs: tuple[str, ...]) -> Self:
         """It is known by its content."""
-        graph = files.trunk.read()["graph"].tobytes()
+        graph = files.trunk.read_bytes("graph")
         return cls(files.record, Session(graph), files.trunk.stated_checksum(), outputs)
 
     @classmethod

@@ -23,7 +23,7 @@ def save_members(run: Run, request: Request, members: Sequence[Member]) -> None:
         untouched = [
             member
             for member in saved
-            if member.backbone == IMPORTED or (request.only and run.model.has_member(member.name))
+            if not member.has_model or (request.only and run.model.has_member(member.name))
         ]
         others = {m.name: m for m in (*request.config.members, *untouched) if m.name not in asked}
         listed = {member.name: member for member in members} | others

@@ -95,7 +95,7 @@ def named_members(run: Run, config: Config, names: Sequence[str], given: Layer) 
     ]
     chosen = presets.choose_members(config.with_members([*config.members, *dropped]), list(names))
     for member in chosen:
-        if member.backbone == IMPORTED and member.name not in listed:
+        if not member.has_model and member.name not in listed:
             raise StackfoldError(f"'{IMPORTED}' is no backbone. See 'stackfold import-member'.")
     return list(chosen)
 
@@ -117,7 +117,7 @@ def with_members(config: Config, members: Sequence[Member], keep_others: bool) -
     chosen = {member.name: member for member in members}
     if keep_others:
         return config.with_members([*({m.name: m for m in config.members} | chosen).values()])
-    imported = [m for m in config.members if m.backbone == IMPORTED and m.name not in chosen]
+    imported = [m for m in config.members if not m.has_model and m.name not in chosen]
     return config.with_members([*chosen.values(), *imported])
 
 

@@ -90,6 +90,11 @@ class Member(Recipe, Training):
     name: Annotated[str, AfterValidator(portable_name)]
 
     @property
+    def has_model(self) -> bool:
+        """Imported predictions have none."""
+        return self.backbone != IMPORTED
+
+    @property
     def head_learner(self) -> str:
         if self.head != AUTO:
             return self.head

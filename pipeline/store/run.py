@@ -11,7 +11,7 @@ from ..data.related.index import TrainingIndex
 from ..data.roles import Roles
 from ..errors import StackfoldError
 from ..settings.config import Config
-from ..settings.members import IMPORTED, Member
+from ..settings.members import Member
 from ..utils.log import logger
 from .corrections import CorrectionsFile
 from .features import FeatureFiles
@@ -137,9 +137,7 @@ class Run:
     def finished_members(self) -> dict[str, MemberRecord | None]:
         """Those in the run's list that are finished, with the record of any that has a model."""
         return {
-            member.name: None
-            if member.backbone == IMPORTED
-            else self.model.member(member.name).record
+            member.name: self.model.member(member.name).record if member.has_model else None
             for member in self.config().members
             if self.features(member.name).is_finished()
         }

@@ -1,5 +1,6 @@
 """Safetensors files that carry their own checksum, so that damage is noticed on reading."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,16 @@ class TensorFile:
         if self._checksum(arrays, arrays.__getitem__) != self.stated_checksum():
             raise DamagedFile(self.path)
         return arrays
+
+    def read_bytes(self, name: str) -> bytes:
+        """A file's only array, of bytes. Through `read` they would be copied twice more."""
+        stated = self.stated_checksum()
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(int.from_bytes(file.read(8), "little"), os.SEEK_CUR)  # Past the header.
+            content = file.readall()
+        if self._checksum([name], lambda _: as_array(content)) != stated:
+            raise DamagedFile(self.path)
+        return content
 
     def is_whole(self) -> bool:
         """Reads one array at a time, so it needs little memory."""
