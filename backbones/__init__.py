@@ -6,7 +6,7 @@ Nothing here imports Keras until a network is built.
 from .catalog import from_declaration, registry
 from .config_json import from_config, read_normalisation
 from .families import families  # As an attribute, the function takes the place of its package.
-from .loading import load_checkpoint, randomise
+from .loading import converted, load_checkpoint, randomise
 from .spec import IMAGENET_MEAN, IMAGENET_STD, BackboneError, BackboneSpec, Checkpoint, Family
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "BackboneSpec",
     "Checkpoint",
     "Family",
+    "converted",
     "families",
     "from_config",
     "from_declaration",

@@ -23,10 +23,15 @@ _TORCH_NAMES = {
 }
 
 
+def converted(spec: BackboneSpec, size: Size, path: Path) -> Tensors:
+    """A safetensors file's tensors, by the names of the network's layers. It needs no Keras."""
+    return spec.family.convert(_read(path, spec.family.unused), spec, size)
+
+
 def load_checkpoint(spec: BackboneSpec, network: keras.Model, size: Size, path: Path) -> None:
     """Convert a safetensors file, and assign it to a network that `spec.build(size)` made."""
     try:
-        tensors = spec.family.convert(_read(path, spec.family.unused), spec, size)
+        tensors = converted(spec, size, path)
         for prefix, layer in spec.name_layers(network).items():
             for variable in layer.weights:
                 value = tensors[f"{prefix}.{_TORCH_NAMES[variable.name]}"]

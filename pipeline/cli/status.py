@@ -70,7 +70,7 @@ def _row(run: Run, member: Member, dataset: Dataset) -> tuple[str, ...]:
     if features.is_whole(record, dataset):
         score, log_loss = out_of_fold_scores(features, record, dataset)
         scores = (score_text(dataset.task.headline, score), f"{log_loss:.3f}")
-    if member.backbone == IMPORTED:
+    if not member.has_model:
         return member.name, IMPORTED, "-", *scores
     folds = f"{len(features.finished_folds())}/{dataset.n_folds}"
     return member.name, (record or member).depth, folds, *scores

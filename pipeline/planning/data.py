@@ -15,7 +15,6 @@ from ..data.related.index import TrainingIndex
 from ..data.roles import Roles
 from ..errors import StackfoldError, count, some
 from ..settings.data import DataSettings
-from ..settings.members import IMPORTED
 from ..store.files import DamagedFile
 from ..store.inventory import Inventory, Listing
 from ..store.run import Run
@@ -91,7 +90,7 @@ def check_change(run: Run, request: Request, saved: Inventory | None, new: Inven
             "corrections.csv has changed, and 'stackfold run' applies it to every member. To apply "
             "it with this command, which deletes the members that it affects, pass --overwrite."
         )
-    imported = [member.name for member in run.config().members if member.backbone == IMPORTED]
+    imported = [member.name for member in run.config().members if not member.has_model]
     if imported and not run.has_trained_on(new):
         raise StackfoldError(
             f"The predictions of {some(imported)} were imported for the earlier labels. Pass "

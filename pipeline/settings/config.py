@@ -11,7 +11,7 @@ from .class_names import NameSettings
 from .compute import ComputeSettings
 from .data import DataSettings
 from .fields import Settings
-from .members import IMPORTED, Member, Recipe, Training
+from .members import Member, Recipe, Training
 from .meta import MetaSettings
 from .pixels import PixelSettings
 from .splits import SplitSettings
@@ -68,7 +68,7 @@ class Config(Settings):
 
     @property
     def trainable_members(self) -> tuple[Member, ...]:
-        return tuple(member for member in self.members if member.backbone != IMPORTED)
+        return tuple(member for member in self.members if member.has_model)
 
     @field_validator("members")
     @classmethod

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..errors import StackfoldError, unknown_name
 from .config import DEFAULT_PRESET, SETTING_NAMES, Config, pick
 from .layers import Layer, anchored, member_entry, merged, parse_file, refuse_unknown
-from .members import IMPORTED, Member
+from .members import Member
 
 
 def preset_names() -> list[str]:
@@ -31,7 +31,7 @@ def resolve(layers: list[Layer], saved: Config | None = None) -> Config:
     state["members"] += [
         member.model_dump()
         for member in (saved.members if saved else ())
-        if member.backbone == IMPORTED and member.name not in names
+        if not member.has_model and member.name not in names
     ]
     return Config.from_flat(state)
 
