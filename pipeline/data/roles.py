@@ -41,7 +41,7 @@ class FolderRoles(_Saved):
     left_out: tuple[str, ...] = ()
 
     def place(self, folder: Folder) -> Place:
-        splits, levels = [], []
+        splits, levels = list[str](), list[str]()
         for depth, name in enumerate(folder):
             if (key := folder_key(depth, name)) in self.left_out:
                 return Place(most_held_out(*splits), tuple(levels), name)

@@ -62,9 +62,9 @@ class MultiLabel(Task):
         if cell.casefold() in _WORDS_FOR_NONE:
             return Findings()
         if cell.startswith("[") and cell.endswith("]"):
-            items = map("".join, _ITEM.findall(cell))
+            items = ["".join(item) for item in _ITEM.findall(cell)]
         else:
-            items = iter(re.split(separator, cell) if separator else [cell])
+            items = re.split(separator, cell) if separator else [cell]
         names = filter(None, (item.strip(" '\"") for item in items))
         return Findings(*split(SEPARATOR.join(names)))
 

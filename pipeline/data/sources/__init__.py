@@ -5,7 +5,7 @@ roles, and `reading` reads by those.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -17,14 +17,14 @@ from ...utils.hashing import file_digest
 from ...utils.log import logger
 from ...utils.threads import in_threads
 from ..dataset import TEST, VALIDATION, Row
-from ..roles import Misfit, Roles
+from ..fields import STEM
+from ..roles import Roles
 from .archives import unpack_zip
-from .field_table import ImageTable
 from .folders import is_image, walk
 from .formats import TABLE_SUFFIXES, ZIP, refuse_other_format
 from .guessing import Stored, guess_roles
 from .labels import merge_listings
-from .listing import Files, list_files, open_given_table
+from .listing import list_files, open_given_table
 from .masks import refuse_masks
 from .names import filtered_out, tidy
 from .reading import read_rows, summary
@@ -57,9 +57,10 @@ def read_data(
         raise StackfoldError(
             "This run was fitted from Python, and has no data to read. Pass --data and a new --run."
         )
-    files = list_files(settings, unpack_to, roles and roles.image_column)
+    files = list_files(settings, unpack_to, roles.image_column if roles else None)
     if roles:
-        table = files.joined([_open_tables(files, tables) for tables in roles.tables])
+        sets = ([files.open(*table) for table in tables.items()] for tables in roles.tables)
+        table = files.joined([list(filter(None, tables)) for tables in sets])
     else:
         table, roles = guess_roles(files, stored or Stored({}, {}))
     rows = read_rows(table, roles, settings)
@@ -107,11 +108,9 @@ def each_unlabelled(
         if suffix in TABLE_SUFFIXES:
             _, table, _, rows = open_given_table(path, settings, usual_column)
             column = table.named(settings.group_column) if settings.group_column else None
-            yield from (
-                replace(r, group=g)
-                for r, g in zip(rows, table.values(column), strict=True)
-                if not r.skipped
-            )
+            for row, group in zip(rows, table.values(column), strict=True):
+                if not row.skipped:
+                    yield replace(row, group=group)
         elif folder.is_dir():
             for name, file in walk(folder):
                 if is_image(file) and not filtered_out(settings, name):
@@ -137,13 +136,6 @@ def with_digest(row: Row, digest_of: DigestOf = file_digest) -> Row:
         return row if row.skipped else replace(row, digest=digest_of(row.path))
     except (OSError, ValueError):
         return row  # Decoding fails too, and gives the reason.
-
-
-def _open_tables(files: Files, columns: Mapping[str, str]) -> list[ImageTable]:
-    found = [table for name in columns if (table := files.open(name, columns[name]))]
-    if len(found) < len(columns):
-        raise Misfit(f"{some(columns)} no longer names the data's images.")
-    return found
 
 
 def _point_out_a_lone_class(rows: list[Row]) -> None:
@@ -180,5 +172,7 @@ def _with_groups(
 
 
 def group_in_name(pattern: re.Pattern[str], row: Row) -> str:
-    match = pattern.search(tidy(row.path.name)) or pattern.search(tidy(row.id).replace("\\", "/"))
+    # An image from a Parquet file goes by the name that was stored with it.
+    name = row.fields.get(STEM, tidy(row.path.stem)) + row.path.suffix
+    match = pattern.search(name) or pattern.search(tidy(row.id).replace("\\", "/"))
     return "/".join(match.groups("") or [match[0]]) if match else ""

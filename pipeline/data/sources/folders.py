@@ -1,7 +1,7 @@
 """Lists the files below a folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from ..images.decode import IMAGE_SUFFIXES, looks_like_image
@@ -9,8 +9,7 @@ from .formats import TABLE_SUFFIXES
 from .names import tidy
 
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "dicomdir"}
-# The files that mark a run or another folder of our results, and what `explain` draws.
-_OWN_FOLDERS, _OWN_PICTURES = ({".stackfold"}, {"samples.csv", "excluded.csv"}), ".gradcam."
+_OWN_PICTURES = ".gradcam."  # What `explain` draws.
 _NOTES = {".db", ".ini", ".json", ".md", ".pdf", ".xml", ".xmp", ".zip", *TABLE_SUFFIXES}
 # Listed all the same, so that the user hears that they were left out.
 _UNREAD_FORMATS = {".exr", ".jxl", ".psd", ".svg", ".tga"}
@@ -33,7 +32,7 @@ def walk(root: Path, skip_forbidden: bool = False) -> Iterator[tuple[str, Path]]
             if skip_forbidden:
                 return
             raise
-        if real in ancestors or (prefix and any(marks <= {*names} for marks in _OWN_FOLDERS)):
+        if real in ancestors or (prefix and is_own_folder(names)):
             return
         for name in names:
             if name.startswith(".") or name.casefold() in _LITTER or _OWN_PICTURES in name:
@@ -44,6 +43,11 @@ def walk(root: Path, skip_forbidden: bool = False) -> Iterator[tuple[str, Path]]
                 yield prefix + name, path
 
     return below(root, "", frozenset())
+
+
+def is_own_folder(names: Collection[str]) -> bool:
+    """Whether a folder with these entries is a run, or holds other results of ours."""
+    return ".stackfold" in names or ("samples.csv" in names and "excluded.csv" in names)
 
 
 def is_image(path: Path) -> bool:

@@ -10,13 +10,12 @@ from ...errors import StackfoldError
 from ...settings.data import DEMO, TFDS_PREFIX, DataSettings
 from ..dataset import Row
 from ..images.decode import IMAGE_SUFFIXES
-from ..roles import Misfit
 from . import parquet
 from .archives import unpack_zip
 from .columns import Table, as_table, read_cells, with_leading_labels
 from .demo import read_demo
 from .field_table import FieldTable, ImageTable
-from .folders import is_image, walk
+from .folders import is_image, is_own_folder, walk
 from .formats import PARQUET, ZIP
 from .locate import ImageFinder
 from .names import filtered_out, split_named, split_of_table
@@ -43,9 +42,10 @@ class Files:
         return ImageFinder(self.root, self.settings, None if is_elsewhere else listed)
 
     def open(self, name: str, image_column: str | None = None) -> ImageTable | None:
-        """One of the other files, as a table whose rows have the ids of the source's images."""
-        if name not in self.others:
-            raise Misfit(f"The data no longer has {name}.")
+        """Another file as a table of the images, under their own ids. None if it is no such."""
+        without_include = self.settings.model_copy(update={"include": ()})
+        if name not in self.others or filtered_out(without_include, name):
+            return None
         found = open_image_table(name, self.others[name], self.finder, self.settings, image_column)
         return found and found._replace(rows=list(map(self._own_row, found.rows)))
 
@@ -162,7 +162,7 @@ def _of_table(path: Path, settings: DataSettings, image_column: str | None) -> F
         parts = row.path.parts[n_shared if row.path in outside else len(root.parts) :]
         images.setdefault(row.path, (row, "/".join(parts)))
     beside = {other.name: other for other in sorted(path.parent.iterdir()) if other != path}
-    return Files(settings, path.parent, images, beside, [given])
+    return Files(settings, path.parent, images, {} if is_own_folder(beside) else beside, [given])
 
 
 def _of_shards(shards: dict[str, Path], root: Path, settings: DataSettings, to: Path) -> Files:

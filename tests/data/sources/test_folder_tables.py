@@ -43,6 +43,8 @@ from layout_samples import (
             [("l.csv", "Path,label", "X/patient{group}/study1/{i}.jpg,{label}")],
             UNSPLIT,
         ),
+        ("{two}/{group}/{i}.jpg", [("l.csv", "image,label", "{i},{label}")], TWO_WAY),
+        ("{i}.jpg", [("l.csv", "image,cat,dog,light", "{i},{other},{number},{place}")], UNSPLIT),
         ("{i}_{place}.jpg", [("l.csv", "image,label", "{i}_{place},{label}")], UNSPLIT),
         # Food-101, Oxford Pets and Caffe: the folders or the names have the classes in words.
         ("images/{label}/{i}.jpg", [("meta/{two}.txt", "", "{label}/{i}")], TWO_WAY),
@@ -63,6 +65,20 @@ def test_tables_in_the_folder(images, tables, splits):
         table(*arguments)
     table("sample_submission.csv", "id,label", "{i},{place}")
     check(read(), splits)
+
+
+def test_a_table_of_images_beside_unlabelled_ones():
+    put("images/{i}.jpg", range(16))
+    put("unlabelled/{i}.jpg", range(16, 24))
+    table("l.csv", "image,label", "{i},{label}", range(16))
+    check(read(), [""] * 16)
+
+
+def test_a_one_hot_column_called_train_does_not_split_class_folders():
+    for i in IMAGES:
+        put(("car", "train")[i % 2] + "/{i}.jpg", [i])
+    table("l.csv", "image,car,train", "{i},{other},{number}")
+    check(read(), classes=("car", "train"))
 
 
 def test_a_table_labels_the_split_that_the_folders_do_not():

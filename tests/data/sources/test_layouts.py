@@ -51,6 +51,8 @@ from stackfold.settings.data import DataSettings
         ("{two}/Photos of {two}/{label}/{i}.jpg", TWO_WAY),
         ("{two}/images/{label}/{i}.jpg", TWO_WAY),
         ("{two}/case{group}/{label}/{i}.jpg", TWO_WAY),
+        ("case{group}/{two}/{label}/{i}.jpg", TWO_WAY),
+        ("case{group}/{label}_{i}.jpg", UNSPLIT),
         ("{variant}/{two}/{label}/{i}.jpg", TWO_WAY),
         ("{label}/{two}/clip{group}/{i}.jpg", TWO_WAY),
         ("test/pets/{two}/{label}/{i}.jpg", TWO_WAY),

@@ -89,7 +89,7 @@ def test_an_old_run_keeps_what_a_new_one_is_asked_about(is_used):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda: TABLE.unlink(), "no longer has l.csv"),
+        (lambda: TABLE.unlink(), "no longer has 'split'"),
         (
             lambda: TABLE.write_text(TABLE.read_text().replace("split", "x")),
             "no longer has 'split'",

@@ -127,6 +127,7 @@ def test_labels_that_differ_in_case(how, labels):
     [
         ("", "is empty"),
         ("image,label\n", "no rows"),
+        ("image,label\n001.png,", "no labels in the column 'label'"),
         ("day,label\nMonday,cat", "no image column"),
         ("001.png,cat\n002.png,dog\n003.png,cat,dog", "line 3, has more cells"),
         (bytes(range(256)), "not a text table"),

@@ -48,28 +48,23 @@ def guess_roles(files: Files, stored: Stored) -> tuple[FieldTable, Roles]:
     )
     table, strict = _with_folders(table, settings, {} if given else old_labels)
     proposals = propose_labels(table, settings, given)
-    is_sure = any(proposal.score == Score.LIKELY for proposal in proposals)
-    for name, fault in faults.items():
-        if name == settings.labels_from or not (
-            old_labels or (is_sure and not split_of_table(name))
-        ):
-            raise StackfoldError(f'{fault} If it is no part of the data, pass --exclude "{name}".')
-        logger.warning(f"{name} is not used. {fault}")
+    _report_faults(faults, proposals, settings, is_new=not old_labels)
     if not (chosen := choose_labels(table, proposals, settings, old_labels)):
         raise _no_labels(files, table, proposals)
     if strict and chosen.field in table.levels:
         _refuse_doubtful_folder(chosen, strict, settings)
 
     labels = chosen.roles
-    free = [
-        c for c in table.columns.values() if c.name not in labels.names and given in ("", c.table)
-    ]
+    # Of one-hot columns, the one called 'train' is a class.
+    taken = {
+        *labels.names,
+        *(n for p in proposals if p.score == Score.LIKELY for n in p.roles.ticks),
+    }
+    free = [c for c in table.columns.values() if c.name not in taken and given in ("", c.table)]
     listed = chosen.field.cells | chosen.values if labels.ticks else chosen.values
     split, source = SplitFinder(table, free, listed, settings, bool(given)).guess(old_splits)
     splits = read_splits(table, split)
-    labels = with_task(
-        table, labels, splits, settings.asked_task, not settings.label_column, old_labels
-    )
+    labels = with_task(table, labels, splits, settings, old_labels)
     findings = read_findings(table, labels, splits)
     classes = sorted({name for found in findings.values() for name in found.present})
     training = [n for n in findings if splits.get(n) != TEST]
@@ -83,6 +78,17 @@ def guess_roles(files: Files, stored: Stored) -> tuple[FieldTable, Roles]:
         split_source=source,
         fold=next((c.name for c in folds if is_most(map(c.cells.get, training))), ""),
     )
+
+
+def _report_faults(
+    faults: dict[str, StackfoldError], proposals: list[Labels], settings: DataSettings, is_new: bool
+) -> None:
+    """A table that cannot be read stops a new run if it may hold the labels or the split."""
+    is_sure = any(proposal.score == Score.LIKELY for proposal in proposals)
+    for name, fault in faults.items():
+        if name == settings.labels_from or (is_new and (split_of_table(name) or not is_sure)):
+            raise StackfoldError(f'{fault} If it is no part of the data, pass --exclude "{name}".')
+        logger.warning(f"{name} is not used. {fault}")
 
 
 def _with_folders(
@@ -111,6 +117,8 @@ def _refuse_doubtful_folder(chosen: Labels, strict: FieldTable, settings: DataSe
 
 
 def _no_labels(files: Files, table: FieldTable, unlikely: list[Labels]) -> StackfoldError:
+    if empty := [proposal.roles.source for proposal in unlikely if not proposal.values]:
+        return StackfoldError(f"There are no labels in {empty[0]}.")
     if files.given and table.rows:
         return files.given[0].table.missing("label")
     if table.rows:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from functools import cache
 from string import digits
 
 from ...dataset import TRAIN
@@ -39,14 +40,22 @@ def guess_folders(folders: Iterable[Folder], classes: Collection[str], strict: b
         is_blank = bool(split) and (is_filler(folder[-1]) or split_mentioned(folder[-1]) == split)
         return folder[-1] not in classes and (is_nested or is_blank)
 
+    @cache
+    def splits_at(depth: int) -> dict[str, str]:
+        names = {folder[depth] for folder in sizes if folder[depth:]}
+        return _splits({name: set() for name in names}, classes, False, False)
+
     def sort(parent: Folder, split: str, is_top: bool) -> None:
         """`is_top` holds until a level has been passed."""
         siblings = {name: children[*parent, name] for name in sorted(children[parent])}
         key = {name: folder_key(len(parent), name) for name in siblings}
         unused = _unused(siblings, classes, is_top, strict).difference(classes)
-        if len(unused) < len(siblings):
+        if len(siblings) > 1 or not all(siblings.values()):
             siblings = {name: inside for name, inside in siblings.items() if name not in unused}
-        found = _splits(siblings, classes, bool(split), strict and is_top and not split)
+        if is_top or split:
+            found = _splits(siblings, classes, bool(split), strict and not split)
+        else:  # A patient's folder may hold only train/, and another's only test/.
+            found = {name: s for name, s in splits_at(len(parent)).items() if name in siblings}
         joint = _classes_in_names(found)
         splits.update({key[name]: found[name] for name in found})
         joint_classes.update({key[name]: joint[name] for name in joint})

@@ -14,11 +14,12 @@ from .scoring import Score, best, offer
 def propose_labels(table: FieldTable, settings: DataSettings, given: str) -> list[Labels]:
     """If a table is `given` as the data, only its own columns are proposed."""
     named = (settings.group_column, (settings.split_from or "").partition("=")[0])
-    proposals = [] if given else list(of_levels(table))
+    in_names = [] if given else list(of_names(table))
+    proposals = [] if given else list(of_levels(table, in_names))
     for name in [given] if given else table.tables:
         columns = [c for c in table.columns.values() if c.table == name and c.name not in named]
         proposals += of_columns(table, columns, settings.task)
-    return proposals if given else [*proposals, *of_names(table)]
+    return proposals + in_names
 
 
 def choose_labels(

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,7 +27,7 @@ from .scoring import Proposal, Score, is_most, is_nearly_all
 from .splits import split_values
 
 _PIECE = re.compile(r".*?(part|images?|imgs?|data|batch|fold|shard|chunk|archive|set)\d\d?")
-_CLASS_CODE = re.compile(r"(class|label|grade|level|stage|type|category)\d+|\d{1,5}")
+_CLASS_CODE = re.compile(r"(class|label|grade|level|stage|type|category|c|n)\d+|\d{1,5}")
 _REMAINDER = re.compile("rest|remaining|remainder|leftovers?|todo|pending|inbox|pool|train")
 _ANY_NAME = re.compile(
     f"{VIEW_WORDS}|[a-z]?|img|im|images?|photo|pic|picture|dsc[a-z]?|pxl|mvimg|gopr|dji|pict|sam|"
@@ -54,15 +54,17 @@ class Labels(Proposal):
         return cls(table[roles.names[0]], values, score, flags, description, roles)
 
 
-def of_levels(table: FieldTable) -> Iterator[Labels]:
+def of_levels(table: FieldTable, in_names: Sequence[Labels] = ()) -> Iterator[Labels]:
     scores = {level: _score_of_level(table, depth) for depth, level in enumerate(table.levels)}
-    likely = [level for level, score in scores.items() if score >= Score.POSSIBLE]
+    rivals = [o for o in scores if scores[o] >= Score.POSSIBLE and not are_variants(o)]
     for level, score in scores.items():
-        # There are more patients or clips than classes.
-        fewest = min(
-            likely, key=lambda other: (len(other.sizes), _are_numbered(other)), default=None
+        # There are more patients or clips than classes, and words come before numbers.
+        sizes = [len(o.sizes) + _are_numbered(o) for o in rivals if o is not level]
+        if score == Score.POSSIBLE:
+            sizes += [len({*p.values.values()}) for p in in_names if p.score == score]
+        is_outdone = (
+            level in rivals and _are_numbered(level) and any(n <= len(level.sizes) for n in sizes)
         )
-        is_outdone = level in likely and level is not fewest and _are_numbered(level)
         n, name = next(iter(level.cells.items()))
         folder = "/".join([*table.image_folders[n], ""])
         source = f"folders such as {folder[: folder.find('/', folder.rfind(name)) + 1]}"
@@ -90,7 +92,12 @@ def _score_of_level(table: FieldTable, depth: int) -> Score:
     sets_apart = len(names) == 2 and any(
         means_labelled(n) or _REMAINDER.fullmatch(n) for n in names
     )
-    are_ids = _are_numbered(level) and not is_most(map(_CLASS_CODE.fullmatch, names))
+    # Unlike classes, the patients of a test set are not those of the training set.
+    sides = {(name, table.places[n].split in (TEST, VALIDATION)) for n, name in level.cells.items()}
+    are_apart = len(sides) == len(names) and 1 < sum(is_held_out for _, is_held_out in sides) < len(
+        sides
+    )
+    are_ids = are_apart or (_are_numbered(level) and not is_most(map(_CLASS_CODE.fullmatch, names)))
     return Score.POSSIBLE if sets_apart or are_ids or are_variants(level) else Score.LIKELY
 
 
@@ -169,7 +176,7 @@ def of_columns(table: FieldTable, columns: list[Field], task: str) -> Iterator[L
     if ticks:
         # Remarks, such as 'blurred' or 'smoker', mark few rows or stand beside the label.
         are_classes = is_nearly_all(counts.total() - counts[0], counts.total()) and not usual
-        is_likely = are_classes and (not others or (max(counts) == 1 and len(ticks) > 2))
+        is_likely = are_classes and (not others or max(counts) == 1)
         yield of_named_columns(table, ticks, Score.LIKELY if is_likely else lesser)
     for column in (*usual, *others):
         yield of_named_columns(table, [column], Score.LIKELY if column in usual else lesser)

@@ -71,6 +71,7 @@ class SplitFinder:
 
     def _proposals(self) -> Iterator[_Split]:
         found = {c: meanings for c in self.columns if (meanings := split_values(c)) is not None}
+        found = {c: meanings for c, meanings in found.items() if not _flagged_split(c)} or found
         for column, meanings in found.items():
             # Beside is_test or is_valid, a 0 in is_train does not say which of them an image is.
             is_idle = _flagged_split(column) == TRAIN and len(found) > 1
@@ -83,8 +84,7 @@ class SplitFinder:
             if _HELD_OUT.intersection(meanings.values()) and (
                 is_list or TRAIN in meanings.values()
             ):
-                has_column = any(column.table == name for column in found)
-                yield self._proposal(tables, meanings, Score(Score.LIKELY - has_column))
+                yield self._proposal(tables, meanings)
         as_they_are = {split: split for split in _SPLITS}
         if len(set(self.table[FOLDERS].cells.values())) > 1:
             score = Score(Score.LIKELY - self.is_table)

@@ -9,7 +9,7 @@ from ...dataset import TRAIN
 from ..field_table import ImageTable
 from ..formats import PARQUET, TABLE_SUFFIXES, WORKBOOKS
 from ..listing import Files
-from ..names import filtered_out, split_of_table
+from ..names import split_of_table
 from ..reading import STRAY_SHARE
 
 _MOST_TABLES = 100
@@ -48,14 +48,12 @@ def find_tables(files: Files) -> tuple[list[list[ImageTable]], dict[str, Stackfo
 def _names(files: Files) -> list[str]:
     """The topmost tables, but for notes on single images and sample submissions."""
     images = {os.path.splitext(path)[0] for _, path in files.images.values()}  # noqa: PTH122
-    without_include = files.settings.model_copy(update={"include": ()})
     names = [
         name
         for name, path in files.others.items()
         if path.suffix.lower() in TABLE_SUFFIXES
         and name.removesuffix(path.suffix) not in images
         and "submission" not in path.name.lower()
-        and not filtered_out(without_include, name)
         and os.path.isfile(path)  # noqa: PTH113 (never raises)
     ]
     depths = sorted(name.count("/") for name in names)

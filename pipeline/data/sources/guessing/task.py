@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
+from pathlib import Path
 
 from ....errors import StackfoldError
-from ....settings.data import TFDS_PREFIX
+from ....settings.data import TFDS_PREFIX, DataSettings
 from ....tasks import MULTILABEL, Findings
 from ...roles import LabelRoles
 from ..field_table import OFF, Cells, Field, FieldTable
@@ -17,12 +18,12 @@ _MOST_GRADES = 20
 
 
 def with_task(
-    table: FieldTable, roles: LabelRoles, splits: Cells, asked: str, is_guess: bool, stored: Cells
+    table: FieldTable, roles: LabelRoles, splits: Cells, settings: DataSettings, stored: Cells
 ) -> LabelRoles:
-    """`asked` is the user's --task. `is_guess` holds if nobody has vouched for 0/1 columns."""
+    asked = settings.asked_task
     field, findings = table[roles.names[0]], read_findings(table, roles, splits)
     update: dict[str, object] = {}
-    by_image = defaultdict(set)
+    by_image = defaultdict[Path, set[str]](set)
     for n, found in findings.items():
         if found.present or not found.unknown:
             by_image[table.rows[n].path].update(found.present)
@@ -31,7 +32,7 @@ def with_task(
     has_several = sizes[2] > max(2, few)
     if roles.ticks:
         has_several = sizes[2] > 0 or sizes[0] > max(1, few)
-        if asked == "auto" and is_guess and not stored:
+        if asked == "auto" and not (settings.label_column or stored):
             _refuse_stray_column(table, roles, list(findings.values()))
         # An old run keeps the blanks that it took for unknown.
         unknown = {
