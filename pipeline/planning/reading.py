@@ -24,7 +24,7 @@ def read_for_run(
     if not run.exists() or deciding_settings(run.config().data) != deciding_settings(settings):
         return read()
     if (roles := run.roles()) is None:
-        return read(stored=saved and _as_the_data_had_it(saved))
+        return read(stored=_as_the_data_had_it(saved) if saved else None)
     try:
         return read(roles)
     except Misfit as misfit:
