@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from types import MappingProxyType
 from typing import NoReturn
 
@@ -40,7 +41,7 @@ class DecodedImage:
 
 
 class Predictor:
-    """A stack with its members loaded. It never changes, and is safe to share between threads.
+    """A stack with its members loaded. It is safe to share between threads.
 
     On a CPU it imports neither Keras nor TensorFlow, unless a member is a `KerasMember`.
 
@@ -89,6 +90,7 @@ class Predictor:
             map(load, self.member_files) if needs_keras else in_threads(load, self.member_files)
         )
         self.members = MappingProxyType(dict(zip(self.member_files, loaded, strict=True)))
+        self._unopened = set(() if needs_keras else self.members)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -164,11 +166,16 @@ class Predictor:
         only: Sequence[str] | None = None,
     ) -> MetaFeatures:
         """What the members say of decoded images. Those whose output is `known` make no pass."""
-        outputs = {
-            name: known.get(name)
-            or self.members[name].predict(np.stack([i.pixels[self.inputs[name]] for i in images]))
-            for name in only or self.members
-        }
+
+        def output(name: str) -> MemberOutput:
+            pixels = np.stack([image.pixels[self.inputs[name]] for image in images])
+            return known.get(name) or self.members[name].predict(pixels)
+
+        # A graph opens at its first use, on one core, and that takes longer than a few images do.
+        names = only or list(self.members)
+        at_once = self._unopened.issuperset(names)
+        outputs = dict(zip(names, (in_threads if at_once else map)(output, names), strict=True))
+        self._unopened.difference_update(names)
         by_fold = {name: output.by_fold for name, output in outputs.items()}
         members = {
             name: p.mean(0, dtype=np.float64).astype(np.float32) for name, p in by_fold.items()
@@ -184,16 +191,21 @@ class Predictor:
         )
 
     def _examine_as_needed(self, images: Sequence[DecodedImage]) -> MetaFeatures:
-        """A member that an image does not reach gives a guess, which the stack never reads."""
-        (first, *later), shape = self.stack.stages, (len(images), len(self.classes))
-        found, rows = self.examine(images, only=first), np.arange(len(images))
-        guesses = {n: np.full(shape, 1 / shape[1], np.float32) for names in later for n in names}
-        found = replace(found, members={**found.members, **guesses})
+        """A member that an image does not reach gets stand-in values, which are never read."""
+        (first, *later), rows = self.stack.stages, np.arange(len(images))
+        found = self.examine(images, only=first)
+        members, distances = dict(found.members), dict(found.distances)
+        for name in chain(*later):
+            members[name] = np.full_like(members[first[0]], 1 / len(self.classes))
+            distances[name] = np.zeros(len(images))
+        found = replace(found, members=members, distances=distances)
         for stage, names in enumerate(later):
             if not len(rows := rows[self.stack.passes_on(stage, found.take(rows))]):
                 break
-            for name, p in self.examine([images[r] for r in rows], only=names).members.items():
-                found.members[name][rows] = p
+            further = self.examine([images[row] for row in rows], only=names)
+            for name in names:
+                members[name][rows] = further.members[name]
+                distances[name][rows] = further.distances.get(name, 0)
         return found
 
     def _decoded(

@@ -1,7 +1,7 @@
 """Chooses a cascade: the order of the members, and the doubt at which each stage gives up."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +19,16 @@ from .selection import Selection
 from .subsets import latency_of
 from .trials import Candidate
 
-#: The share of right answers that a cascade may be expected to give up.
-ALLOWED_LOSS = 0.003
+#: The share of right answers that a cascade may be expected to give up, out of fold. For new images
+#: each member is the mean of its folds, and about half as much is lost.
+ALLOWED_LOSS = 0.004
 
 # A further stage has to save this share of the time.
 _WORTH_A_STAGE = 0.05
 _BEAM_WIDTH = 3
 _THRESHOLDS = np.r_[0, np.geomspace(1e-4, 1, 81)]
+# The loss that is worth one stage less for an image.
+_PRICES = np.r_[np.geomspace(1, 1e-4, 41), 0]
 
 Order = tuple[str, ...]
 
@@ -34,7 +37,8 @@ class _Opinion(NamedTuple):
     """What an early stage says of each row."""
 
     model: Model
-    doubt: np.ndarray
+    #: The first of `_THRESHOLDS` under which it answers.
+    level: np.ndarray
     labels: np.ndarray
     #: What is lost if it answers in place of the whole stack.
     loss: np.ndarray
@@ -59,23 +63,23 @@ class Planner:
         """The quickest cascade of the timed members. `None` if the whole stack is as quick."""
         if not latencies.keys() >= set(self._inputs):
             return None
-        # The first member sees every image, so it is the one to flag the unfamiliar.
+        # The first member sees every image, so it has to know the unfamiliar ones.
         firsts = latencies.keys() & self._oof.features.distances.keys() or latencies.keys()
         times: dict[Order, float] = {(): latency_of(self._inputs, latencies)}
         beam: list[Order] = [()]
         while beam:
-            grown = {
-                (*order, name): times[order]
+            grown = [
+                (*order, name)
                 for order in beam
                 for name in sorted(latencies if order else firsts)
                 if name not in order and not {*order, name} >= set(self._inputs)
-            }
+            ]
             times |= {order: self._time(order, latencies) for order in grown}
             beam = sorted(grown, key=times.__getitem__)[:_BEAM_WIDTH]
         best = min(times, key=lambda order: times[order] * (1 + _WORTH_A_STAGE) ** len(order))
         if not best:
             return None
-        exits, truth = self._exits(best, self.threshold(best)), self._oof.labels
+        exits, truth = self.thresholds(best)[1], self._oof.labels
         labels = np.array([*(o.labels for o in self.opinions(best)), self._labels])
         labels = labels[exits, np.arange(len(exits))]
         return Cascade(
@@ -89,25 +93,29 @@ class Planner:
         """Each early stage reads all members that have run so far."""
         return [self._opinion(tuple(sorted(order[: k + 1]))) for k in range(len(order))]
 
-    def threshold(self, order: Order) -> float:
-        """The most doubt with which a stage may answer, so that the loss stays allowed."""
-        losses = np.array([*(o.loss for o in self.opinions(order)), np.zeros(len(self._labels))])
-        rows, allowed = np.arange(losses.shape[1]), 0.0
-        for threshold in _THRESHOLDS:
-            if losses[self._exits(order, threshold), rows].mean() > ALLOWED_LOSS:
-                break
-            allowed = float(threshold)
-        return allowed
+    def thresholds(self, order: Order) -> tuple[np.ndarray, np.ndarray]:
+        """Each early stage's threshold, and the stage that then answers each row.
 
-    def _exits(self, order: Order, threshold: float) -> np.ndarray:
-        """The stage that answers each row."""
-        is_sure = [opinion.doubt < threshold for opinion in self.opinions(order)]
-        return np.argmax([*is_sure, np.ones(len(self._labels), bool)], axis=0)
+        Passing an image on has a price. From the last stage back, each takes the threshold with the
+        least loss and price together. The price is the highest at which the loss stays allowed.
+        """
+        levels, stages = np.zeros(len(order), int), [*enumerate(self.opinions(order))]
+        for price in _PRICES:
+            exits, loss = np.full(len(self._labels), len(order)), np.zeros(len(self._labels))
+            for stage, opinion in reversed(stages):
+                extra = opinion.loss - loss - price * (exits - stage)
+                by_level = np.bincount(opinion.level, extra, len(_THRESHOLDS) + 1)
+                levels[stage] = by_level[:-1].cumsum().argmin()
+                answers = opinion.level <= levels[stage]
+                exits[answers], loss[answers] = stage, opinion.loss[answers]
+            if loss.mean() <= ALLOWED_LOSS:
+                break
+        return _THRESHOLDS[levels], exits
 
     def _time(self, order: Order, latencies: Mapping[str, float]) -> float:
         so_far = np.cumsum([latencies[name] for name in order])
         times = np.append(so_far, latency_of({*order, *self._inputs}, latencies))
-        return float(times[self._exits(order, self.threshold(order))].mean())
+        return float(times[self.thresholds(order)[1]].mean())
 
     def _opinion(self, members: Order) -> _Opinion:
         if members not in self._opinions:
@@ -117,9 +125,9 @@ class Planner:
             found = model.predict_proba(oof.features.matrix(members, False))
             labels = self._rule.decide(found)
             ours, theirs = (task.confidence(self._of_whole, x) for x in (labels, self._labels))
-            doubts = doubt(NUMPY, found, len(oof.classes)).ravel()
+            level = _THRESHOLDS.searchsorted(doubt(NUMPY, found, len(oof.classes))[:, 0], "right")
             loss = np.abs(theirs - ours) * self._weights
-            self._opinions[members] = _Opinion(model, doubts, labels, loss)
+            self._opinions[members] = _Opinion(model, level, labels, loss)
         return self._opinions[members]
 
 
@@ -141,16 +149,19 @@ def cascaded(
     order = tuple(name for (name,) in cascade.stages[:-1])
     candidate = replace(whole, inputs=tuple(dict.fromkeys([*whole.inputs, *order])))
     matrix = oof.features.matrix(candidate.inputs, candidate.image_features)
-    columns = _Columns(candidate.inputs, len(oof.classes), matrix.shape[1])
+    edges = [*(len(oof.classes) * np.arange(len(candidate.inputs) + 1)), matrix.shape[1]]
+
+    def spans(members: Sequence[str], with_image_features: bool = False) -> np.ndarray:
+        parts = [*map(candidate.inputs.index, members), *[-2] * with_image_features]
+        return np.array([(edges[part], edges[part + 1]) for part in parts])
 
     def model_of(planner: Planner, last: Model) -> CascadeModel:
         stages = [
-            Stage(opinion.model, columns.of(sorted(order[: k + 1])))
+            Stage(opinion.model, spans(sorted(order[: k + 1])))
             for k, opinion in enumerate(planner.opinions(order))
         ]
-        stages.append(Stage(last, columns.of(whole.inputs, whole.image_features)))
-        thresholds = np.full(len(order), planner.threshold(order))
-        return CascadeModel(stages, thresholds, chosen.temperature, oof.task)
+        stages.append(Stage(last, spans(whole.inputs, whole.image_features)))
+        return CascadeModel(stages, planner.thresholds(order)[0], chosen.temperature, oof.task)
 
     held_out, models = np.empty_like(chosen.held_out), {}
     for fit, held in fold_rows(oof.folds):
@@ -164,18 +175,3 @@ def cascaded(
         model=model_of(of_all, selection.model),
         cascade=cascade,
     )
-
-
-@dataclass(frozen=True)
-class _Columns:
-    """The layout of the meta-features."""
-
-    inputs: Order
-    n_classes: int
-    width: int
-
-    def of(self, members: Sequence[str], with_image_features: bool = False) -> np.ndarray:
-        starts = [self.inputs.index(name) * self.n_classes for name in members]
-        spans = [(start, start + self.n_classes) for start in starts]
-        rest = (len(self.inputs) * self.n_classes, self.width)
-        return np.array([*spans, rest] if with_image_features else spans)

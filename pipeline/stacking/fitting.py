@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from timeit import repeat
 from typing import get_args
 
@@ -105,11 +106,12 @@ def fit_stack(
     if settings.cascade and not selection.cascade:
         logger.warning("No cascade of these members is quicker than the stack, so it has none.")
     rivals = fit_rivals(oof, goal, candidate.inputs)
-    always_run = selection.cascade.stages[0] if selection.cascade else candidate.inputs
-    familiarity = Familiarity.fit(
-        {name: found for name, found in oof.features.distances.items() if name in always_run}
-    )
-    measures = measures_of(oof.features, always_run[0], familiarity)
+    stages = selection.cascade.stages if selection.cascade else (candidate.inputs,)
+    by_stage = [
+        Familiarity.fit({n: found for n, found in oof.features.distances.items() if n in so_far})
+        for so_far in accumulate(stages)
+    ]
+    measures = measures_of(oof.features, stages[0][0], by_stage[0])
     record = MetaRecord(
         classes=oof.classes,
         members=tuple(oof.features.members),
@@ -125,7 +127,8 @@ def fit_stack(
         importance=_importance(selection, oof),
         training=summarise_training(oof, goal, chosen.rule, chosen.held_out, rivals),
         rivals=rivals,
-        familiarity=familiarity,
+        familiarity=by_stage[-1],
+        early_familiarity=tuple(filter(None, by_stage[:-1])),
         pooling=_pooling(oof, goal, chosen.held_out),
         cascade=selection.cascade,
         acceptance=Acceptance.fit(settings.accept, oof, chosen) if settings.accept else None,

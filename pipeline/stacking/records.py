@@ -106,6 +106,8 @@ class MetaRecord(BaseModel):
     #: `None` unless the training images came in groups with one label each.
     pooling: Pooling | None = None
     cascade: Cascade | None = None
+    #: For each early stage of a cascade, in the members that have run by then.
+    early_familiarity: tuple[Familiarity, ...] = ()
     acceptance: Acceptance | None = None
     #: What a batch is compared with to find drift, by measure.
     baselines: dict[str, Baseline] = {}

@@ -99,13 +99,13 @@ class Stack:
     def predict(self, features: MetaFeatures, coverage: float | None = None) -> Predictions:
         """With a `coverage`, it adds prediction sets."""
         record, probabilities = self.record, self._probabilities(self.model, features)
-        unfamiliar = record.familiarity.flags(features.distances) if record.familiarity else None
-        measures = measures_of(features, self.stages[0][0], record.familiarity)
+        first = (*record.early_familiarity, record.familiarity)[0]
+        measures = measures_of(features, self.stages[0][0], first)
         found = Predictions(
             probabilities,
             record.rule.decide(probabilities),
             self.task,
-            unfamiliar,
+            self._unfamiliar(features),
             sets=self.prediction_sets(features, coverage) if coverage else None,
             measures=measures if record.baselines else None,
         )
@@ -193,6 +193,16 @@ class Stack:
                 "to multi-label data."
             )
         return self.conformal
+
+    def _unfamiliar(self, features: MetaFeatures) -> np.ndarray | None:
+        """In a cascade, the members that have run for an image are the ones that judge it."""
+        record, distances = self.record, features.distances
+        if not record.familiarity or (flags := record.familiarity.flags(distances)) is None:
+            return None
+        for stage, early in reversed([*enumerate(record.early_familiarity)]):
+            is_far = early.score(NUMPY, distances) > early.threshold
+            flags = np.where(self.passes_on(stage, features), flags, is_far)
+        return flags
 
     def _with_referrals(self, found: Predictions) -> Predictions:
         if not (acceptance := self.record.acceptance):

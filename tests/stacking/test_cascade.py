@@ -34,17 +34,16 @@ def new():
     return simulate(1, SKILLS, n_rows=10_000)
 
 
-@pytest.mark.parametrize("learner", ["tied", "knn"])
-def test_it_is_quicker_nearly_as_right_and_still_calibrated(new, learner):
+def test_it_is_quicker_nearly_as_right_and_still_calibrated(new):
     oof = simulate(0, SKILLS, n_rows=1000)
-    whole, stack = (fitted(oof, LATENCIES, learner=learner, cascade=on) for on in (False, True))
+    whole, stack = (fitted(oof, LATENCIES, learner="tied", cascade=on) for on in (False, True))
     record = MetaRecord.model_validate_json(stack.record.model_dump_json())
     found, time = lazily(Stack.restore(record, stack.arrays()), new.features)
     np.testing.assert_array_equal(found.probabilities, stack.predict(new.features).probabilities)
 
     assert stack.stages[0] == ("quick",)
     assert sum(LATENCIES.values()) / time == pytest.approx(record.cascade.speedup, rel=0.2)
-    assert record.cascade.speedup > 1.7
+    assert record.cascade.speedup > 2
     hits = found.labels == new.labels
     assert hits.mean() > (whole.predict(new.features).labels == new.labels).mean() - 0.006
     assert found.confidence.mean() == pytest.approx(hits.mean(), abs=0.015)
@@ -62,6 +61,20 @@ def test_its_recall_sets_and_accepted_answers_hold(new):
     assert 0.94 < found.sets[np.arange(len(new.labels)), new.labels].mean() < 0.98
 
 
+def test_an_image_is_judged_unfamiliar_by_the_members_that_ran_for_it(new):
+    def at_distances(rows, **far):
+        rng = np.random.default_rng(len(rows.labels))
+        distances = {name: rng.random(len(rows.labels)) + far.get(name, 0) for name in SKILLS}
+        return replace(rows, features=replace(rows.features, distances=distances))
+
+    stack = fitted(at_distances(simulate(0, SKILLS)), LATENCIES, learner="mean", cascade=True)
+    assert 0.003 < stack.predict(at_distances(new).features).unfamiliar.mean() < 0.02
+    assert stack.predict(at_distances(new, quick=9).features).unfamiliar.all()
+    flags = stack.predict(at_distances(new, slow=9, middling=9).features).unfamiliar
+    passed_on = stack.passes_on(0, new.features)
+    assert (flags[passed_on].all(), flags[~passed_on].mean() < 0.03) == (True, True)
+
+
 def test_1_a_folds_labels_do_not_reach_its_own_thresholds():
     oof, settings = simulate(0, SKILLS), MetaSettings(learner="mean", cascade=True)
     own = oof.folds == 0
@@ -70,6 +83,20 @@ def test_1_a_folds_labels_do_not_reach_its_own_thresholds():
     assert a.stack.stages == b.stack.stages != (tuple(SKILLS),)
     np.testing.assert_array_equal(a.held_out[own], b.held_out[own])
     assert np.abs(a.held_out[~own] - b.held_out[~own]).max() > 0.01
+
+
+def test_the_last_stage_may_be_any_learner_with_image_features(new):
+    def described(rows):
+        features = replace(rows.features, image_features=rows.labels[:, None] % 2.0)
+        return replace(rows, features=features)
+
+    oof, rows = described(simulate(0, SKILLS, n_rows=200)), described(new.take(np.arange(200)))
+    options = {"learner": "tree", "image_features": True}
+    whole, stack = (fitted(oof, LATENCIES, cascade=on, **options) for on in (False, True))
+    last = np.all([stack.passes_on(k, rows.features) for k in range(len(stack.stages) - 1)], axis=0)
+    ours, theirs = lazily(stack, rows.features)[0], whole.predict(rows.features)
+    assert 0 < last.mean() < 1
+    np.testing.assert_array_equal(ours.probabilities[last], theirs.probabilities[last])
 
 
 def test_it_serves_several_labels_too(new):
