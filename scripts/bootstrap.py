@@ -28,8 +28,10 @@ def main() -> int | str | None:
     extras, command = TASKS[sys.argv[1]]
     if sys.platform == "linux" and shutil.which("nvidia-smi"):
         extras += ",gpu"  # There is a driver, so TensorFlow gets NVIDIA's libraries.
-    if not PYTHON.exists():
-        venv.create(ENVIRONMENT, with_pip=True)
+    # A first try leaves Python without pip where Debian's python3-venv is missing.
+    if not (PYTHON.exists() and any(PYTHON.parent.glob("pip*"))):
+        # As `python -m venv` does. Some builds of Python do not start from a copy.
+        venv.create(ENVIRONMENT, symlinks=os.name != "nt", with_pip=True)
     print(f"Installing into {ENVIRONMENT}. The first time takes a few minutes.", file=sys.stderr)
     for step in (["pip", "install", "--quiet", "-e", f".[{extras}]"], [*command, *sys.argv[2:]]):
         if status := subprocess.call([PYTHON, "-m", *step], cwd=ROOT):
