@@ -64,9 +64,13 @@ def randomise(spec: BackboneSpec, network: keras.Model, seed: int) -> None:
 def _read(path: Path, unused: tuple[str, ...]) -> Tensors:
     import ml_dtypes  # noqa: F401 (importing it adds bfloat16 to NumPy)
 
+    def read(name: str) -> np.ndarray:
+        # While the file stays open, all that was read from it stays in memory a second time.
+        with safe_open(path, "numpy") as file:
+            return file.get_tensor(name).astype(np.float32, copy=False)
+
     with safe_open(path, "numpy") as file:
-        names = [name for name in list(file.keys()) if not name.startswith(unused)]
-        return {name: file.get_tensor(name).astype(np.float32, copy=False) for name in names}
+        return {name: read(name) for name in list(file.keys()) if not name.startswith(unused)}
 
 
 def _is_depthwise(layer: keras.Layer) -> bool:
