@@ -9,11 +9,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..errors import StackfoldError
+from .runtime import Weights
 
 OPSETS = {"": 20, "ai.onnx.ml": 3, "com.microsoft": 1}
 _IR_VERSION = 9
 #: Protocol buffers stop at 2 GB. The rest is room for the operations.
 MAX_WEIGHT_BYTES = 2**31 - 2**24
+_LEAST_OUTSIDE_BYTES = 2**20
 
 #: The name of a tensor in the graph, or a constant.
 Operand = str | np.ndarray | float | Sequence[int]
@@ -24,6 +26,8 @@ class Graph:
 
     Args:
         prefix: starts the name of each result, to keep it apart from those of another graph.
+        outside: takes the large constants, which the graph then only names. Every step from a
+            constant to a running graph copies it, which a large network has no memory for.
 
     Example:
         graph = Graph()
@@ -31,8 +35,8 @@ class Graph:
         model = graph.model([tensor("x", np.float32, ["N", 4])], [tensor(y, np.float32)])
     """
 
-    def __init__(self, prefix: str = "") -> None:
-        self._prefix = prefix
+    def __init__(self, prefix: str = "", outside: Weights | None = None) -> None:
+        self._prefix, self._outside = prefix, outside
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, onnx.TensorProto] = {}
 
@@ -53,7 +57,16 @@ class Graph:
         """Store an array in its own type. It is named by content, so equal ones are stored once."""
         content = array.tobytes()
         name = f"{hashlib.sha256(content).hexdigest()[:20]}_{array.dtype}{list(array.shape)}"
-        if name not in self.constants:
+        if self._outside is not None and array.nbytes >= _LEAST_OUTSIDE_BYTES:
+            self._outside[name] = np.ascontiguousarray(array)
+            self.constants[name] = onnx.TensorProto(
+                name=name,
+                dims=array.shape,
+                data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
+                data_location=onnx.TensorProto.EXTERNAL,
+                external_data=[onnx.StringStringEntryProto(key="location", value=name)],
+            )
+        elif name not in self.constants:
             self.constants[name] = numpy_helper.from_array(array, name)
         return name
 
@@ -117,8 +130,19 @@ def tensor(
     return helper.make_tensor_value_info(name, element, shape)
 
 
-def read(stored: onnx.TensorProto) -> np.ndarray:
+def with_weights(graph: bytes, outside: Weights) -> bytes:
+    """The graph by itself, with the constants that it names moved into it from `outside`."""
+    model = onnx.load_model_from_string(graph)
+    for stored in model.graph.initializer:
+        if stored.name in outside:
+            stored.CopyFrom(numpy_helper.from_array(outside.pop(stored.name), stored.name))
+    return model.SerializeToString()
+
+
+def read(stored: onnx.TensorProto, outside: Weights | None = None) -> np.ndarray:
     """A constant's value. It is never fetched from another file, as ONNX would allow."""
+    if outside and stored.name in outside:
+        return outside[stored.name]
     if stored.data_location == onnx.TensorProto.EXTERNAL:
         raise StackfoldError(
             "A network in this model refers to another file, which stackfold never writes. "

@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 
 from .builder import Graph, all_nodes, read
+from .runtime import Weights
 
 #: The lowest and highest value that each tensor is expected to take.
 Ranges = Mapping[str, tuple[float, float]]
@@ -84,9 +85,11 @@ def _after_first_layer(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     return nodes
 
 
-def rewrite(source: onnx.GraphProto, sites: Sequence[Site], ranges: Ranges) -> bytes:
+def rewrite(
+    source: onnx.GraphProto, sites: Sequence[Site], ranges: Ranges, outside: Weights
+) -> bytes:
     """The graph with these sites in int8. Convolutions need the ranges of both their ends."""
-    writer = _Writer(source, sites, ranges)
+    writer = _Writer(source, sites, ranges, outside)
     for node in source.node:
         writer.add(node)
 
@@ -97,8 +100,10 @@ def rewrite(source: onnx.GraphProto, sites: Sequence[Site], ranges: Ranges) -> b
 class _Writer(Graph):
     """Copies a graph, node by node. What the int8 nodes replace is left unused, to be pruned."""
 
-    def __init__(self, source: onnx.GraphProto, sites: Sequence[Site], ranges: Ranges) -> None:
-        super().__init__(prefix="int8/")
+    def __init__(
+        self, source: onnx.GraphProto, sites: Sequence[Site], ranges: Ranges, outside: Weights
+    ) -> None:
+        super().__init__("int8/", outside)
         self.constants |= {constant.name: constant for constant in source.initializer}
         self._sites = {site.result: site for site in sites}
         self._ranges = ranges
@@ -190,7 +195,7 @@ class _Writer(Graph):
         return scale, beta - mean * scale
 
     def _read(self, name: str) -> np.ndarray:
-        return read(self.constants[name])
+        return read(self.constants[name], self._outside)
 
 
 def _round_kernel(

@@ -65,7 +65,8 @@ def attention(layer: keras.Layer, query: Value, value: Value, key: Value | None 
         require(not config.get(option), option)
 
     def project(dense: keras.Layer, x: Value, width: int, scale: float = 1.0) -> Value:
-        y = x.op("MatMul", weight(dense.kernel).reshape(width, -1) * np.float32(scale))
+        kernel = weight(dense.kernel).reshape(width, -1)
+        y = x.op("MatMul", kernel if scale == 1 else kernel * np.float32(scale))
         return y if dense.bias is None else y.op("Add", scale * weight(dense.bias).ravel())
 
     def by_head(dense: keras.Layer, x: Value, order: tuple[int, ...], scale: float = 1.0) -> Value:

@@ -14,8 +14,8 @@ import onnx
 from PIL import Image
 
 from . import int8
-from .builder import Graph, tensor
-from .runtime import Session
+from .builder import Graph, tensor, with_weights
+from .runtime import Session, Weights
 
 #: The least that `similarity` may be, for each output.
 MIN_SIMILARITY = 0.95
@@ -34,12 +34,18 @@ _PHOTOGRAPHS = (
 )
 
 
-def quantise(graph: bytes) -> bytes:
+def quantise(graph: bytes, outside: Weights | None = None) -> bytes:
     """The trunk with as many layers in int8 as pay and do no harm, or else `graph` itself.
 
     Args:
         graph: a compiled trunk that takes pixels from 0 to 255, of shape (N, height, width, 3).
+        outside: the constants that it only names. They are moved into the result.
     """
+    outside = {} if outside is None else outside
+    return with_weights(_quantised(graph, outside), outside)
+
+
+def _quantised(graph: bytes, outside: Weights) -> bytes:
     source = onnx.load_model_from_string(graph).graph
     sites = _sites_that_pay(source)
     if not sites:
@@ -47,9 +53,9 @@ def quantise(graph: bytes) -> bytes:
     _, height, width, _ = (side.dim_value for side in source.input[0].type.tensor_type.shape.dim)
     pixels = photographs((height, width))
     if sites[0].node.op_type == "Conv":
-        expected, ranges = _calibrate(source, sites, pixels)
+        expected, ranges = _calibrate(source, sites, pixels, outside)
     else:
-        expected, ranges = Session(graph)(pixels), {}
+        expected, ranges = Session(graph, outside)(pixels), {}
     if not all(np.isfinite(values).all() for values in (*expected, np.array([*ranges.values()]))):
         return graph
 
@@ -57,8 +63,8 @@ def quantise(graph: bytes) -> bytes:
 
     def accept(chosen: Sequence[int8.Site]) -> bool:
         nonlocal best
-        candidate = int8.rewrite(source, chosen, ranges)
-        pairs = zip(Session(candidate)(pixels), expected, strict=True)
+        candidate = int8.rewrite(source, chosen, ranges, outside)
+        pairs = zip(Session(candidate, outside)(pixels), expected, strict=True)
         is_faithful = all(similarity(*pair) >= MIN_SIMILARITY for pair in pairs)
         if is_faithful:
             best = candidate
@@ -111,7 +117,7 @@ def _sites_that_pay(graph: onnx.GraphProto) -> list[int8.Site]:
 
 
 def _calibrate(
-    source: onnx.GraphProto, sites: Sequence[int8.Site], pixels: np.ndarray
+    source: onnx.GraphProto, sites: Sequence[int8.Site], pixels: np.ndarray, outside: Weights
 ) -> tuple[list[np.ndarray], int8.Ranges]:
     """The float32 outputs, and the range of the tensors at both ends of each site."""
     names = sorted({name for site in sites for name in (site.source, site.result)})
@@ -124,7 +130,8 @@ def _calibrate(
         for kind in ("ReduceMin", "ReduceMax")
     ]
     outputs = [*source.output, tensor(graph.op("Concat", *ends, axis=1), np.float32)]
-    *features, found = Session(graph.model(source.input, outputs).SerializeToString())(pixels)
+    measuring = graph.model(source.input, outputs).SerializeToString()
+    *features, found = Session(measuring, outside)(pixels)
     lowest, highest = found[:, ::2].min(axis=0), found[:, 1::2].max(axis=0)
     return features, {
         name: (float(low), float(high))

@@ -14,8 +14,11 @@ from ..utils.threads import n_cores
 # One image gains little from more, and each open graph keeps its own threads.
 _MAX_THREADS_PER_IMAGE = 4
 
+#: Constants by name, which a graph uses but does not hold.
+Weights = dict[str, np.ndarray]
 
-def open_session(model: bytes, threads: int = 0) -> Any:
+
+def open_session(model: bytes, threads: int = 0, outside: Weights | None = None) -> Any:
     """An ONNX Runtime session that can read no file. With 0 threads, it uses every core."""
     with library_defaults():
         import onnxruntime
@@ -31,6 +34,11 @@ def open_session(model: bytes, threads: int = 0) -> Any:
     )
     # Otherwise idle threads spin, and take the cores from the next graph.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if outside:
+        arrays, sizes = list(outside.values()), [array.nbytes for array in outside.values()]
+        options.add_external_initializers_from_files_in_memory(list(outside), arrays, sizes)
+        for no_copy in ("use_external_initializer_file_buffers_directly", "disable_prepacking"):
+            options.add_session_config_entry(f"session.{no_copy}", "1")
     return onnxruntime.InferenceSession(
         model, options, ["CPUExecutionProvider"], enable_fallback=0, read_config_from_model=0
     )
@@ -44,13 +52,14 @@ class Session:
 
     Args:
         graph: a serialised ONNX model with one float32 input, whose first axis is the batch.
+        outside: the constants that it only names.
 
     Example:
         (features,) = Session(graph)(pixels)  # (N, height, width, 3) -> (N, n_features)
     """
 
-    def __init__(self, graph: bytes) -> None:
-        self._graph = graph
+    def __init__(self, graph: bytes, outside: Weights | None = None) -> None:
+        self._graph, self._outside = graph, outside
         self._lock = threading.Lock()
         self._session: Any = None
         self._threads = 0
@@ -76,7 +85,8 @@ class Session:
             # It reopens once at most, so the short last batch of a long job costs nothing.
             if self._session is None or threads == 1 < self._threads:
                 try:
-                    self._session, self._threads = open_session(self._graph, threads), threads
+                    self._session = open_session(self._graph, threads, self._outside)
+                    self._threads = threads
                 except Exception as error:  # ONNX Runtime's errors share no other base.
                     raise StackfoldError(
                         "ONNX Runtime cannot open a network of this model. Use an intact copy of "

@@ -16,9 +16,10 @@ import keras
 import numpy as np
 
 from ..errors import first_line
-from .builder import MAX_WEIGHT_BYTES, Graph, tensor
+from .builder import MAX_WEIGHT_BYTES, Graph, tensor, with_weights
 from .layers import LAYERS, OPERATIONS, activate
-from .runtime import Session
+from .quantise import quantise
+from .runtime import Session, Weights
 from .values import Untranslatable, Value, require
 
 __all__ = ["Untranslatable", "compile_model"]
@@ -28,12 +29,15 @@ __all__ = ["Untranslatable", "compile_model"]
 _TOLERANCE = 0.01
 
 
-def compile_model(model: keras.Model, example: np.ndarray | None = None) -> bytes:
+def compile_model(
+    model: keras.Model, example: np.ndarray | None = None, int8: bool = False
+) -> bytes:
     """The model as it predicts with its present weights, serialised for `runtime.Session`.
 
     Args:
         model: a float32 functional or Sequential model with one input, of a fixed shape.
         example: a small, realistic batch to check the graph on. The default is seeded noise.
+        int8: whether to `quantise` it, which suits only a trunk.
 
     Returns:
         A graph with Keras's shapes at both ends. Equal models give equal bytes.
@@ -49,27 +53,26 @@ def compile_model(model: keras.Model, example: np.ndarray | None = None) -> byte
     if 4 * sum(math.prod(variable.shape) for variable in model.weights) > MAX_WEIGHT_BYTES:
         raise Untranslatable(f"The model '{model.name}' is over ONNX's limit of 2 GB.")
     shape = tuple(inputs[0].shape[1:])
-    graph = _serialise(model, shape)
+    outside: Weights = {}
+    graph = _serialise(model, shape, outside)
     if example is None:
         example = np.random.default_rng(0).normal(size=(2, *shape))
-    _check(model, graph, np.asarray(example, np.float32))
-    return graph
+    _check(model, Session(graph, outside), np.asarray(example, np.float32))
+    return quantise(graph, outside) if int8 else with_weights(graph, outside)
 
 
-def _serialise(model: keras.Model, shape: tuple[int, ...]) -> bytes:
-    graph = Graph()
+def _serialise(model: keras.Model, shape: tuple[int, ...], outside: Weights) -> bytes:
+    graph = Graph(outside=outside)
     outputs = []
     for index, value in enumerate(_apply_model(model, [Value(graph, "input", shape)])):
         name = graph.op("Identity", value.last().name, name=f"output{index}")
         outputs.append(tensor(name, np.float32, ["N", *value.shape]))
-    compiled = graph.model([tensor("input", np.float32, ["N", *shape])], outputs)
-    graph.constants.clear()  # Otherwise the weights are in memory once more.
-    return compiled.SerializeToString()
+    return graph.model([tensor("input", np.float32, ["N", *shape])], outputs).SerializeToString()
 
 
-def _check(model: keras.Model, graph: bytes, example: np.ndarray) -> None:
+def _check(model: keras.Model, session: Session, example: np.ndarray) -> None:
     try:
-        results = Session(graph)(example)
+        results = session(example)
     except Exception as error:  # ONNX Runtime's errors share no other base.
         raise Untranslatable(
             f"The ONNX graph of '{model.name}' does not run.\n"

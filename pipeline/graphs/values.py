@@ -105,4 +105,8 @@ def weight(variable: Any) -> np.ndarray:
     """A Keras variable or backend tensor as an array."""
     import keras
 
+    if keras.config.backend() == "tensorflow":
+        import tensorflow as tf
+
+        return np.asarray(tf.convert_to_tensor(variable))  # A view, where Keras makes a copy.
     return keras.ops.convert_to_numpy(variable)

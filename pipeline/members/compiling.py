@@ -78,20 +78,19 @@ def in_cache(
 
 
 def write_trunk(network: "Network", target: TensorFile) -> None:
-    from ..graphs.quantise import quantise
-
-    graph = compile_part(network, network.trunk, example_pixels(network.record.image_size))
-    if network.record.precision == "int8":
-        graph = quantise(graph)
+    example, int8 = example_pixels(network.record.image_size), network.record.precision == "int8"
+    graph = compile_part(network, network.trunk, example, int8)
     target.write({"graph": as_array(graph)}, sync=False)
 
 
-def compile_part(network: "Network", model: object, example: np.ndarray) -> bytes:
+def compile_part(
+    network: "Network", model: object, example: np.ndarray, int8: bool = False
+) -> bytes:
     """A trunk or a tail as an ONNX graph, which is held to Keras's output on `example`."""
     from ..graphs.translate import compile_model
 
     with network.device.scope():
-        return compile_model(model, example)
+        return compile_model(model, example, int8)
 
 
 def example_pixels(size: tuple[int, int]) -> np.ndarray:

@@ -21,10 +21,12 @@ PIXELS = np.stack([np.asarray(picture(seed, size=SIZE[::-1])) for seed in range(
 INT8 = ("MatMulIntegerToFloat", "QLinearConv")
 
 
-def trunk(network):
+def trunk(network, int8=False):
     keras.utils.set_random_seed(0)
     pixels = keras.Input((*SIZE, 3))
-    return compile_model(keras.Model(pixels, network(L.Rescaling(1 / 127.5, -1)(pixels))))
+    return compile_model(
+        keras.Model(pixels, network(L.Rescaling(1 / 127.5, -1)(pixels))), int8=int8
+    )
 
 
 def tokens(x):
@@ -69,12 +71,15 @@ def assert_faithful(quantised, graph, least):
 
 
 @pytest.mark.parametrize(("network", "n_layers"), [(transformer, 6), (convolutional, 3)])
-def test_every_layer_but_the_first_becomes_int8(network, n_layers):
+def test_every_layer_but_the_first_becomes_int8(network, n_layers, monkeypatch):
     graph = trunk(network)
     quantised = quantise(graph)
     assert len(int8_nodes(quantised)) == n_layers
     assert_faithful(quantised, graph, 0.99)
     assert quantise(graph) == quantised == quantise(quantised)
+    # Large weights stay outside the graph while it is made, which must leave no trace.
+    monkeypatch.setattr("stackfold.graphs.builder._LEAST_OUTSIDE_BYTES", 1000)
+    assert (trunk(network), trunk(network, int8=True)) == (graph, quantised)
 
     # Larger weights would saturate on a CPU without VNNI.
     constants = map(read, onnx.load_from_string(quantised).graph.initializer)
