@@ -93,9 +93,6 @@ def _split_at_spaces(line: str) -> list[str]:
     suffix = _IMAGE_END.search(line.replace('"', " "))
     end = suffix.end() if suffix else len(line.split()[0])
     name, rest = line[:end].strip('"'), line[end:].strip('" \t')
-    number, _, after = name.partition(" ")
-    if not rest:
-        return [number, after.strip()] if number.isdecimal() and "/" in after else [name]
     return [name, *(rest.split() if all(map(_NUMBER.fullmatch, rest.split())) else [rest])]
 
 
