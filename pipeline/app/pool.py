@@ -1,105 +1,115 @@
-"""The unlabelled images, which the model goes through in the background."""
+"""The folder's images, which are read in the background."""
 
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ..data.sources.names import tidy
 from ..errors import first_line
-from ..inference.predictor import Predictor
 from ..utils.hashing import file_digest
-from .catalog import Catalog, Item, Opinion
-from .ranking import labelling_order
+from .catalog import Item
 
 # Small, so that the first images come soon, and so does a stop.
 _BLOCK_IMAGES = 32
 
 
-class Scored(NamedTuple):
-    item: Item
-    opinion: Opinion
-    embedding: np.ndarray | None
-    distance: float | None
+class Reading(NamedTuple):
+    """What a network makes of an image."""
+
+    embedding: np.ndarray
+    #: These come only from a trained model.
+    probabilities: np.ndarray | None = None
+    unfamiliar: bool | None = None
 
 
-def score(catalog: Catalog, predictor: Predictor, items: list[Item]) -> list[Scored]:
-    """Of those that are readable."""
-    scored, member = [], catalog.member
-    paths = [Path(item.path) for item in items]
-    for positions, features in predictor.stream(paths, lambda error: None):
-        found = predictor.stack.predict(features)
-        for row, position in enumerate(positions):
-            flag = None if found.unfamiliar is None else bool(found.unfamiliar[row])
-            opinion = Opinion(catalog.text(found.labels[row]), found.probabilities[row], flag)
-            embedding = features.embeddings[member][row] if member else None
-            distance = features.distances[member][row] if member else None
-            scored.append(Scored(items[position], opinion, embedding, distance))
-    return scored
+#: From files by their digests to the reading of each, or to the reason why it has none.
+Reader = Callable[[Mapping[str, Path]], Mapping[str, Reading | str]]
+
+
+def digest_of(path: Path) -> str:
+    """The file is read again only once it has changed."""
+    status = path.stat()
+    return _digest(path, status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=2**20)
+def _digest(path: Path, size: int, changed: int) -> str:
+    return file_digest(path)
 
 
 class Pool:
-    """What one model says of the folder. It can be ranked while it is still being read."""
+    """It can be used while it is still being read.
 
-    def __init__(
-        self, paths: Iterable[Path], catalog: Catalog, predictor: Callable[[], Predictor]
-    ) -> None:
-        self._catalog, self._predictor = catalog, predictor
-        self._paths = list(dict.fromkeys(paths))
-        # So that the part that has been read is a fair sample of the folder.
-        np.random.default_rng(0).shuffle(self._paths)
-        self._seen = {item.digest for item in catalog.items.values()}
-        # An image that has left the test set would return to it, so it gets no answer either.
-        self._seen |= {p.digest for p in catalog.inventory.placements.images if p.fold is None}
-        self.scored: dict[str, Scored] = {}
-        self.n_files, self.n_read = len(self._paths), 0
+    Args:
+        read: is called with one block of files at a time.
+        refused: the reason why a file is not to be offered, by its digest.
+    """
+
+    def __init__(self, read: Reader, refused: Mapping[str, str]) -> None:
+        self._read, self._refused = read, refused
+        self._by_digest: dict[str, Reading | str] = {}
+        #: By the images' keys.
+        self.readings: dict[str, Reading] = {}
+        #: Why an image is not offered, by its key.
+        self.refusals: dict[str, str] = {}
+        self.n_files = self.n_read = 0
+        #: What it is doing, if anything.
+        self.task: str | None = None
         self.error: str | None = None
-        self._stopping = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._job: object = None
+        self._working, self._reading = threading.Lock(), threading.Lock()
 
-    def start(self) -> None:
-        """Also after a stop."""
-        self.stop()
-        self._stopping.clear()
-        self._thread = threading.Thread(target=self._read, daemon=True)
-        self._thread.start()
+    def start(self, listing: Callable[[], Sequence[Item]]) -> None:
+        """Go through the images of `listing`, which may be slow, in place of earlier work."""
+        self._job = job = object()
+        self.task, self.error = self.task or "Looking through the folder", None
+        threading.Thread(target=self._work, args=[job, listing], daemon=True).start()
 
     def stop(self) -> None:
-        self._stopping.set()
-        if self._thread:
-            self._thread.join()
+        self._job = None
+        with self._reading:
+            self.task = None
 
-    def ranked(self) -> list[str]:
-        """The keys of the images that have been read, the most useful first."""
-        scored = self.scored.copy()
-        if not scored:
-            return []
-        keys, found = list(scored), scored.values()
-        columns = [np.array([each.opinion.probabilities for each in found])]
-        if self._catalog.member:
-            columns.append(np.array([each.embedding for each in found]))
-            columns.append(np.array([each.distance for each in found]))
-        return [keys[row] for row in labelling_order(self._catalog.task, *columns)]
+    def _work(self, job: object, listing: Callable[[], Sequence[Item]]) -> None:
+        with self._working:
+            try:
+                items = listing() if job is self._job else []
+                first_with: dict[str, Item] = {}
+                for start in range(0, len(items), _BLOCK_IMAGES):
+                    with self._reading:
+                        if job is not self._job:
+                            return
+                        self.task, self.n_files, self.n_read = "Reading images", len(items), start
+                        self._read_block(items[start : start + _BLOCK_IMAGES], first_with)
+            except Exception as error:  # Nobody else would hear of it, and the page would wait on.
+                self.error = first_line(error)
+            if job is self._job:
+                self.task, self.n_read = None, self.n_files
 
-    def _read(self) -> None:
-        try:
-            while self.n_read < self.n_files and not self._stopping.is_set():
-                block = self._paths[self.n_read : self.n_read + _BLOCK_IMAGES]
-                items = [self._catalog.unlabelled(path) for path in block if self._is_new(path)]
-                found = score(self._catalog, self._predictor(), items)
-                self.scored.update({each.item.key: each for each in found})
-                self.n_read += len(block)
-        except Exception as error:  # Nobody else would hear of it, and the page would wait on.
-            self.error = first_line(error)
-
-    def _is_new(self, path: Path) -> bool:
-        with suppress(OSError, UnicodeError):
-            # The next run must find the file under the name that it reads from corrections.csv.
-            digest = file_digest(Path(tidy(str(path.absolute()).encode().decode())))
-            if digest not in self._seen:
-                self._seen.add(digest)
-                return True
-        return False
+    def _read_block(self, items: Sequence[Item], first_with: dict[str, Item]) -> None:
+        digests, found = {}, dict[Item, Reading | str]()
+        for item in items:
+            try:
+                digest = digest_of(Path(item.path))
+            except OSError as error:
+                found[item] = error.strerror or "it cannot be read"
+                continue
+            if reason := item.refusal or self._refused.get(digest):
+                found[item] = reason
+            elif (first := first_with.setdefault(digest, item)) is not item:
+                found[item] = f"it is identical to {first.id}"
+            else:
+                digests[item] = digest
+        if new := {d: Path(item.path) for item, d in digests.items() if d not in self._by_digest}:
+            self._by_digest |= self._read(new)
+        found |= {item: self._by_digest[digest] for item, digest in digests.items()}
+        for item, outcome in found.items():
+            if isinstance(outcome, str):
+                self.refusals[item.key] = outcome
+                self.readings.pop(item.key, None)
+            else:
+                self.readings[item.key] = outcome
+                self.refusals.pop(item.key, None)

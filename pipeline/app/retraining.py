@@ -7,9 +7,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import dropwhile
 from typing import Any, Literal
 
-from ..errors import StackfoldError, first_line
+from ..errors import StackfoldError, count, first_line
 from ..inference.comparing import Comparer
 from ..inference.loading import SavedModel
 from ..report.comparison import sentences
@@ -19,6 +20,9 @@ from ..store.run import Run
 STACKFOLD = (sys.executable, "-P", "-m", "stackfold")
 
 _LINES_KEPT = 200
+_ERROR = "Error: "
+# The page has a button in place of this.
+_ADVICE = "\nPass --run with a new folder"
 
 
 class Retraining:
@@ -27,10 +31,17 @@ class Retraining:
     Args:
         run: what to train.
         command: the words that call stackfold.
+        options: for `stackfold run`.
         afterwards: is called when the process has ended, however it did.
     """
 
-    def __init__(self, run: Run, command: Sequence[str], afterwards: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        command: Sequence[str],
+        options: Sequence[str],
+        afterwards: Callable[[], None],
+    ) -> None:
         self._run, self._afterwards = run, afterwards
         self._before = run.versions.all()[-1:]
         self.state: Literal["running", "done", "failed", "stopped"] = "running"
@@ -39,7 +50,7 @@ class Retraining:
         self._outcome: list[str] = []
         self._started = self._ended = time.monotonic()
         self._process = subprocess.Popen(
-            [*command, "run", "--run", str(run.path.absolute())],
+            [*command, "run", "--run", str(run.path.absolute()), *options],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -54,7 +65,13 @@ class Retraining:
         state = self.state
         seconds = (time.monotonic() if state == "running" else self._ended) - self._started
         log = list(self._log.copy())
-        return {"state": state, "seconds": seconds, "log": log, "outcome": self._outcome}
+        return {
+            "state": state,
+            "seconds": seconds,
+            "log": log,
+            "outcome": self._outcome,
+            "can_overwrite": state == "failed" and "--overwrite" in self._error(),
+        }
 
     def stop(self) -> None:
         """The run stays as it was, and the next training resumes this one's work."""
@@ -68,7 +85,7 @@ class Retraining:
                 self._log.append(line.rstrip())
         is_done = process.returncode == 0
         try:
-            self._outcome = self._comparison() if is_done else self._failure()
+            self._outcome = self._comparison() + self._left_out() if is_done else self._failure()
             self._afterwards()
         except Exception as error:  # Nobody else would hear of it, and the page would wait on.
             is_done, self._outcome = False, [first_line(error)]
@@ -77,7 +94,7 @@ class Retraining:
 
     def _comparison(self) -> list[str]:
         if not self._before:
-            return ["The model is trained. There is no earlier version to compare it with."]
+            return [f"The model is trained. Its report is {self._run.results.report}."]
         if self._before == self._run.versions.all()[-1:]:
             return ["The model's answers are the same as before, so there is no new version."]
         try:
@@ -86,9 +103,20 @@ class Retraining:
         except StackfoldError as error:
             return ["The model is trained, but cannot be compared.", str(error)]
 
+    def _left_out(self) -> list[str]:
+        """The images that got their first label, but that training did not take."""
+        inventory = self._run.data.read()
+        new = {change.id for change in inventory.corrections if change.after and not change.before}
+        lines = [f"{name}: {reason}" for name, reason in inventory.excluded if name in new]
+        return [f"Training left out {count(len(lines), 'new image')}:", *lines] if lines else []
+
     def _failure(self) -> list[str]:
         if self._is_stopping:
-            return ["Training was stopped. The earlier model stays, and so do your choices."]
-        errors = [line for line in self._log if line.startswith("Error: ")]
-        cause = errors[-1] if errors else f"It ended with the status {self._process.returncode}."
-        return ["Training failed. The earlier model stays, and so do your choices.", cause]
+            return ["Training was stopped. The run stays as it was, and so do your choices."]
+        cause = self._error() or f"It ended with the status {self._process.returncode}."
+        cause = cause.removeprefix(_ERROR).partition(_ADVICE)[0]
+        return ["Training failed. The run stays as it was, and so do your choices.", cause]
+
+    def _error(self) -> str:
+        """The whole of the last message, which may list what has changed."""
+        return "\n".join(dropwhile(lambda line: not line.startswith(_ERROR), self._log.copy()))

@@ -1,23 +1,25 @@
 """What the review page is told. Only this module decides who hears the model's opinion."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from fastapi import HTTPException
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from ..data.dataset import TEST
+from ..data.dataset import TEST, TRAIN
 from ..inference.explain import explain
-from ..tasks import MULTILABEL, multilabel
-from ..tasks.names import score_name, score_text
 from ..utils.hashing import is_unchanged
 from . import pictures
-from .catalog import Item, Opinion
+from .catalog import Item, Opinion, as_labels
+from .guessing import SCORE_LABELS
+from .labelling import COLUMNS
+from .labels import Images
+from .pointing import Marks
 from .serve import as_answer
-from .session import Session, Snapshot
+from .session import Session
 
 _N_SIMILAR = 6
 _N_LIKELIEST = 5
@@ -26,23 +28,34 @@ _N_LIKELIEST = 5
 class Selection(BaseModel):
     """Which images to list. Every part that is given must hold."""
 
-    among: Literal["all", "suspects", "doubts", "unlabelled", "train", "test", "chosen"] = "all"
+    among: Literal[
+        "all", "suspects", "doubts", "unlabelled", "untested", "train", "test", "chosen"
+    ] = "all"
     label: str = ""
     group: str = ""
     #: A cell of the confusion matrix.
-    row: int | None = None
-    column: int | None = None
+    row: str = ""
+    column: str = ""
 
 
-def _item(snapshot: Snapshot, key: str) -> Item:
-    if key not in snapshot.items:
+class BatchRequest(BaseModel):
+    size: int = Field(ge=1, le=200)
+    #: The label to find images of, if the user has asked for one.
+    guess: str | None = None
+    #: Of the last batch: the label for which each image was unticked, or the images if skipped.
+    wrong: dict[str, str] = {}
+    passed: list[str] = []
+
+
+def item_of(images: Images, key: str) -> Item:
+    if key not in images.items:
         raise HTTPException(404, "There is no such image. Reload the page.")
-    return snapshot.items[key]
+    return images.items[key]
 
 
-def file_of(snapshot: Snapshot, key: str) -> Path:
+def file_of(images: Images, key: str) -> Path:
     """One that has changed since training is refused, since it may now hold any other image."""
-    item = _item(snapshot, key)
+    item = item_of(images, key)
     if item.digest and not is_unchanged(Path(item.path), item.digest):
         raise HTTPException(404, "The file is gone, or has changed since training.")
     return Path(item.path)
@@ -52,91 +65,138 @@ class Views:
     """The session as it stands during one request."""
 
     def __init__(self, session: Session) -> None:
-        self._session = session
-        self._snapshot = snapshot = session.snapshot
-        self._catalog, self._pool = snapshot.catalog, snapshot.pool
-        self._chosen = session.chosen(snapshot)
+        self._session, self._pool = session, session.pool
+        self._labels = labels = session.labels()
+        self._images, self._catalog = labels.images, labels.images.catalog
 
     def overview(self) -> dict[str, Any]:
-        catalog, pool, chosen = self._catalog, self._pool, self._chosen
-        items = self._snapshot.items
-        touched = chosen.keys() | catalog.corrected
-        new_classes = set(catalog.task.classes_in(filter(None, chosen.values())))
-        retraining = self._session.retraining
+        session, catalog, labels, pool = self._session, self._catalog, self._labels, self._pool
         return {
-            "run": self._session.run.name,
+            "run": session.run.name,
             "version": catalog.version,
-            "score": self._score(),
-            "is_multilabel": catalog.task == MULTILABEL,
-            "classes": [*catalog.classes, *sorted(new_classes - set(catalog.classes))],
+            "score": catalog.score,
+            "is_trained": catalog.is_trained,
+            "is_multilabel": labels.task.has_several,
+            "classes": labels.classes,
             "has_test_set": catalog.has_test_set,
             "is_from_python": catalog.is_from_python,
-            "n_suspects": len(self._open(catalog.suspects)),
-            "n_pending": sum(self._label(key) != items[key].trained for key in touched),
-            "can_undo": self._session.choices.can_undo,
-            "pool": {
+            "n_suspects": len(self._undecided(catalog.suspects)),
+            "n_pending": labels.n_pending + session.n_marked,
+            "pool": pool
+            and {
+                "task": pool.task,
+                "error": pool.error,
                 "n_files": pool.n_files,
                 "n_read": pool.n_read,
-                "n_open": len(self._open(pool.scored.copy())),
-                "error": pool.error,
+                "n_open": len(labels.unlabelled(pool.readings.copy())),
+                "n_refused": len(self.refused()),
             },
-            "retraining": retraining and retraining.status(),
+            "labelling": session.labelling and self._test_progress(),
+            "retraining": session.retraining and session.retraining.status(),
         }
 
     def facets(self) -> dict[str, Any]:
         """What can be browsed by. The largest groups come first."""
-        sizes = Counter(item.group for item in self._catalog.items.values() if item.group)
+        sizes = Counter(item.group for item in self._images.items.values() if item.group)
         return {"groups": sizes.most_common(), "confusion": self._catalog.confusion()}
 
     def keys(self, wanted: Selection) -> list[str]:
-        """Test images come in the data's order, since any other would give an opinion away."""
-        catalog, items, among = self._catalog, self._snapshot.items, wanted.among
+        """The order of test images never depends on an opinion, since that would give it away."""
+        catalog, labels, items, among = (
+            self._catalog,
+            self._labels,
+            self._images.items,
+            wanted.among,
+        )
         keys: Iterable[str]
-        if wanted.row is not None and wanted.column is not None:
+        if wanted.row:
             keys = catalog.in_cell(wanted.row, wanted.column)
         elif among == "unlabelled":
-            keys = self._open(self._pool.ranked())
+            keys = self._session.guesses().ranked()
+        elif among == "untested":
+            keys = self._untested()
         elif among in ("suspects", "doubts"):
-            keys = self._open(catalog.suspects if among == "suspects" else catalog.ranking)
+            keys = self._undecided(catalog.suspects if among == "suspects" else catalog.ranking)
         elif among == "chosen":
-            keys = reversed(self._chosen)
+            keys = reversed(labels.made)
         else:
-            keys = (key for key, item in catalog.items.items() if among in ("all", item.split))
+            labelled = catalog.items | labels.made
+            keys = (key for key in labelled if among in ("all", self._side(key)))
         if wanted.group:
             keys = (key for key in keys if items[key].group == wanted.group)
         if wanted.label:
-            keys = (key for key in keys if wanted.label in self._classes_in(self._label(key)))
+            keys = (key for key in keys if wanted.label in labels.task.parts(labels.of(key)))
         return list(keys)
 
-    def item(self, key: str) -> Item:
-        return _item(self._snapshot, key)
+    def batch(self, asked: BatchRequest) -> dict[str, Any]:
+        session, overview = self._session, self.overview()
+        for key, label in asked.wrong.items():
+            session.wrong[key].add(label)
+        session.passed.update(asked.passed)
+        guesses = session.guesses()
+        guess, keys = guesses.batch(asked.size, asked.guess, session.wrong, session.passed)
+        if not keys:  # Those that were skipped have another turn.
+            session.passed.clear()
+            guess, keys = guesses.batch(asked.size, None, session.wrong, session.passed)
+        now = Views(session)
+        trained = guesses.labels.on_side(is_tested=False).values()
+        sizes = Counter(name for label in trained for name in self._labels.task.parts(label))
+        by_class = [(name, sizes[name]) for name in guesses.labels.classes]
+        return {
+            "guess": guess,
+            "images": list(map(now.card, guesses.labels.unlabelled(keys))),
+            "progress": {"sizes": by_class, **guesses.score()},
+            "overview": overview,
+        }
+
+    def refused(self) -> list[tuple[str, str]]:
+        """The folder's files that are not offered, each with the reason."""
+        items, refusals = self._images.items, self._pool.refusals.copy() if self._pool else {}
+        return [(items[key].id, reason) for key, reason in refusals.items() if key in items]
+
+    def table(self) -> Iterator[Sequence[str]]:
+        """Every label, in a form that `stackfold run --data` reads."""
+        yield COLUMNS
+        for key in self.keys(Selection()):
+            item = self._images.items[key]
+            if (label := self._labels.of(key)) and not item.refusal:
+                yield item.path, label, self._side(key), item.group
 
     def card(self, key: str) -> dict[str, Any]:
-        item = self.item(key)
+        item = item_of(self._images, key)
         return {
             "key": key,
             "id": item.id,
             "split": item.split,
             "group": item.group,
-            "label": self._label(key),
-            "in_data": item.in_data,
-            "is_chosen": key in self._chosen,
+            "label": self._labels.of(key),
+            "in_data": self._labels.in_data(key),
+            "chosen": self._labels.chosen.get(key),
             "refusal": item.refusal,
         }
 
     def details(self, key: str) -> dict[str, Any]:
         """The labels of similar images are an opinion too, so a test image has none."""
-        opinion, embedding = self._opinion(key)
+        (opinion, embedding), marks = self._opinion(key), self.marks(key)
         return {
             **self.card(key),
             "opinion": opinion and self._worded(opinion),
             "similar": self._similar(embedding, key),
+            "is_explained": bool(opinion) and self._catalog.is_trained,
+            "marks": marks and marks.shown(),
         }
+
+    def marks(self, key: str) -> Marks | None:
+        """`None` for an image whose marks would not be trained on."""
+        item = item_of(self._images, key)
+        if item.split == TEST or not self._labels.of(key) or self._catalog.is_from_python:
+            return None
+        return Marks(self._session.run.marks, self._images, item)
 
     def explanation(self, key: str) -> dict[str, Any]:
         if self._opinion(key)[0] is None:
             raise HTTPException(403, "The model's opinion of this image is not shown.")
-        found = next(explain(self._snapshot.predictor(), [file_of(self._snapshot, key)]))
+        found = next(explain(self._catalog.predictor(), [file_of(self._images, key)]))
         subject, overall = next(iter(found.heat.items()))
         return {
             "label": found.label,
@@ -146,53 +206,55 @@ class Views:
 
     def trial(self, path: Path) -> dict[str, Any]:
         """The answer for a file that was dropped in. It has no key, so it cannot get a label."""
-        predictor, member = self._snapshot.predictor(), self._catalog.member
+        catalog, predictor, member = self._catalog, self._catalog.predictor(), self._catalog.member
         features = predictor.meta_features([path])
         found = predictor.stack.predict(features)
-        opinion = Opinion(self._catalog.text(found.labels[0]), found.probabilities[0])
+        (label,) = as_labels(catalog.task, found.labels, catalog.classes)
         return {
             **as_answer(found, predictor.classes),
-            "opinion": self._worded(opinion),
+            "opinion": self._worded(Opinion(label, catalog.classes, found.probabilities[0])),
             "picture": pictures.full_size(path, predictor.decoding).as_url(),
             "similar": self._similar(features.embeddings[member][0] if member else None),
         }
 
     def _opinion(self, key: str) -> tuple[Opinion | None, np.ndarray | None]:
-        """With the image's embedding."""
-        item = self.item(key)
+        """With the image's embedding, if that is the model's."""
+        item = item_of(self._images, key)
         if item.split == TEST or item.refusal:
             return None, None
         if item.row is not None:
             return self._catalog.opinion(item.row), self._catalog.embedding(item.row)
-        scored = self._pool.scored.get(key)
-        return (scored.opinion, scored.embedding) if scored else (None, None)
+        if not (self._pool and (reading := self._pool.readings.get(key))):
+            return None, None
+        is_comparable = self._catalog.member and not self._session.labelling
+        return self._session.guesses().opinion(key), reading.embedding if is_comparable else None
 
     def _worded(self, opinion: Opinion) -> dict[str, Any]:
         order = np.argsort(-opinion.probabilities, kind="stable")[:_N_LIKELIEST]
+        likeliest = [(opinion.classes[at], float(opinion.probabilities[at])) for at in order]
         return {
             "suggestion": opinion.suggestion,
             "unfamiliar": opinion.unfamiliar,
-            "likeliest": [
-                (self._catalog.classes[index], float(opinion.probabilities[index]))
-                for index in order
-            ],
+            "likeliest": likeliest,
+            "rule": self._catalog.rule_note,
         }
 
     def _similar(self, embedding: np.ndarray | None, own: str = "") -> list[dict[str, Any]]:
         keys = [] if embedding is None else self._catalog.nearest(embedding, _N_SIMILAR + 1)
         return [self.card(key) for key in keys if key != own][:_N_SIMILAR]
 
-    def _score(self) -> str | None:
-        metrics, name = self._catalog.metrics, self._catalog.task.headline
-        value = metrics["stack"].get(name) if metrics else None
-        return None if value is None else f"{score_name(name)} {score_text(name, value)}"
+    def _test_progress(self) -> dict[str, int]:
+        n_tested = len(self._labels.on_side(is_tested=True))
+        n_left = len(self._untested()) if self._images.items else SCORE_LABELS
+        return {"n_tested": n_tested, "n_needed": max(0, min(SCORE_LABELS - n_tested, n_left))}
 
-    def _label(self, key: str) -> str:
-        return self._chosen.get(key, self._snapshot.items[key].in_data)
+    def _untested(self) -> list[str]:
+        refusals = self._pool.refusals if self._pool else {}
+        keys = self._labels.unlabelled(self._images.items, is_tested=True)
+        return [key for key in keys if key not in refusals]
 
-    def _classes_in(self, label: str) -> list[str]:
-        return multilabel.split(label)[0] if self._catalog.task == MULTILABEL else [label]
+    def _side(self, key: str) -> str:
+        return TEST if self._images.items[key].split == TEST else TRAIN
 
-    def _open(self, keys: Iterable[str]) -> list[str]:
-        """Those that nobody has decided on."""
-        return [key for key in keys if key not in self._chosen]
+    def _undecided(self, keys: Iterable[str]) -> list[str]:
+        return [key for key in keys if key not in self._labels.chosen]

@@ -33,10 +33,10 @@ def review(arguments: Namespace) -> None:
             f"{arguments.run} is a bundle, which holds no images or labels to review. Pass --run "
             "with the run that it was exported from."
         )
-    unlabelled = _images_in(arguments.folder) if arguments.folder else []
+    folder = arguments.folder and _checked_folder(arguments.folder)
     max_bytes, run = _max_bytes(arguments), current_run(Run.find(arguments.run))
     with _listen(arguments, "see the images and change their labels") as listener:
-        app = create_app(Session(run, unlabelled), max_bytes, _host_names(arguments))
+        app = create_app(Session(run, folder), max_bytes, _host_names(arguments))
         url = server.url_of(listener)
         print(f"Reviewing {run.path} at {url}", flush=True)
         logger.info(f"Each choice is saved in {run.corrections.path}. Ctrl-C stops the server.")
@@ -92,11 +92,11 @@ def _max_bytes(arguments: Namespace) -> int:
     return round(megabytes * 10**6)
 
 
-def _images_in(folder: Path) -> list[Path]:
+def _checked_folder(folder: Path) -> Path:
     if not folder.is_dir():
         raise StackfoldError(f"{folder} is not a folder. Name one that holds unlabelled images.")
     if Run(folder).exists():
         raise StackfoldError(f"{folder} is a run. To review it, pass --run {folder}.")
-    if not (paths := list(image_files(folder.resolve()))):
+    if not any(image_files(folder)):
         raise StackfoldError(f"There are no images in {folder}.")
-    return paths
+    return folder.resolve()

@@ -11,7 +11,17 @@ from unittest import mock
 
 import httpx
 import pytest
-from helpers import CLASSES, HEAD, TINY_CLI, as_typed, make_rows, make_tagged, write_table
+from helpers import (
+    CLASSES,
+    HEAD,
+    TINY_CLI,
+    as_typed,
+    make_rows,
+    make_tagged,
+    picture,
+    save,
+    write_table,
+)
 
 from stackfold import cli
 from stackfold.app import review, server
@@ -63,6 +73,38 @@ def trained(tmp_path_factory, monkeypatch):
     return copy
 
 
+def new_images(number, folder="new"):
+    """Red, green and blue in turn, named 0.png and so on."""
+    return [
+        save(picture([7, n], n % 3), Path(folder, f"{n}.png").absolute()) for n in range(number)
+    ]
+
+
+def cards(client, **selection):
+    keys = client.get("/api/keys", params=selection).json()
+    return client.get("/api/images", params={"key": keys}).json() if keys else []
+
+
+def choose(client, key, label, added=()):
+    (card,) = client.get("/api/images", params={"key": key}).json()
+    seen = {key: [card["label"], card["chosen"]]}
+    return client.post("/api/choices", json={"seen": seen, "label": label, "added": list(added)})
+
+
+def undo(client, reply):
+    return client.delete(f"/api/steps/{reply.json()['step']}")
+
+
+def overview(client):
+    return client.get("/api/overview").json()
+
+
+def read_pool(client):
+    wait_for(lambda: not overview(client)["pool"]["task"])
+    assert not (error := overview(client)["pool"]["error"]), error
+    return cards(client, among="unlabelled")
+
+
 def wait_for(condition):
     for _ in range(6000):
         if found := condition():
@@ -97,7 +139,8 @@ def start():
 
 @pytest.fixture
 def reviewing(start):
-    def begin(run, unlabelled=(), command=TINY_CLI):
-        return start(review.create_app(Session(run, unlabelled, command), 10**6))
+    def begin(run, folder=None, command=TINY_CLI):
+        session = Session(run, folder and Path(folder).absolute(), command)
+        return start(review.create_app(session, 10**6))
 
     return begin

@@ -1,12 +1,15 @@
-// Calls to the server, and its latest overview of the run.
+// Calls to the server.
 
-/** Sends the event "change" whenever `overview` is replaced. */
-export const store = Object.assign(new EventTarget(), { overview: null });
+import { update } from "./state.js";
 
-export async function call(path, options = {}) {
+export const OFFLINE = "The server does not answer. Start 'stackfold review' again, and reload.";
+
+let lastWrite = Promise.resolve();
+let nWriting = 0;
+
+export async function request(path, options = {}) {
   const response = await fetch(`/api/${path}`, options).catch((error) => {
-    if (error.name === "AbortError") throw error;
-    throw new Error("The server does not answer. Start 'stackfold review' again, and reload.");
+    throw error.name === "AbortError" ? error : new Error(OFFLINE);
   });
   const content = await response.json().catch(() => ({}));
   if (response.ok) return content;
@@ -14,36 +17,39 @@ export async function call(path, options = {}) {
   throw new Error(isWorded ? content.detail : `The server refused that (${response.status}).`);
 }
 
-function publish(overview) {
-  store.overview = overview;
-  store.dispatchEvent(new Event("change"));
+/** It waits for this tab's earlier writes, so that it sees them. */
+export const read = (path, options) => lastWrite.then(() => request(path, options));
+
+/** Writes reach the server one at a time, in the order in which they were made. */
+export function write(method, path, content = {}) {
+  const headers = { "Content-Type": "application/json" };
+  nWriting += 1;
+  const answer = read(path, { method, headers, body: JSON.stringify(content) }).then((found) => {
+    if (found.overview) update({ overview: found.overview });
+    return found;
+  });
+  lastWrite = answer.catch(() => {}).then(() => (nWriting -= 1));
+  return answer;
 }
 
-export const refresh = async () => publish(await call("overview"));
+export const isWriting = () => nWriting > 0;
 
-export const listKeys = (selection) => call(`keys?${new URLSearchParams(selection)}`);
+export const written = () => lastWrite;
 
-export const listCards = (keys) => call(`images?${keys.map((key) => `key=${key}`).join("&")}`);
+export async function refresh() {
+  try {
+    const before = lastWrite;
+    const overview = await read("overview");
+    // A write that has overtaken it brings a newer one.
+    if (lastWrite === before) update({ overview, isOffline: false });
+  } catch (error) {
+    update({ isOffline: error.message === OFFLINE });
+    throw error;
+  }
+}
+
+export const listKeys = (selection) => read(`keys?${new URLSearchParams(selection)}`);
+
+export const listCards = (keys) => read(`images?${keys.map((key) => `key=${key}`).join("&")}`);
 
 export const pictureUrl = (size, key) => `/pictures/${size}/${key}`;
-
-/** An empty label leaves the image out, and null goes back to the data's. Returns its card. */
-export async function choose(key, label) {
-  const { image, overview } = await call(`images/${key}/label`, {
-    method: "PUT",
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({ label }),
-  });
-  publish(overview);
-  return image;
-}
-
-/** Returns the key of the image whose choice was undone. */
-export async function undo() {
-  const { key, overview } = await call("undo", { method: "POST" });
-  publish(overview);
-  return key;
-}
-
-export const setRetraining = async (isOn) =>
-  publish(await call("retraining", { method: isOn ? "POST" : "DELETE" }));

@@ -1,10 +1,11 @@
 // A grid of images by class, group or split, or of one cell of the confusion matrix.
 
-import { call, listCards, listKeys, store } from "./api.js";
-import { count, el, fill, notice } from "./dom.js";
+import { listCards, listKeys, read } from "./api.js";
 import { cellName } from "./confusion.js";
-import { Inspector } from "./inspector.js";
+import { count, el, notice } from "./dom.js";
+import { inspector } from "./inspector.js";
 import { tile } from "./labels.js";
+import { show, state } from "./state.js";
 
 const PAGE = 60;
 const MOST_GROUPS_LISTED = 2000;
@@ -32,12 +33,12 @@ function filters(selection, facets, total) {
   const groups = facets.groups
     .slice(0, MOST_GROUPS_LISTED)
     .map(([name, size]) => new Option(count(size, "image"), name));
-  const classes = store.overview.classes.map((name) => [name, name]);
+  const classes = state.overview.classes.map((name) => [name, name]);
   return el(
     "div.filters",
     {},
     selection.row
-      ? el("h2", {}, cellName(facets.confusion, selection.row, selection.column))
+      ? el("h2", {}, cellName(selection))
       : [
           menu("among", "Images", Object.entries(PARTS)),
           menu("label", "Class", [["", "Any class"], ...classes]),
@@ -47,41 +48,30 @@ function filters(selection, facets, total) {
   );
 }
 
-export async function showBrowser(view, selection) {
-  const [keys, facets] = await Promise.all([listKeys(selection), call("facets")]);
-  const [grid, end] = [el("div.grid"), el("div.end")];
-  const page = el("div.page", {}, filters(selection, facets, keys.length), grid, end);
-  const tileAt = (card, place) => tile(card, () => inspect(place));
+export async function browseView(selection) {
+  const [keys, facets] = await Promise.all([listKeys(selection), read("facets")]);
+  const ending = () => notice("That was the last");
+  const back = (place) => show({ draw: () => draw(Math.min(place, keys.length - 1)) });
+  const open = (place) => show(inspector({ keys: [...keys], ending, back }, place));
 
-  async function inspect(place) {
-    const scrolled = page.scrollTop;
-    async function onBack() {
-      fill(view, page).firstChild.scrollTop = scrolled;
-      // Labels may have changed anywhere in the grid.
-      for (let start = 0; start < grid.children.length; start += PAGE) {
-        const cards = await listCards(keys.slice(start, start + PAGE));
-        for (const [at, card] of cards.entries()) {
-          grid.children[start + at].replaceWith(tileAt(card, start + at));
-        }
-      }
-      grid.children[place].focus({ preventScroll: true });
-    }
-    const inspector = new Inspector(keys, { onBack, ending: () => notice("That was the last") });
-    await inspector.show(place);
-    fill(view, inspector.element);
-  }
-
-  const watcher = new IntersectionObserver(
-    async (entries) => {
-      if (!entries.at(-1).isIntersecting) return;
+  /** Tiles come as the user scrolls, and at once as far as `focus`. */
+  function draw(focus = -1) {
+    const [grid, end] = [el("div.grid"), el("div.end")];
+    const page = el("div.page", {}, filters(selection, facets, keys.length), grid, end);
+    async function extend() {
       watcher.disconnect();
       const start = grid.children.length;
       const cards = await listCards(keys.slice(start, start + PAGE));
-      grid.append(...cards.map((card, at) => tileAt(card, start + at)));
+      grid.append(...cards.map((card, at) => tile(card, () => open(start + at))));
+      if (grid.children.length <= focus) return page.isConnected && extend();
+      if (focus >= start) grid.children[focus].focus();
       if (grid.children.length < keys.length) watcher.observe(end);
-    },
-    { root: page, rootMargin: "600px" },
-  );
-  fill(view, page);
-  if (keys.length) watcher.observe(end);
+    }
+    const onSight = (entries) => entries.at(-1).isIntersecting && extend();
+    const watcher = new IntersectionObserver(onSight, { root: page, rootMargin: "600px" });
+    if (keys.length) extend();
+    return page;
+  }
+
+  return { draw };
 }

@@ -1,5 +1,7 @@
 // Small helpers for building pages. Names only ever become text nodes, never markup.
 
+const KEY_CAPS = { ArrowLeft: "←", ArrowRight: "→", Escape: "Esc", Enter: "Enter" };
+
 /** An element such as "div.card.wide", with properties and children. Empty children are dropped. */
 export function el(description, properties = {}, ...children) {
   const [tag, ...classes] = description.split(".");
@@ -14,25 +16,18 @@ export function fill(element, ...children) {
   return element;
 }
 
-export const count = (number, noun) =>
-  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+export const figure = (number) => number.toLocaleString("en");
+
+export const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export const percent = (share) => `${Math.round(100 * share)}%`;
 
 /** A button that the page presses when its key is typed. */
 export function keyButton(key, text, onclick, kind = "") {
-  const shown = { ArrowLeft: "←", ArrowRight: "→", Escape: "Esc" }[key] ?? key.toUpperCase();
-  const cap = el("kbd", { ariaHidden: "true" }, shown);
+  const cap = el("kbd", { ariaHidden: "true" }, KEY_CAPS[key] ?? key.toUpperCase());
   const button = el(`button${kind}`, { onclick }, cap, text && el("span", {}, text));
   button.setAttribute("aria-keyshortcuts", key);
   return button;
-}
-
-/** Shows a modal dialog, which is removed when it closes. */
-export function openDialog(title, ...children) {
-  const dialog = el("dialog", { ariaLabel: title }, el("h2", {}, title), children);
-  dialog.addEventListener("close", () => dialog.remove());
-  document.body.append(dialog);
-  dialog.showModal();
-  return dialog;
 }
 
 export const notice = (title, ...children) =>

@@ -1,19 +1,23 @@
 // Where the model looked. It is fetched once the user lingers, so that nothing waits for it.
 
-import { call } from "./api.js";
+import { request } from "./api.js";
 import { el, fill, keyButton } from "./dom.js";
 import { worded } from "./labels.js";
 
 const LINGER_MS = 250;
 
-/** `layer` is the stage's. `signal` ends the wait when the user moves on. */
-export function explanationOf(key, url, layer, signal) {
+let waiting = new AbortController();
+
+/** `layer` is the stage's. */
+export function explanationOf(key, url, layer) {
+  waiting.abort();
+  const { signal } = (waiting = new AbortController());
   const title = el("h3", {}, "Where the model looks");
   const body = el("div.explanation", {}, el("p.muted", {}, "Working it out…"));
 
   async function load() {
     try {
-      const found = await call(`images/${key}/explanation`, { signal });
+      const found = await request(`images/${key}/explanation`, { signal });
       layer.src = found.layer;
       const toggle = keyButton("e", "Show large", () => {
         layer.hidden = !layer.hidden;
@@ -28,6 +32,6 @@ export function explanationOf(key, url, layer, signal) {
     }
   }
 
-  setTimeout(() => signal.aborted || load(), LINGER_MS);
+  setTimeout(() => body.isConnected && load(), LINGER_MS);
   return el("section", {}, title, body);
 }

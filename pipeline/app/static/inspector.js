@@ -1,154 +1,152 @@
-// Goes through a list of images one at a time, and saves each choice at once.
+// Goes through a list of images one at a time.
+//
+// A list has `keys`, and `ending()` for what follows the last. It may have a `note()` to stand
+// above it, `back(place)` for a way out, and `more()`, which resolves to further keys.
 
-import { call, choose, pictureUrl, store, undo } from "./api.js";
-import { el, fill, keyButton, toast } from "./dom.js";
+import { pictureUrl, read } from "./api.js";
+import { label, undoButton } from "./deciding.js";
+import { el, figure, keyButton, notice, toast } from "./dom.js";
 import { explanationOf } from "./explanation.js";
-import { labelOf, probabilities, similarImages, unfamiliarNote, worded } from "./labels.js";
+import { change, labelOf, probabilities, similarImages, unfamiliarNote, worded } from "./labels.js";
+import { markingOf } from "./pointing.js";
 import { pickLabel } from "./picker.js";
 import { createStage } from "./stage.js";
+import { markShown, region, show, state, update } from "./state.js";
 
+const AHEAD = 6;
+const MOST_BUTTONS = 40;
 const BLIND =
-  "This is a test image, so the model's opinion is hidden. Correcting only the labels that it " +
-  "disputes would raise its score, and not its quality.";
+  "This is a test image, so the model's opinion is hidden. Following it would raise its score, " +
+  "and not its quality.";
 
-export class Inspector {
-  element = el("div.inspector");
-  #isBusy = false;
-  #leaving = new AbortController();
+/** The next few images come early, so that the keys keep working while the server is busy. */
+function fetched(list, place) {
+  const early = list.early ?? new Map();
+  const keys = list.keys.slice(place, place + AHEAD + 1);
+  for (const key of keys.filter((key) => !early.has(key))) {
+    const picture = el("img", { src: pictureUrl("full", key) });
+    early.set(key, read(`images/${key}`).catch((error) => ({ error })).then(keeping(picture)));
+  }
+  list.early = new Map(keys.slice(1).map((key) => [key, early.get(key)]));
+  return early.get(keys[0]);
+}
 
-  /**
-   * `ending()` gives what to show after the last image. `onBack` is optional, and gets a button.
-   */
-  constructor(keys, { ending, onBack }) {
-    Object.assign(this, { keys: [...keys], ending, onBack, place: 0 });
+const keeping = (picture) => (image) => ({ ...image, picture });
+
+export function inspector(list, place = 0) {
+  const view = { list, place, again: () => show(inspector(list, place)) };
+  async function load() {
+    if (place >= list.keys.length && list.more) list.keys.push(...(await list.more()));
+    const image = list.keys[place] ? await fetched(list, place) : { isPastEnd: true };
+    if (state.view === view) update({ image });
+  }
+  view.draw = () => {
+    load();
+    return [list.note?.(), region(el("div.inspector"), () => [state.image], () => draw(view))];
+  };
+  return view;
+}
+
+const go = (list, place) => show(inspector(list, place));
+
+function draw(view) {
+  const { image } = state;
+  if (image?.isPastEnd) return [view.list.ending(), actions(view)];
+  if (image?.error) return [notice("That did not work", image.error.message), actions(view)];
+  if (!image) return [el("div.stage"), el("aside"), actions(view, [chooseButton(view)])];
+  const marking = markingOf(image);
+  const stage = createStage(image.picture.src, image.id, marking?.onPoint);
+  for (const type of ["load", "error"]) stage.picture.addEventListener(type, () => markShown(view));
+  if (marking) stage.canvas.append(marking.layer);
+  stage.canvas.classList.toggle("markable", Boolean(marking));
+  return [stage.element, side(view, stage, marking), actions(view, choices(view))];
+}
+
+/** A picker can be ahead of its image. */
+function save({ list, place }, text, added) {
+  const { image } = state;
+  if (!image?.key) return toast("The image has not come yet, so nothing was saved.");
+  const verb = text === image.label ? "Kept" : "Now";
+  const done = text === null ? "Restored" : text ? `${verb} ${worded(text)}` : "Left out";
+  const isTaken = label([image], text, { added, subject: image.id, done });
+  if (isTaken) go(list, text === null ? place : place + 1);
+  return isTaken;
+}
+
+function pick(view, toggled) {
+  const title = state.overview.is_multilabel ? "Choose the labels" : "Choose the class";
+  pickLabel(title, () => state.image?.label ?? "", (...chosen) => save(view, ...chosen), toggled);
+}
+
+const chooseButton = (view) => keyButton("c", "Choose…", () => pick(view));
+
+function side(view, stage, marking) {
+  const { image } = state;
+  const { classes, is_multilabel: isMultilabel } = state.overview;
+  const { opinion, chosen, in_data: inData } = image;
+  const isTested = image.split === "test";
+  const restoring = inData ? `Restore ${worded(inData)}` : "Make it unlabelled";
+  const facts = [image.id, image.group && `group ${image.group}`, isTested && "test set"];
+  const source = image.split === "train" ? "Out-of-fold prediction" : "Prediction";
+
+  function option(name, place, text) {
+    const onclick = () => (isMultilabel ? pick(view, name) : save(view, name));
+    if (place < 9) return keyButton(String(place + 1), text, onclick);
+    return el("button", { onclick }, el("span", {}, text));
   }
 
-  async show(place) {
-    const key = this.keys[place];
-    const image = key && (await call(`images/${key}`));
-    this.place = place;
-    this.#leaving.abort();
-    this.#leaving = new AbortController();
-    if (!image) {
-      const buttons = [this.#previous(), this.#undo(), this.#back()];
-      return fill(this.element, el("div.ending", {}, this.ending(), el("div.row", {}, buttons)));
-    }
-    const stage = createStage(pictureUrl("full", key), image.id);
-    fill(this.element, stage.element, this.#side(image, stage), this.#actions(image));
-    if (this.keys[place + 1]) new Image().src = pictureUrl("full", this.keys[place + 1]);
+  /** An image that the list lacks is put before the current one. */
+  function visit(key) {
+    view.list.keys.splice(view.place, 0, key);
+    go(view.list, view.place);
   }
 
-  /** Puts the images that are yet to come in a new order. */
-  reorder(keys) {
-    const seen = this.keys.slice(0, this.place + 1);
-    const isSeen = new Set(seen);
-    this.keys = [...seen, ...keys.filter((key) => !isSeen.has(key))];
-  }
-
-  /** A key that is typed while a step is under way is dropped: it would judge an unseen image. */
-  #step(work) {
-    return async () => {
-      if (this.#isBusy) return;
-      this.#isBusy = true;
-      try {
-        await work();
-      } finally {
-        this.#isBusy = false;
-      }
-    };
-  }
-
-  async #save(image, label) {
-    const saved = await choose(image.key, label);
-    const verb = label !== null && saved.label === image.label ? "Kept" : "Now";
-    toast(saved.label || label === null ? `${verb} ${labelOf(saved)}` : "Left out");
-    await this.show(this.place + (label === null ? 0 : 1));
-  }
-
-  async #pick(image, toggled) {
-    const label = await pickLabel(image.label, toggled);
-    if (label !== null) await this.#save(image, label);
-  }
-
-  /** Goes to an image. One that the list lacks is put before the current one. */
-  async #visit(key) {
-    const earlier = this.keys.lastIndexOf(key, this.place);
-    const isNear = earlier >= 0 && this.place - earlier <= 1;
-    if (!isNear) this.keys.splice(this.place, 0, key);
-    await this.show(isNear ? earlier : this.place);
-  }
-
-  #side(image, stage) {
-    const { opinion } = image;
-    const isChanged = image.is_chosen && (!image.in_data || image.label !== image.in_data);
-    const restoring = image.in_data ? `Restore ${worded(image.in_data)}` : "Make it unlabelled";
-    const facts = [image.group && `group ${image.group}`, image.split === "test" && "test set"];
-    const restore = this.#step(() => this.#save(image, null));
-    const option = (name, place) => {
-      const take = () =>
-        store.overview.is_multilabel ? this.#pick(image, name) : this.#save(image, name);
-      return keyButton(String(place + 1), "", this.#step(take));
-    };
-    const source = image.split === "train" ? "Out-of-fold prediction" : "Prediction";
-    const url = pictureUrl("full", image.key);
-    return el(
-      "aside",
+  const buttons = () => el("div.options.pairs", {}, classes.map((n, at) => option(n, at, n)));
+  return el(
+    "aside",
+    {},
+    el(
+      "section",
       {},
-      el(
-        "section",
-        {},
-        el("h3", {}, "Label"),
-        el("p.label", {}, labelOf(image)),
-        el("p.id.muted", {}, [image.id, ...facts.filter(Boolean)].join(" · ")),
-        isChanged && keyButton("r", restoring, restore),
-      ),
-      image.split === "test" && el("p.warning", {}, BLIND),
-      image.refusal && el("p.warning", {}, `Training leaves this image out: ${image.refusal}.`),
-      opinion?.unfamiliar && unfamiliarNote(),
-      opinion && probabilities(source, opinion, option),
-      similarImages(image.similar, (key) => this.#step(() => this.#visit(key))()),
-      opinion && explanationOf(image.key, url, stage.layer, this.#leaving.signal),
-    );
-  }
+      el("h3", {}, "Label"),
+      el("p.label", {}, labelOf(image)),
+      el("p.id.muted", {}, facts.filter(Boolean).join(" · ")),
+      chosen !== null &&
+        (!inData || chosen !== inData) &&
+        keyButton("r", restoring, () => save(view, null)),
+    ),
+    image.refusal && el("p.warning", {}, `Training leaves this image out: ${image.refusal}.`),
+    opinion?.unfamiliar && unfamiliarNote(),
+    opinion && probabilities(source, opinion, (name, place) => option(name, place, "")),
+    !opinion && classes.length <= MOST_BUTTONS && buttons(),
+    isTested && el("p.hint", {}, BLIND),
+    marking?.hint,
+    similarImages(image.similar, visit),
+    image.is_explained && explanationOf(image.key, image.picture.src, stage.layer),
+  );
+}
 
-  #actions(image) {
-    const suggestion = image.opinion?.suggestion;
-    const saving = (label) => this.#step(() => this.#save(image, label));
-    const choices = [
-      image.label && keyButton("k", `Keep ${worded(image.label)}`, saving(image.label)),
-      suggestion &&
-        suggestion !== image.label &&
-        keyButton("s", `Take ${worded(suggestion)}`, saving(suggestion)),
-      keyButton("c", "Choose…", this.#step(() => this.#pick(image))),
-      keyButton("x", "Leave out", saving("")),
-    ];
-    const place = `${this.place + 1} of ${this.keys.length.toLocaleString("en")}`;
-    const next = keyButton("ArrowRight", "Skip", this.#step(() => this.show(this.place + 1)));
-    const moves = [this.#undo(), this.#previous(), el("span.place.muted", {}, place), next];
-    return el(
-      "div.actions",
-      {},
-      el("div.choices", {}, choices),
-      el("div.moves", {}, moves, this.#back()),
-    );
-  }
+function choices(view) {
+  const { label: current, opinion } = state.image;
+  const suggestion = opinion?.suggestion ?? current;
+  const kept = state.overview.is_multilabel ? "Keep" : `Keep ${current}`;
+  return [
+    current && keyButton("k", kept, () => save(view, current)),
+    suggestion !== current &&
+      keyButton("s", `Take ${change(current, suggestion)}`, () => save(view, suggestion)),
+    chooseButton(view),
+    keyButton("x", "Leave out", () => save(view, "")),
+  ];
+}
 
-  #previous() {
-    const button = keyButton("ArrowLeft", "Back", this.#step(() => this.show(this.place - 1)));
-    return Object.assign(button, { disabled: this.place === 0 });
-  }
-
-  #undo() {
-    const work = async () => {
-      const key = await undo();
-      toast("Undone");
-      await (key ? this.#visit(key) : this.show(this.place));
-    };
-    const button = keyButton("u", "Undo", this.#step(work));
-    return Object.assign(button, { disabled: !store.overview.can_undo });
-  }
-
-  #back() {
-    return this.onBack && keyButton("Escape", "Grid", this.onBack);
-  }
+function actions({ list, place }, buttons) {
+  const total = Math.max(list.total ?? 0, list.keys.length);
+  const previous = keyButton("ArrowLeft", "Back", () => go(list, place - 1));
+  const next = keyButton("ArrowRight", "Skip", () => go(list, place + 1));
+  previous.disabled = place === 0;
+  next.disabled = place >= list.keys.length;
+  const position = place < total && el("span.place.muted", {}, `${place + 1} of ${figure(total)}`);
+  const back = list.back && keyButton("Escape", "Grid", () => list.back(place));
+  const moves = el("div.moves", {}, undoButton(), previous, position, next, back);
+  return el("div.actions", {}, el("div.choices", {}, buttons), moves);
 }

@@ -1,12 +1,13 @@
 // How labels are read, written and shown. Several are joined by "|", and "?" marks an unknown one.
 
-import { pictureUrl, store } from "./api.js";
-import { el } from "./dom.js";
+import { pictureUrl } from "./api.js";
+import { el, percent } from "./dom.js";
+import { state } from "./state.js";
 
 const NONE = "(none)";
 
 export function partsOf(label) {
-  if (!store.overview.is_multilabel) return label ? [label] : [];
+  if (!state.overview.is_multilabel) return label ? [label] : [];
   return label && label !== NONE ? label.split("|") : [];
 }
 
@@ -15,21 +16,33 @@ export const joined = (parts) => [...parts].sort().join("|") || NONE;
 export const worded = (label) => partsOf(label).join(", ") || label;
 
 export const labelOf = (card) =>
-  worded(card.label) || (card.in_data || card.is_chosen ? "left out" : "no label yet");
+  worded(card.label) || (card.in_data || card.chosen !== null ? "left out" : "no label yet");
+
+/** What a button says of going from one label to another. Of several, only those that differ. */
+export function change(from, to) {
+  if (!state.overview.is_multilabel || !from) return worded(to);
+  const only = (ours, theirs) =>
+    partsOf(ours).filter((name) => name[0] !== "?" && !partsOf(theirs).includes(name));
+  const signed = [only(to, from).map((n) => `+ ${n}`), only(from, to).map((n) => `− ${n}`)];
+  return signed.flat().join(", ") || worded(to);
+}
+
+export const thumbnail = (key, properties) =>
+  el("img", { ...properties, src: pictureUrl("small", key), alt: "", draggable: false });
 
 /** A small picture with its label. `onclick` is optional. */
 export function tile(card, onclick) {
-  const mark = card.is_chosen && (card.label === card.in_data ? "kept" : "changed");
+  const tag = card.chosen !== null && (card.label === card.in_data ? "kept" : "changed");
   return el(
     onclick ? "button.tile" : "div.tile",
     { title: card.id, onclick },
-    el("img", { src: pictureUrl("small", card.key), alt: "", loading: "lazy" }),
+    thumbnail(card.key, { loading: "lazy" }),
     el("span.caption", {}, labelOf(card)),
     el(
-      "span.marks",
+      "span.tags",
       {},
-      card.split === "test" && el("span.mark", {}, "test"),
-      mark && el(`span.mark.${mark}`, {}, mark),
+      card.split === "test" && el("span.tag", {}, "test"),
+      tag && el(`span.tag.${tag}`, {}, tag),
     ),
   );
 }
@@ -48,11 +61,13 @@ export function probabilities(title, opinion, row = () => el("div")) {
     line.append(
       el("span.name", { title: name }, name),
       el("progress", { value, ariaHidden: "true" }),
-      el("span.share", {}, `${Math.round(100 * value)}%`),
+      el("span.share", {}, percent(value)),
     );
     return line;
   });
-  return el("section.opinion", {}, el("h3", {}, title), rows);
+  const isTop = opinion.suggestion === opinion.likeliest[0][0];
+  const why = !isTop && opinion.rule && el("p.hint", {}, opinion.rule);
+  return el("section.opinion", {}, el("h3", {}, title), rows, why);
 }
 
 export const unfamiliarNote = () =>

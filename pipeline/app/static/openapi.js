@@ -15,12 +15,23 @@ function response(status, { description, content }) {
   return [el("h3", {}, `${status}: ${description}`), el("table", {}, fields)];
 }
 
+async function answerTo(path, options) {
+  try {
+    const answer = await fetch(path, options);
+    return `${answer.status}\n${JSON.stringify(await answer.json(), null, 2)}`;
+  } catch {
+    return "The server does not answer. Start 'stackfold serve' again.";
+  }
+}
+
 function operation(path, method, { description, requestBody, responses }) {
   const output = el("pre", { hidden: true });
+  let latest;
   async function send(body) {
-    const answer = await fetch(path, { method, body });
-    fill(output, `${answer.status}\n`, JSON.stringify(await answer.json(), null, 2));
-    output.hidden = false;
+    fill(output, "Waiting for the answer…").hidden = false;
+    const text = (latest = answerTo(path, { method, body }));
+    const found = await text;
+    if (text === latest) fill(output, found);
   }
   const file = el("input", { type: "file", onchange: () => send(file.files[0]) });
   const button = el("button", { onclick: () => send() }, "Try it");

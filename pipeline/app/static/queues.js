@@ -1,10 +1,13 @@
-// The two lists that are gone through in order: suspect labels, and unlabelled images.
+// The lists that are gone through in order: suspect labels, unlabelled images and the test set.
 
-import { listKeys, store } from "./api.js";
-import { count, el, fill, notice } from "./dom.js";
-import { Inspector } from "./inspector.js";
-import { openRetraining } from "./retraining.js";
+import { listKeys } from "./api.js";
+import { count, el, notice } from "./dom.js";
+import { inspector } from "./inspector.js";
+import { retrainButton } from "./retraining.js";
+import { region, showWhenReady, state } from "./state.js";
 
+// The order of unlabelled images changes with each label, so they are taken a few at a time.
+const LOT = 30;
 const NO_TEST_SET =
   "This run has no test set, so taking the model's suggestions flatters its scores. Confirm any " +
   "gain on new images.";
@@ -12,64 +15,52 @@ const FROM_PYTHON =
   "This run was fitted from Python, so it cannot be retrained here. Your choices are saved in " +
   "its corrections.csv: apply them to your labels, and fit again.";
 
-function retrainButton() {
-  const { n_pending: pending, is_from_python: isFromPython } = store.overview;
-  const text = `Retrain with ${count(pending, "change")}`;
-  return pending > 0 && !isFromPython && el("button.primary", { onclick: openRetraining }, text);
+export function warnings() {
+  const { has_test_set: hasTestSet, is_from_python: isFromPython } = state.overview;
+  const texts = [isFromPython && FROM_PYTHON, !hasTestSet && NO_TEST_SET];
+  return texts.filter(Boolean).map((text) => el("p.warning", {}, text));
 }
 
-async function goThrough(view, among, ending) {
-  const inspector = new Inspector(await listKeys({ among }), { ending });
-  await inspector.show(0);
-  const { has_test_set: hasTestSet, is_from_python: isFromPython } = store.overview;
-  const warnings = [isFromPython && FROM_PYTHON, !hasTestSet && NO_TEST_SET].filter(Boolean);
-  fill(view, warnings.map((text) => el("p.warning", {}, text)), inspector.element);
-  return inspector;
+function ending(title, words, ...buttons) {
+  return notice(title, el("p.muted", {}, words), el("div.row", {}, retrainButton(), buttons));
 }
 
-/** Ranks again whenever twice as much of the folder has been read, and at its end. */
-function keepRanked(inspector, nRanked) {
-  store.addEventListener("change", async function rank() {
-    const { n_files: total, n_read: read } = store.overview.pool;
-    if (!inspector.element.isConnected || nRanked === total) {
-      store.removeEventListener("change", rank);
-    } else if (read >= Math.min(total, 2 * nRanked)) {
-      nRanked = read;
-      inspector.reorder(await listKeys({ among: "unlabelled" }));
-    }
-  });
-}
+const button = (text, load) => el("button", { onclick: () => showWhenReady(load) }, text);
 
-export function showSuspects(view) {
-  const goOn = () => goThrough(view, "doubts", ending);
-  function ending() {
-    const skipped = store.overview.n_suspects;
-    return notice(
-      skipped ? `That was the last, with ${count(skipped, "suspect")} skipped` : "No suspects left",
-      el("p.muted", {}, "The model has little doubt about the other labels."),
-      el("div.row", {}, retrainButton(), el("button", { onclick: goOn }, "Go on with those")),
+export async function suspectsView({ among = "suspects" } = {}) {
+  const keys = await listKeys({ among });
+  const end = () =>
+    ending(
+      keys.length ? "That was the last suspect" : "No suspects left",
+      "The model has little doubt about the other labels.",
+      button("Look again", suspectsView),
+      button("Go on with the others", () => suspectsView({ among: "doubts" })),
     );
-  }
-  return goThrough(view, "suspects", ending);
+  return inspector({ keys, ending: end, note: warnings });
 }
 
-export async function showUnlabelled(view) {
-  const again = () => showUnlabelled(view);
-  const { n_files: total, n_read: read, n_open: open, error } = store.overview.pool;
-  if (error) return fill(view, notice("The folder cannot be ranked", el("p", {}, error)));
-  if (read < total && !open) {
-    store.addEventListener("change", () => view.isConnected && again(), { once: true });
-    const bar = el("progress", { max: total, value: read });
-    return fill(view, notice(`Looking at ${count(total, "image")}`, bar));
+export async function unlabelledView() {
+  const keys = [];
+  async function more() {
+    const ranked = await listKeys({ among: "unlabelled" });
+    const seen = new Set(keys);
+    return ranked.filter((key) => !seen.has(key)).slice(0, LOT);
   }
-  const inspector = await goThrough(view, "unlabelled", () => {
-    const { pool } = store.overview;
-    const hasMore = pool.n_open > 0 || pool.n_read < pool.n_files;
-    return notice(
-      hasMore ? "That was the last of these" : "No unlabelled images left",
-      el("p.muted", {}, "Images that the run already has, and unreadable ones, are not offered."),
-      el("div.row", {}, retrainButton(), hasMore && el("button", { onclick: again }, "Show more")),
-    );
-  });
-  keepRanked(inspector, read);
+  const words = "Images that are not read yet, and those that you skipped, come if you look again.";
+  const end = () => ending("That was the last", words, button("Look again", unlabelledView));
+  const back = () => (location.hash = "label");
+  keys.push(...(await more()));
+  return inspector({ keys, more, ending: end, back, note: warnings, total: state.overview.pool.n_open });
+}
+
+export async function testView() {
+  function words() {
+    const { n_tested: done, n_needed: needed } = state.overview.labelling;
+    if (needed) return `A score needs ${count(needed, "more test label")}. Take them as they come.`;
+    return `${count(done, "test label")} are enough for a score. More make it more exact.`;
+  }
+  const note = () => region(el("p.note"), () => [words()], words);
+  const about = "Images that you skipped, and new ones, come if you look again.";
+  const end = () => ending("That was the last test image", about, button("Look again", testView));
+  return inspector({ keys: await listKeys({ among: "untested" }), ending: end, note });
 }

@@ -1,38 +1,67 @@
-// The dialog that starts training, shows its progress, and ends with the comparison.
+// The button that starts training, and the dialog with its progress and its result.
 
-import { setRetraining, store } from "./api.js";
-import { el, fill, openDialog } from "./dom.js";
+import { OFFLINE, write } from "./api.js";
+import { count, el } from "./dom.js";
+import { closeDialog, dialogBox, openDialog, region, state } from "./state.js";
 
-export const isRetraining = () => store.overview.retraining?.state === "running";
+export const isRetraining = () =>
+  !state.isOffline && state.overview.retraining?.state === "running";
 
-export const openRetraining = async () => {
-  await setRetraining(true);
-  showRetraining();
-};
+async function retrain(overwrite = false) {
+  const from = state.dialog;
+  const started = write("POST", "retraining", { overwrite });
+  if (!from) openDialog(retrainingBox);
+  await started.catch((error) => {
+    closeDialog();
+    throw error;
+  });
+}
 
-export function showRetraining() {
-  if (document.querySelector("dialog .retraining")) return;
-  const [summary, log, bar] = [el("div.summary"), el("pre"), el("progress")];
-  const stop = el("button", { onclick: () => setRetraining(false) }, "Stop");
-  const close = el("button.primary", { onclick: () => dialog.close(), autofocus: true });
-  const details = el("details", {}, el("summary", {}, "Log"), log);
-  const content = el("div.retraining", {}, summary, bar, details);
-  const dialog = openDialog("Retrain", content, el("footer", {}, stop, close));
-
+export function retrainButton() {
   function draw() {
-    const { state, seconds, log: lines, outcome } = store.overview.retraining;
-    const [finding, ...figures] = isRetraining()
-      ? [`Training, ${Math.round(seconds)} s so far`, lines.findLast(Boolean)]
-      : outcome;
-    fill(summary, el("p.finding", {}, finding), figures.map((text) => el("p", {}, text)));
-    fill(log, lines.join("\n"));
-    fill(close, isRetraining() ? "Go on reviewing" : "Close");
-    stop.hidden = bar.hidden = !isRetraining();
-    details.open ||= state === "failed";
-    log.scrollTop = log.scrollHeight;
+    const { n_pending: pending, is_trained: isTrained, is_from_python: isFixed } = state.overview;
+    const verb = isTrained ? "Retrain" : "Train";
+    const text = pending ? `${verb} with ${count(pending, isTrained ? "change" : "label")}` : verb;
+    if (isRetraining()) return el("button.primary", { onclick: showResult }, "Training…");
+    return !isFixed && el(pending ? "button.primary" : "button", { onclick: () => retrain() }, text);
   }
+  const needs = () => [isRetraining(), state.overview.n_pending, state.overview.is_trained];
+  return region(el("span.retrain"), needs, draw);
+}
 
-  store.addEventListener("change", draw);
-  dialog.addEventListener("close", () => store.removeEventListener("change", draw));
-  draw();
+export const showResult = () => openDialog(retrainingBox);
+
+function summary() {
+  const { seconds, log, outcome } = state.overview.retraining ?? { outcome: ["Starting…"] };
+  if (state.isOffline) return [OFFLINE];
+  if (!isRetraining()) return outcome;
+  return [`Training, ${Math.round(seconds)} s so far`, log.findLast(Boolean)];
+}
+
+function buttons() {
+  const stop = () => write("DELETE", "retraining");
+  const canOverwrite = !state.isOffline && state.overview.retraining?.can_overwrite;
+  return [
+    isRetraining() && el("button", { onclick: stop }, "Stop"),
+    canOverwrite && el("button", { onclick: () => retrain(true) }, "Train on the data as it is now"),
+    el("button.primary", { onclick: closeDialog }, isRetraining() ? "Go on reviewing" : "Close"),
+  ];
+}
+
+function retrainingBox() {
+  const status = () => [state.isOffline, state.overview.retraining?.state];
+  const lines = () => state.overview.retraining?.log.join("\n");
+  const paragraphs = () => summary().map((text, at) => el(at ? "p" : "p.finding", {}, text));
+  const log = el("details", {}, el("summary", {}, "Log"), region(el("pre"), () => [lines()], lines));
+  return dialogBox(
+    "Training",
+    el(
+      "div.retraining",
+      {},
+      region(el("div.summary"), () => [summary().join()], paragraphs),
+      region(el("div"), status, () => isRetraining() && el("progress")),
+      log,
+    ),
+    region(el("footer"), status, buttons),
+  );
 }

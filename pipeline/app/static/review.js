@@ -1,101 +1,132 @@
-// The review page: its header, the choice of view, the keyboard and dropped files.
+// The review page: its frame, the choice of view, the keyboard and dropped files.
 
-import { refresh, store } from "./api.js";
-import { showBrowser } from "./browse.js";
-import { showConfusion } from "./confusion.js";
-import { count, el, fill, notice, toast } from "./dom.js";
-import { showSuspects, showUnlabelled } from "./queues.js";
-import { isRetraining, openRetraining, showRetraining } from "./retraining.js";
-import { showTrial } from "./trial.js";
+import { OFFLINE, isWriting, refresh, write } from "./api.js";
+import { batchView } from "./batch.js";
+import { browseView } from "./browse.js";
+import { confusionView } from "./confusion.js";
+import { failureBanner } from "./deciding.js";
+import { el, figure, toast } from "./dom.js";
+import { suspectsView, testView, unlabelledView } from "./queues.js";
+import { isRetraining, retrainButton, showResult } from "./retraining.js";
+import { region, showWhenReady, state, update } from "./state.js";
+import { trialView, tryFile } from "./trial.js";
 
-const POLL_MS = 500;
+const [BUSY_POLL_MS, IDLE_POLL_MS] = [500, 2000];
 const SAME_KEYS = { "=": "+", z: "u" };
 const find = (selector) => document.querySelector(selector);
 const VIEWS = {
-  suspects: showSuspects,
-  unlabelled: showUnlabelled,
-  browse: showBrowser,
-  confusion: showConfusion,
-  try: (view, selection, file) => showTrial(view, file),
+  label: batchView,
+  unlabelled: unlabelledView,
+  test: testView,
+  suspects: suspectsView,
+  browse: browseView,
+  confusion: confusionView,
+  try: trialView,
 };
 
-/** Each view gets a new element, so a slow one cannot draw over its successor. */
-async function route(file) {
-  const [wanted, query] = location.hash.slice(1).split("?");
-  const view = el("div.view");
-  fill(find("main"), view);
-  try {
+/** Those that the run has use for, each with its name and perhaps a number. */
+function tabs() {
+  const { is_trained: isTrained, pool, labelling, n_suspects: suspects } = state.overview;
+  return [
+    pool && ["label", "Label", pool.n_open],
+    labelling && ["test", "Test set", labelling.n_needed || null],
+    isTrained && ["suspects", "Suspects", suspects],
+    ["browse", "Browse"],
+    isTrained && ["confusion", "Confusion"],
+    isTrained && ["try", "Try"],
+  ].filter(Boolean);
+}
+
+const tabOf = (name) => (name === "unlabelled" ? "label" : name);
+
+function wanted(address) {
+  const [name, query] = address.slice(1).split("?");
+  const isKnown = tabs().some(([tab]) => tab === tabOf(name));
+  return [isKnown ? name : tabs()[0][0], Object.fromEntries(new URLSearchParams(query))];
+}
+
+function route() {
+  update({ dialog: null });
+  showWhenReady(async () => {
     await refresh();
-    const usual = store.overview.pool.n_files ? "unlabelled" : "suspects";
-    const name = Object.hasOwn(VIEWS, wanted) ? wanted : usual;
-    for (const link of document.querySelectorAll("nav a")) {
-      link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-    }
-    await VIEWS[name](view, Object.fromEntries(new URLSearchParams(query)), file);
-  } catch (error) {
-    const again = el("button", { onclick: () => route() }, "Try again");
-    const message = notice("That did not work", el("p", {}, error.message), again);
-    fill(view, el("div.ending", {}, message));
-  }
+    const [name, selection] = wanted(location.hash);
+    return VIEWS[name](selection);
+  });
+}
+
+const currentTab = () => tabOf(wanted(state.view.address ?? "")[0]);
+
+function drawTabs() {
+  return tabs().map(([name, title]) => {
+    const link = el("a", { href: `#${name}`, ariaCurrent: name === currentTab() ? "page" : null });
+    link.onclick = () => void (link.hash === location.hash && route());
+    const number = () => tabs().find(([tab]) => tab === name)?.[2]?.toLocaleString("en");
+    link.append(title, " ", region(el("span.count"), () => [number()], number));
+    return link;
+  });
 }
 
 function drawHeader() {
-  const { run, version, score, pool, n_suspects: suspects, n_pending: pending } = store.overview;
-  const isReading = pool.n_read < pool.n_files && !pool.error;
-  document.title = `${run}: stackfold review`;
-  fill(find("#run"), run);
-  fill(find("#score"), [version && `version ${version}`, score].filter(Boolean).join(" · "));
-  fill(find("#n-suspects"), suspects.toLocaleString("en"));
-  fill(find("#n-unlabelled"), pool.n_open.toLocaleString("en"), isReading && "…");
-  find("#n-unlabelled").parentElement.hidden = !pool.n_files;
-  const text = pending ? `Retrain with ${count(pending, "change")}` : "Retrain";
-  fill(find("#retrain"), isRetraining() ? "Training…" : text);
-  find("#retrain").hidden = store.overview.is_from_python;
-  find("#retrain").className = pending || isRetraining() ? "primary" : "";
+  const about = () => {
+    const { version, score } = state.overview;
+    return [version && `version ${figure(version)}`, score].filter(Boolean).join(" · ");
+  };
+  const ended = () => !isRetraining() && state.overview.retraining?.state;
+  const result = () =>
+    ended() && el("button", { onclick: showResult }, ended() === "failed" ? "Failed" : "Result");
+  document.title = `${state.overview.run}: stackfold review`;
+  const icon = el("img", { src: "/static/icon.svg", alt: "" });
+  const score = region(el("span.muted", { id: "score" }), () => [about()], about);
+  return [
+    el("div.run", {}, icon, el("h1", {}, state.overview.run), score),
+    region(el("nav"), () => [tabs().length, currentTab()], drawTabs),
+    el("div.row", { id: "retrain" }, region(el("span"), () => [ended()], result), retrainButton()),
+  ];
 }
 
-let [timer, wasRetraining] = [0, false];
-
-function followWork() {
-  const { pool } = store.overview;
-  clearTimeout(timer);
-  if (isRetraining() || (pool.n_read < pool.n_files && !pool.error)) {
-    timer = setTimeout(() => refresh().finally(followWork), POLL_MS);
-  }
-  const hasEnded = wasRetraining && !isRetraining();
-  wasRetraining = isRetraining();
-  if (hasEnded) {
-    showRetraining();
-    route();
-  }
+async function poll() {
+  const wasRetraining = state.overview && isRetraining();
+  if (!document.hidden) await refresh().catch(() => {});
+  if (wasRetraining && !isRetraining() && !state.isOffline) toast("Training has ended.");
+  const isBusy = state.overview && (isRetraining() || state.overview.pool?.task);
+  setTimeout(poll, isBusy ? BUSY_POLL_MS : IDLE_POLL_MS);
 }
 
 function pressKey(event) {
-  if (find("dialog") || event.target.matches("input, select")) return;
+  const { target } = event;
   const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+  if (state.dialog || target.closest("dialog, select, input:not([type=checkbox])")) return;
+  if (key === "Enter" && target.matches("a, button")) return;
   if (event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
-  // A key that is held down may move, but must not decide.
+  // A key that is held down may move, and nothing else.
   if (event.repeat && !key.startsWith("Arrow")) return;
-  const button = find(`main [aria-keyshortcuts="${CSS.escape(SAME_KEYS[key] ?? key)}"]`);
+  const button = find(`[aria-keyshortcuts="${CSS.escape(SAME_KEYS[key] ?? key)}"]`);
   if (button) event.preventDefault();
   button?.click();
 }
 
-function tryFile(event) {
-  const [file] = (event.dataTransfer ?? event.clipboardData).files;
-  if (!file) return;
+function takeFile(event) {
+  const { files, items } = event.dataTransfer ?? event.clipboardData;
+  if (!files.length) return;
   event.preventDefault();
+  if (state.dialog || !state.overview?.is_trained) return;
   history.pushState(null, "", "#try");
-  route(file);
+  tryFile(files[0], items[0].webkitGetAsEntry()?.isDirectory);
 }
 
-store.addEventListener("change", drawHeader);
-store.addEventListener("change", followWork);
-find("#retrain").onclick = () => (isRetraining() ? showRetraining() : openRetraining());
-addEventListener("hashchange", () => route());
+const offline = () => state.isOffline && el("div.banner", { role: "alert" }, OFFLINE);
+
+region(find("header"), () => [Boolean(state.overview)], () => state.overview && drawHeader());
+region(find("#banners"), () => [state.isOffline], () => [offline(), failureBanner()]);
+region(find("main"), () => [state.view], () => state.view.draw());
+region(find("#dialog"), () => [state.dialog], () => state.dialog?.());
+addEventListener("hashchange", route);
 addEventListener("keydown", pressKey);
 addEventListener("dragover", (event) => event.preventDefault());
-addEventListener("drop", tryFile);
-addEventListener("paste", tryFile);
+addEventListener("drop", takeFile);
+addEventListener("paste", takeFile);
+addEventListener("beforeunload", (event) => isWriting() && event.preventDefault());
 addEventListener("unhandledrejection", (event) => toast(event.reason.message, true));
+write("POST", "folder").catch(() => {});
 route();
+setTimeout(poll, BUSY_POLL_MS);

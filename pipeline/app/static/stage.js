@@ -3,14 +3,19 @@
 import { el, keyButton } from "./dom.js";
 
 const MOST_ZOOM = 32;
+// A pointer that moves further between press and release is dragging, and not clicking.
+const SLACK_PIXELS = 4;
 
-/** Returns the element, and `layer`: an image that lies over the picture and moves with it. */
-export function createStage(url, name) {
+/**
+ * Returns the element; `picture`; `canvas`, whose children move with the picture; and `layer`, an
+ * image that lies over it. `onPoint` gets each click on the picture, in shares of its sides.
+ */
+export function createStage(url, name, onPoint) {
   const picture = el("img", { src: url, alt: name, draggable: false });
   const layer = el("img.layer", { alt: "", hidden: true, draggable: false });
   const canvas = el("div.canvas", {}, picture, layer);
   const pointers = new Map();
-  let [zoom, x, y] = [1, 0, 0];
+  let [zoom, x, y, dragged] = [1, 0, 0, 0];
 
   const tools = el(
     "div.tools",
@@ -43,8 +48,15 @@ export function createStage(url, name) {
     event.preventDefault();
     zoomBy(Math.exp(-event.deltaY / (event.ctrlKey ? 100 : 400)), event);
   };
-  frame.ondblclick = (event) => zoomBy(zoom > 1 ? 0 : 3, event);
+  frame.onclick = (event) => {
+    const { left, top, width, height } = picture.getBoundingClientRect();
+    const point = [(event.clientX - left) / width, (event.clientY - top) / height];
+    const isInside = point.every((share) => share >= 0 && share <= 1);
+    if (isInside && dragged <= SLACK_PIXELS && event.detail < 2) onPoint?.(...point);
+  };
   frame.onpointerdown = (event) => {
+    if (event.target.matches("button")) return;
+    dragged = pointers.size ? Infinity : 0;
     frame.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, event);
   };
@@ -53,6 +65,7 @@ export function createStage(url, name) {
     const before = pointers.get(event.pointerId);
     if (!before) return;
     pointers.set(event.pointerId, event);
+    dragged += Math.hypot(event.clientX - before.clientX, event.clientY - before.clientY);
     const other = [...pointers.values()].find((pointer) => pointer !== event);
     if (other) {
       const gap = (p) => Math.hypot(p.clientX - other.clientX, p.clientY - other.clientY) || 1;
@@ -67,5 +80,5 @@ export function createStage(url, name) {
     canvas.style.setProperty("--shape", picture.naturalWidth / picture.naturalHeight);
   picture.onerror = () =>
     frame.replaceChildren(el("p", {}, "The file is gone, or has changed since training."));
-  return { element, layer };
+  return { element, picture, canvas, layer };
 }

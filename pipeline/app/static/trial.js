@@ -1,30 +1,23 @@
 // The model's answer for a file that is dropped, pasted or chosen. Nothing is saved.
 
-import { call } from "./api.js";
-import { el, fill, keyButton, notice } from "./dom.js";
+import { request } from "./api.js";
+import { el, keyButton, notice, percent } from "./dom.js";
 import { probabilities, similarImages, unfamiliarNote, worded } from "./labels.js";
 import { createStage } from "./stage.js";
+import { show, showWhenReady } from "./state.js";
 
-function chooser(view, text) {
+function chooser(text) {
   const input = el("input", { type: "file", hidden: true });
-  input.onchange = () => showTrial(view, input.files[0]);
+  input.onchange = () => tryFile(input.files[0]);
   return [input, keyButton("o", text, () => input.click())];
 }
 
-function invitation(view, title, words) {
-  const content = notice(title, el("p.muted", {}, words), chooser(view, "Open a file"));
-  fill(view, el("div.ending.drop", {}, content));
+function invitation(title, words) {
+  const content = () => notice(title, el("p.muted", {}, words), chooser("Open a file"));
+  return { draw: () => el("div.drop", {}, content()) };
 }
 
-export async function showTrial(view, file) {
-  if (!file) return invitation(view, "Drop or paste an image", "The file is not kept.");
-  invitation(view, "Looking at it…", file.name);
-  let found;
-  try {
-    found = await call("trial", { method: "POST", body: file });
-  } catch (error) {
-    return invitation(view, `No answer for ${file.name}`, error.message);
-  }
+function answer(file, found) {
   const side = el(
     "aside",
     {},
@@ -33,12 +26,27 @@ export async function showTrial(view, file) {
       {},
       el("h3", {}, "Answer"),
       el("p.label", {}, worded(found.opinion.suggestion)),
-      el("p.id.muted", {}, `${file.name} · ${Math.round(100 * found.confidence)}% confident`),
+      el("p.id.muted", {}, `${file.name} · ${percent(found.confidence)} confident`),
     ),
     found.unfamiliar && unfamiliarNote(),
     probabilities("Prediction", found.opinion),
     similarImages(found.similar),
   );
-  const actions = el("div.actions", {}, chooser(view, "Try another"));
-  fill(view, el("div.inspector", {}, createStage(found.picture, file.name).element, side, actions));
+  const actions = el("div.actions", {}, chooser("Try another"));
+  return el("div.inspector", {}, createStage(found.picture, file.name).element, side, actions);
+}
+
+export const trialView = async () => invitation("Drop or paste an image", "The file is not kept.");
+
+export function tryFile(file, isFolder = false) {
+  if (isFolder) {
+    const words = "Drop one image. For a whole folder, use 'stackfold predict FOLDER'.";
+    return show(invitation(`${file.name} is a folder`, words));
+  }
+  const load = () =>
+    request("trial", { method: "POST", body: file }).then(
+      (found) => ({ draw: () => answer(file, found) }),
+      (error) => invitation(`No answer for ${file.name}`, error.message),
+    );
+  return showWhenReady(load, invitation("Looking at it…", file.name).draw);
 }

@@ -1,0 +1,127 @@
+"""A run that starts from a folder and class names, and whose labels are all made on the page."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from ..data.class_names import read_classes
+from ..data.dataset import TEST, TRAIN
+from ..settings import presets
+from ..settings.layers import Layer
+from ..settings.splits import DEFAULT_TEST_SIZE
+from ..store.corrections import CorrectionsFile
+from ..store.files import read_json, reading, write_bytes, write_json
+from ..store.run import Run
+
+COLUMNS = ("image", "label", "split", "group")
+
+
+class Place(NamedTuple):
+    """Where an image will lie once it has a label. That is settled before anyone sees it."""
+
+    digest: str
+    #: Empty if it is related to images of both sides, and so can join neither.
+    split: str
+    group: str
+
+
+class Placed(BaseModel):
+    folder: str
+    #: By the file's absolute path.
+    places: dict[str, Place] = {}
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """The files that such a run has besides the usual ones."""
+
+    run: Run
+
+    @classmethod
+    def of(cls, run: Run) -> Self | None:
+        """`None` for a run that was made from labelled data."""
+        return labelling if (labelling := cls(run))._record.exists() else None
+
+    @classmethod
+    def start(cls, run: Run, folder: Path, classes: Mapping[str, str], given: list[Layer]) -> Self:
+        """Make the run, with the settings `given`. Its data is the table of labels."""
+        labelling = cls(run)
+        config = presets.resolve([*given, labelling.settings], None)
+        with run.lock():
+            run.update_manifest(classes=[], settings=config.flat())
+            labelling.write_classes(classes)
+            labelling.write(Placed(folder=str(folder)))
+        return labelling
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Those that name its files, wherever the run lies now."""
+        return {"data": str(self.table.path.absolute()), "classes": str(self._classes.absolute())}
+
+    @property
+    def table(self) -> CorrectionsFile:
+        return CorrectionsFile(self.run.path / "labels.csv")
+
+    def classes(self) -> dict[str, str]:
+        """Each one's description, which may be empty."""
+        return read_classes(str(self._classes))
+
+    def write_classes(self, classes: Mapping[str, str]) -> None:
+        lines = (f"{name}: {about}" if about else name for name, about in classes.items())
+        write_bytes(self._classes, "".join(f"{line}\n" for line in lines).encode())
+
+    def read(self) -> Placed:
+        with reading(self._record):
+            return Placed.model_validate(read_json(self._record))
+
+    def write(self, placed: Placed) -> None:
+        write_json(self._record, placed.model_dump())
+
+    @property
+    def _record(self) -> Path:
+        return self.run.path / "labelling.json"
+
+    @property
+    def _classes(self) -> Path:
+        return self.run.path / "classes.txt"
+
+
+def place(
+    digests: Mapping[str, str], groups: Mapping[str, str], known: Mapping[str, Place], seed: int
+) -> dict[str, Place]:
+    """Give each file its place. A new one follows its group, and new groups are drawn at random.
+
+    Args:
+        digests: each file's, by its path.
+        groups: the name of each file's group. A file that stands alone has the empty name.
+        known: the places that have been given, by digest.
+        seed: of the draw.
+    """
+    members = defaultdict(list)
+    for path in sorted(groups, key=digests.__getitem__):
+        members[groups[path] or digests[path]].append(path)
+    places = {path: known[digests[path]] for path in groups if digests[path] in known}
+    n_tested = sum(each.split == TEST for each in places.values())
+    listed = list(members.values())
+    for position in np.random.default_rng(seed).permutation(len(listed)):
+        paths = listed[position]
+        new = [path for path in paths if path not in places]
+        if relatives := [places[path] for path in paths if path in places and places[path].split]:
+            sides = {relative.split for relative in relatives}
+            split, group = sides.pop() if len(sides) == 1 else "", relatives[0].group
+        else:
+            is_wanted = n_tested + len(new) / 2 <= DEFAULT_TEST_SIZE * len(groups)
+            split, group = TEST if is_wanted else TRAIN, _name(paths)
+        places |= {path: Place(digests[path], split, group) for path in new}
+        n_tested += len(new) * (split == TEST)
+    return places
+
+
+def _name(paths: Sequence[str]) -> str:
+    """After one of its files, so that no group that is found later gets the same."""
+    return f"with {'/'.join(Path(min(paths)).parts[-2:])}" if len(paths) > 1 else ""
