@@ -151,10 +151,11 @@ class Catalog:
                 self._predictor = Predictor(self._run.model, device="cpu")
             return self._predictor
 
-    def further(self, path: str, split: str = UNLABELLED, group: str = "") -> Item:
+    def further(self, path: str, split: str, group: str, refusal: str) -> Item:
         """A file of the folder, under the id that the next training will give it."""
-        refusal = self._refusals.get(id_key(path), "") if is_writable(path) else UNWRITABLE_NAME
-        return Item(path, path, split, group=group, refusal=refusal)
+        refusal = refusal or self._refusals.get(id_key(path), "")
+        refusal = refusal if is_writable(path) else UNWRITABLE_NAME
+        return Item(path, path, TEST if split == TEST else UNLABELLED, group=group, refusal=refusal)
 
     def opinion(self, row: int) -> Opinion:
         """Out of fold."""

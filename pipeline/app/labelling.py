@@ -11,23 +11,35 @@ from pydantic import BaseModel
 
 from ..data.class_names import read_classes
 from ..data.dataset import TEST, TRAIN
+from ..data.sources.folders import image_files
 from ..settings import presets
 from ..settings.layers import Layer
 from ..settings.splits import DEFAULT_TEST_SIZE
 from ..store.corrections import CorrectionsFile
 from ..store.files import read_json, reading, write_bytes, write_json
 from ..store.run import Run
+from .pool import digest_of
 
 COLUMNS = ("image", "label", "split", "group")
+
+_READING = {
+    "image_column": "image",
+    "label_column": "label",
+    "split_from": "split",
+    "group": "group",
+    "task": "single",
+}
+_ON_BOTH_SIDES = "it is related to both training and test images"
 
 
 class Place(NamedTuple):
     """Where an image will lie once it has a label. That is settled before anyone sees it."""
 
     digest: str
-    #: Empty if it is related to images of both sides, and so can join neither.
-    split: str
-    group: str
+    split: str = ""
+    group: str = ""
+    #: Why it has no split.
+    refusal: str = ""
 
 
 class Placed(BaseModel):
@@ -48,13 +60,13 @@ class Labelling:
         return labelling if (labelling := cls(run))._record.exists() else None
 
     @classmethod
-    def start(cls, run: Run, folder: Path, classes: Mapping[str, str], given: list[Layer]) -> Self:
-        """Make the run, with the settings `given`. Its data is the table of labels."""
+    def start(cls, run: Run, folder: Path, given: list[Layer]) -> Self:
+        """Make the run, with the settings `given`, which name the classes."""
         labelling = cls(run)
-        config = presets.resolve([*given, labelling.settings], None)
+        config = presets.resolve([*given, _READING, {"data": labelling.settings["data"]}])
         with run.lock():
             run.update_manifest(classes=[], settings=config.flat())
-            labelling.write_classes(classes)
+            labelling.write_classes(config.names.classes)
             labelling.write(Placed(folder=str(folder)))
         return labelling
 
@@ -81,6 +93,29 @@ class Labelling:
 
     def write(self, placed: Placed) -> None:
         write_json(self._record, placed.model_dump())
+
+    def take_in(self, folder: Path | None) -> tuple[dict[str, Place], dict[str, str]]:
+        """Place the folder's new files. Returns the places, and where files have moved to."""
+        saved = self.read()
+        folder = folder or Path(saved.folder)
+        present = [*image_files(folder), *filter(Path.is_file, map(Path, saved.places))]
+        # A file that was refused may have been mended since.
+        digests = {path: place.digest for path, place in saved.places.items() if place.split}
+        digests = {str(path): digests.get(str(path)) or _digest(path) for path in present}
+        known = {place.digest: place for place in saved.places.values()}
+        if set(digests.values()) <= known.keys():
+            places = {path: known[digest] for path, digest in digests.items()}
+        else:
+            config = self.run.config()
+            groups, unreadable = groups_among(folder, digests, config)
+            places = place(digests, groups, known, config.split.seed)
+            places |= {path: Place(digests[path], refusal=why) for path, why in unreadable.items()}
+        # The place of a file that is gone is kept, in case it comes back.
+        if (placed := Placed(folder=str(folder), places=saved.places | places)) != saved:
+            self.write(placed)
+        paths = {each.digest: path for path, each in places.items()}
+        gone = {path: each.digest for path, each in saved.places.items() if path not in places}
+        return places, {path: paths[digest] for path, digest in gone.items() if digest in paths}
 
     @property
     def _record(self) -> Path:
@@ -117,9 +152,17 @@ def place(
         else:
             is_wanted = n_tested + len(new) / 2 <= DEFAULT_TEST_SIZE * len(groups)
             split, group = TEST if is_wanted else TRAIN, _name(paths)
-        places |= {path: Place(digests[path], split, group) for path in new}
+        refusal = "" if split else _ON_BOTH_SIDES
+        places |= {path: Place(digests[path], split, group, refusal) for path in new}
         n_tested += len(new) * (split == TEST)
     return places
+
+
+def _digest(path: Path) -> str:
+    try:
+        return digest_of(path)
+    except OSError:  # Reading it as an image fails too, and gives the reason.
+        return str(path)
 
 
 def _name(paths: Sequence[str]) -> str:

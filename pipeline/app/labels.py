@@ -22,8 +22,8 @@ Seen = tuple[str, str | None]
 class Images:
     """The run's images and the folder's. Training, or a look at the folder, makes a new one."""
 
-    def __init__(self, catalog: Catalog, further: Iterable[Item] = ()) -> None:
-        self.catalog = catalog
+    def __init__(self, catalog: Catalog, further: Sequence[Item] = ()) -> None:
+        self.catalog, self.further = catalog, further
         #: By their keys.
         self.items = {item.key: item for item in further} | catalog.items
         self._keys_by_name: dict[str, list[str]] = defaultdict(list)
@@ -69,6 +69,7 @@ class Labels:
         self.made = (self._given or {}) | self.chosen
         used = self.task.classes_in(filter(None, self.made.values()))
         self.classes = list(dict.fromkeys([*known, *used]))
+        self.described = {name: (named or {}).get(name, "") for name in self.classes}
 
     def in_data(self, key: str) -> str:
         return self.images.items[key].in_data if self._given is None else self._given.get(key, "")
@@ -173,10 +174,9 @@ class Editor:
                 raise StackfoldError("The classes were changed elsewhere.")
             if not name or ":" in name or len({*others, name}) < 2:
                 raise StackfoldError("A run needs two classes, whose names have no colon.")
-            after = {
-                name if known == old else known: before.get(known, "") for known in labels.classes
-            }
-            after[name] = before.get(name, after.get(name, ""))
+            # A description that was written for one name need not suit another.
+            kept = (name if known == old else known for known in [*labels.classes, name])
+            after = {known: before.get(known, "") for known in kept}
 
             def renamed(sheet: Sheet) -> dict[str, Cells]:
                 cells = sheet.labels().items()
@@ -194,8 +194,11 @@ class Editor:
         with self.lock:
             for sheet in filter(None, (self._table, self._corrections)):
                 names = sheet.labels()
-                new = {id_key(old): {"image": path} for old, path in moved.items()}
-                sheet.edit({name: cells for name, cells in new.items() if name in names})
+                # Of several copies that are gone, one hands its line to the one that is left.
+                old = {new: id_key(path) for path, new in moved.items() if id_key(path) in names}
+                sheet.edit(
+                    {n: {"image": new} for new, n in old.items() if id_key(new) not in names}
+                )
 
     def step(self, *undos: Undo) -> str:
         self._steps[name := uuid.uuid4().hex] = undos

@@ -1,6 +1,7 @@
 """Active learning: the order in which unlabelled images are best labelled."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from .catalog import as_labels
 
 # Only the most uncertain images are spread out, so that the cost does not grow with the folder.
 _MOST_SPREAD = 500
+# An image that fits this many guesses no better is left for labelling on its own.
+_MOST_TRIES = 3
 
 
 def uncertainty(task: Task, probabilities: np.ndarray) -> np.ndarray:
@@ -44,47 +47,48 @@ def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     )
 
 
-class Round:
-    """Chooses the next batch among unlabelled images.
+def next_batch(
+    task: Task,
+    rule: DecisionRule,
+    classes: Sequence[str],
+    probabilities: np.ndarray,
+    unticked: Sequence[Collection[str]],
+    sizes: Counter[str],
+    size: int,
+    guess: str | None = None,
+) -> tuple[str, np.ndarray]:
+    """A guess, and the rows to confirm it on, the likeliest first.
+
+    They are the most uncertain images with that guess. An unticked image comes back under its next
+    best one. The guess is the one whose rows hold the most doubt, for the labels that it has.
 
     Args:
         task: what the probabilities mean.
         rule: from probabilities to labels.
         classes: their columns.
         probabilities: (images, classes).
-        embeddings: (images, dimensions).
-        ruled_out: for each image, the guesses under which it was unticked.
+        unticked: for each image, the guesses that it was said not to have.
+        sizes: how many images have each label so far.
+        size: the most rows to give.
+        guess: the user's own choice, which gets the images that are likeliest to have it.
     """
 
-    def __init__(
-        self,
-        task: Task,
-        rule: DecisionRule,
-        classes: Sequence[str],
-        probabilities: np.ndarray,
-        embeddings: np.ndarray,
-        ruled_out: Sequence[Collection[str]],
-    ) -> None:
-        self._task, self._classes, self._ruled_out = task, classes, ruled_out
-        self._embeddings, self._doubt = embeddings, uncertainty(task, probabilities)
-        self._p = probabilities
-        left = probabilities.copy()
-        for row, labels in enumerate(ruled_out):
-            if labels:
-                left[row, np.isin(classes, task.classes_in(labels))] = 0
-        self._answers = np.array(as_labels(task, rule.decide(left), classes))
+    def chance_of(label: str) -> np.ndarray:
+        return task.confidence(probabilities, task.encode([label] * len(probabilities), classes))
 
-    def batch(
-        self, size: int, sizes: Mapping[str, int], guess: str | None
-    ) -> tuple[str, list[int]]:
-        is_open = np.array(
-            [len(r) < 2 and a not in r for a, r in zip(self._answers, self._ruled_out, strict=True)]
-        )
-        if not is_open.any():
-            return "", []
-        guess = guess or max(
-            set(self._answers[is_open]),
-            key=lambda g: np.sort(self._doubt[is_open & (self._answers == g)])[-size:].sum(),
-        )
-        rows = np.flatnonzero(is_open & (self._answers == guess))
-        return guess, rows[np.argsort(-self._doubt[rows])][:size][::-1].tolist()
+    if guess:
+        rows = np.flatnonzero([guess not in labels for labels in unticked])
+        return guess, rows[np.argsort(-chance_of(guess)[rows])[:size]]
+
+    left, doubt = probabilities.copy(), uncertainty(task, probabilities)
+    for row in np.flatnonzero(list(map(len, unticked))):
+        left[row, np.isin(classes, task.classes_in(unticked[row]))], doubt[row] = 0, 1
+    by_guess, answers = defaultdict(list), as_labels(task, rule.decide(left), classes)
+    for row in np.argsort(-doubt, kind="stable"):
+        if answers[row] not in unticked[row] and len(unticked[row]) < _MOST_TRIES:
+            by_guess[answers[row]].append(row)
+    if not by_guess:
+        return "", np.empty(0, int)
+    guess = max(by_guess, key=lambda g: doubt[by_guess[g][:size]].sum() / np.sqrt(sizes[g] + 4))
+    rows = np.array(by_guess[guess][:size])
+    return guess, rows[np.argsort(-chance_of(guess)[rows])]

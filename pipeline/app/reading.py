@@ -1,11 +1,13 @@
 """Passes the folder's files through networks. What the shared cache holds is not computed again."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from ..data.images.decode import UnreadableImage
+from ..inference.class_names import ImageEncoder
 from ..inference.predictor import DecodedImage
 from ..members.trained import MemberOutput
 from ..store.cache import ActivationCache, Cache
@@ -16,6 +18,22 @@ from .pool import Reading
 
 # For one image and member. More, such as the pixels of `full` depth, would soon fill a disk.
 _MOST_CACHED_BYTES = 100_000
+
+
+class NamesReader:
+    """Gives the features from which class names make guesses. `paths` gives all of the files."""
+
+    def __init__(self, paths: Callable[[], Sequence[Path]]) -> None:
+        self._encoder = cache(lambda: ImageEncoder.like_a_run(paths()))
+
+    def __call__(self, files: Mapping[str, Path]) -> dict[str, Reading | str]:
+        digests, errors = list(files), list[UnreadableImage]()
+        positions, features = self._encoder().features(list(files.values()), errors.append)
+        # Half precision is all that the cache holds, and halves a large folder's memory.
+        rows = zip(positions, features.astype(np.float16), strict=True)
+        readings: dict[str, Reading | str] = {digests[at]: Reading(row) for at, row in rows}
+        unread = [digest for digest in digests if digest not in readings]
+        return readings | {d: error.reason for d, error in zip(unread, errors, strict=True)}
 
 
 class ModelReader:

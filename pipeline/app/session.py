@@ -1,20 +1,20 @@
 """All that one review server holds: the run, its folder, and the work under way."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..data.sources.folders import image_files
 from ..errors import StackfoldError, some
+from ..members.text_tower import class_vectors
 from ..store.run import Run
 from ..utils.hashing import fingerprint
 from .catalog import Catalog, Item, model_stamps
-from .guessing import Guesses
-from .labelling import Labelling
+from .guessing import Guesses, LearntGuesses
+from .labelling import Labelling, Place
 from .labels import Editor, Images, Labels
 from .pool import Pool
-from .reading import ModelReader
+from .reading import ModelReader, NamesReader
 from .retraining import STACKFOLD, Retraining
 
 
@@ -35,14 +35,15 @@ class Session:
         self.editor = Editor(run, self.labelling)
         self.retraining: Retraining | None = None
         #: The guesses that were unticked, by the image's key, and the images that were skipped.
-        self.wrong: dict[str, set[str]] = defaultdict(set)
+        self.unticked: Mapping[str, set[str]] = {}
         self.passed: set[str] = set()
         #: The changes to marks.csv since the last training began.
         self.n_marked = 0
         self._loading, self._guessing = threading.RLock(), threading.Lock()
         self._guesses: Guesses | None = None
         self._is_closed = False
-        self._paths: Sequence[Path] = ()
+        #: The folder's files, by their paths.
+        self._places: Mapping[str, Place] = {}
         self.images = Images(self._catalog())
         self.pool = self._new_pool()
         self.look_again()
@@ -55,9 +56,16 @@ class Session:
         with self._guessing:
             labels, readings = self.labels(), self.pool.readings.copy() if self.pool else {}
             known = self._guesses
-            if not (known and known.labels is labels and len(known.readings) == len(readings)):
-                known = self._guesses = Guesses(labels, readings)
+            is_current = known and known.labels is labels and known.unticked is self.unticked
+            if not (known and is_current and len(known.readings) == len(readings)):
+                kind = LearntGuesses if self.labelling else Guesses
+                known = self._guesses = kind(labels, readings, self.unticked)
             return known
+
+    def untick(self, wrong: Mapping[str, str]) -> None:
+        """Remember, for as long as the server runs, that these images do not have these labels."""
+        found = {key: {label, *self.unticked.get(key, ())} for key, label in wrong.items()}
+        self.unticked = {**self.unticked, **found}
 
     # The folder
 
@@ -67,18 +75,31 @@ class Session:
             self.pool.start(self._list)
 
     def _list(self) -> list[Item]:
-        self._paths = list(image_files(self._folder))
+        if self.labelling:
+            places, moved = self.labelling.take_in(self._folder)
+            self.editor.follow(moved)
+            class_vectors(self.labelling.classes())  # The first time, that downloads a network.
+        else:
+            places = {str(path): Place("") for path in image_files(self._folder or Path())}
         with self._loading:
+            self._places = places
             self.images = images = self._images(self.images.catalog)
-        own = {item.path for item in images.catalog.items.values()}
-        items = (item for item in images.items.values() if item.path not in own)
-        # So that the part that has been read is a fair sample of the folder.
-        return sorted(items, key=lambda item: fingerprint(item.id))
+        # Guesses from class names need the labelled images too, and need them first.
+        own = set() if self.labelling else {item.path for item in images.catalog.items.values()}
+        made = self.labels().made
+        items = (item for item in images.further if item.path not in own)
+        return sorted(items, key=lambda item: item.key not in made)
 
     def _images(self, catalog: Catalog) -> Images:
-        return Images(catalog, (catalog.further(str(path)) for path in self._paths))
+        """In random order, so that the part that is read, or labelled, is a fair sample."""
+        paths = sorted(
+            self._places, key=lambda path: fingerprint(self._places[path].digest or path)
+        )
+        return Images(catalog, [catalog.further(path, *self._places[path][1:]) for path in paths])
 
     def _new_pool(self) -> Pool | None:
+        if self.labelling:
+            return Pool(NamesReader(lambda: [*map(Path, self._places)]), {})
         if not self._folder:
             return None
         catalog = self.images.catalog

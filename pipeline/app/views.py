@@ -130,22 +130,21 @@ class Views:
 
     def batch(self, asked: BatchRequest) -> dict[str, Any]:
         session, overview = self._session, self.overview()
-        for key, label in asked.wrong.items():
-            session.wrong[key].add(label)
+        session.untick(asked.wrong)
         session.passed.update(asked.passed)
         guesses = session.guesses()
-        guess, keys = guesses.batch(asked.size, asked.guess, session.wrong, session.passed)
+        guess, keys = guesses.batch(asked.size, asked.guess, session.passed)
         if not keys:  # Those that were skipped have another turn.
             session.passed.clear()
-            guess, keys = guesses.batch(asked.size, None, session.wrong, session.passed)
-        now = Views(session)
+            guess, keys = guesses.batch(asked.size, None, session.passed)
+        now, is_scored = Views(session), session.labelling and not overview["labelling"]["n_needed"]
         trained = guesses.labels.on_side(is_tested=False).values()
         sizes = Counter(name for label in trained for name in self._labels.task.parts(label))
         by_class = [(name, sizes[name]) for name in guesses.labels.classes]
         return {
             "guess": guess,
             "images": list(map(now.card, guesses.labels.unlabelled(keys))),
-            "progress": {"sizes": by_class, **guesses.score()},
+            "progress": {"sizes": by_class, **(guesses.score() if is_scored else {})},
             "overview": overview,
         }
 

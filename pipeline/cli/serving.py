@@ -11,14 +11,14 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from ..data.sources.folders import image_files
-from ..errors import StackfoldError, install_hint
+from ..errors import StackfoldError, install_hint, some
 from ..inference.predictor import Predictor
 from ..migrations import current_run
 from ..settings.compute import ComputeSettings
 from ..store.bundle import is_bundle
-from ..store.run import Run
+from ..store.run import MANIFEST, RUNS, Run
 from ..utils.log import logger
-from .common import open_model, settings
+from .common import layers, open_model, settings
 from .parser import DEFAULT_HOST, DEFAULT_PORTS, DEFAULT_UPLOAD_MB
 
 
@@ -33,13 +33,16 @@ def review(arguments: Namespace) -> None:
             f"{arguments.run} is a bundle, which holds no images or labels to review. Pass --run "
             "with the run that it was exported from."
         )
-    folder = arguments.folder and _checked_folder(arguments.folder)
-    max_bytes, run = _max_bytes(arguments), current_run(Run.find(arguments.run))
+    folder, max_bytes = (
+        arguments.folder and _checked_folder(arguments.folder),
+        _max_bytes(arguments),
+    )
     with _listen(arguments, "see the images and change their labels") as listener:
+        run = _run_to_review(arguments, folder)
         app = create_app(Session(run, folder), max_bytes, _host_names(arguments))
         url = server.url_of(listener)
         print(f"Reviewing {run.path} at {url}", flush=True)
-        logger.info(f"Each choice is saved in {run.corrections.path}. Ctrl-C stops the server.")
+        logger.info(f"Each choice is saved in {run.path} at once. Ctrl-C stops the server.")
         if sys.stdout.isatty() and not arguments.no_browser:
             # Some browsers do not return until they are closed.
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
@@ -61,6 +64,36 @@ def serve(arguments: Namespace) -> None:
         print(f"Serving {model.run.path if model.run else arguments.model} at {url}", flush=True)
         logger.info(f"Try: curl --data-binary @photo.jpg {url}/predict\nCtrl-C stops the server.")
         server.serve_until_stopped(app, listener)
+
+
+def _run_to_review(arguments: Namespace, folder: Path | None) -> Run:
+    """With `--classes` it is a new one, unless the same command has made it before."""
+    from ..app.labelling import Labelling
+
+    if not arguments.classes:
+        if arguments.preset or arguments.config:
+            raise StackfoldError("--preset and --config are for a new run, which needs --classes.")
+        if folder and not arguments.run and not any(RUNS.glob(f"*/{MANIFEST}")):
+            raise StackfoldError(
+                f"There is no run yet. To start one from the images in {arguments.folder}, name "
+                "their classes, as in --classes cat,dog."
+            )
+        return current_run(Run.find(arguments.run))
+    if not folder:
+        raise StackfoldError("--classes needs a folder, as in 'review photos/ --classes cat,dog'.")
+    run, given = Run(arguments.run or RUNS / folder.name), layers(arguments)
+    run.refuse_foreign_folder()
+    if not run.exists():
+        return Labelling.start(run, folder, given).run
+    labelling = Labelling.of(run)
+    if not (labelling and (arguments.run or labelling.read().folder == str(folder))):
+        raise StackfoldError(
+            f"{run.path} is a run of other data. Pass --run with a new folder, or leave out "
+            "--classes to label these images for that run."
+        )
+    classes = some(labelling.classes(), 10)
+    logger.info(f"Carrying on with the run's own settings and classes: {classes}.")
+    return current_run(run)
 
 
 def _require_extra(arguments: Namespace) -> None:

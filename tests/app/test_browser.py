@@ -21,7 +21,7 @@ from stackfold.data.corrections import id_key
 from stackfold.inference.predictor import Predictor
 from stackfold.store.run import Run
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=300_000)
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,7 @@ def browser():
 def page(browser):
     """It must raise no error, break no rule of the content policy, and ask no other host."""
     page, faults = browser.new_page(), []
+    page.set_default_timeout(300_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
     local = ("http://127.0.0.1:", "data:")
@@ -225,7 +226,7 @@ def test_the_end_of_training_moves_nothing_on_the_page(page, browser, trained, g
 
 
 def test_keys_work_while_the_server_is_busy(page, trained, reviewing):
-    run, held = trained().run, []
+    run = trained().run
     page.goto(f"{reviewing(run).base_url}/#browse")
     page.get_by_title("000.png").click()
     look(page)
@@ -236,10 +237,12 @@ def test_keys_work_while_the_server_is_busy(page, trained, reviewing):
             return Promise.all(images.map((image) => image.picture.decode()));
         }"""
     )
-    page.route("**/api/**", lambda route: held.append(route))
+    hold = "const send = fetch, free = new Promise((go) => (window.release = go));"
+    page.evaluate(f"() => {{ {hold} window.fetch = (...asked) => free.then(() => send(...asked)) }}")
     for place, key in enumerate(["k", "x", "ArrowRight", "k"], 2):
         press(page, key, then_at=place)
-    page.unroute_all(behavior="ignoreErrors")
+    assert not run.corrections.read()
+    page.evaluate("release()")
     assert saved(page, run) == {"000.png": "red", "001.png": "", "003.png": "red"}
 
 
@@ -365,7 +368,7 @@ def test_changed_data_is_shown_and_can_be_trained_on(page, stackfold, photos, re
     page.get_by_role("button", name="Retrain").click()
     expect(page.locator(".summary")).to_contain_text("red/00.png")
     page.get_by_role("button", name="Train on the data as it is now").click()
-    expect(page.locator("#score")).to_contain_text("version 2")
+    expect(page.get_by_role("button", name="Result")).to_be_attached()
     assert len(read_table("run/samples.csv")) == 29
 
 

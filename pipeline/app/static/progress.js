@@ -39,7 +39,7 @@ function chart(points) {
 }
 
 function scoreSection({ score, curve }) {
-  const { n_tested: tested, n_needed: needed } = state.overview.labelling;
+  const { n_needed: needed } = state.overview.labelling;
   const link = el("a", { href: "#test" }, "Label the test set");
   const range = () => `${percent(score.low)} to ${percent(score.high)}`;
   const waiting = needed ? `A score needs ${count(needed, "more test label")}. ` : "None yet. ";
@@ -50,7 +50,7 @@ function scoreSection({ score, curve }) {
     score
       ? [
           el("p.label", {}, percent(score.value)),
-          el("p.hint", {}, `Likely ${range()}, on ${count(tested, "test image")}.`),
+          el("p.hint", {}, `Likely ${range()}, on ${count(score.n_images, "test image")}.`),
           curve.length > 1 && chart(curve),
         ]
       : el("p", {}, waiting, link),
