@@ -2,16 +2,18 @@
 
 import secrets
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.corrections import id_key
+from ..data.corrections import History
 from ..data.dataset import TEST, TRAIN
+from ..data.identity import id_key
 from ..data.images.decode import Decoding
 from ..errors import StackfoldError
 from ..evaluation.label_issues import find_label_issues
@@ -51,24 +53,17 @@ class Item:
     digest: str = ""
     #: Its position among the training images.
     row: int | None = None
-    #: The ids under which corrections.csv had it before a rename.
-    former: tuple[str, ...] = ()
-    #: Whether `path` may be that of an identical file, since a run keeps one path per content.
-    is_copy: bool = False
     #: Why training cannot take it, if it is a new image.
     refusal: str = ""
 
     @property
     def key(self) -> str:
         """The page's only name for it."""
-        return content_digest(f"{_SALT}{id_key(self.id)}".encode(errors="surrogatepass"))[:16]
+        return key_of(self.id)
 
-    @property
-    def names(self) -> list[str]:
-        """Those by which a line of corrections.csv can mean it. The first that has one counts."""
-        own, path, *former = map(id_key, (self.id, self.path, *self.former))
-        is_own_path = not self.is_copy or path.endswith(f"/{own}")
-        return [own, path, *former] if is_own_path else [own, *former]
+
+def key_of(name: str) -> str:
+    return content_digest(f"{_SALT}{id_key(name)}".encode(errors="surrogatepass"))[:16]
 
 
 class Opinion(NamedTuple):
@@ -94,7 +89,7 @@ class Catalog:
         self.is_from_python = run.config().data.data == IN_MEMORY
         self.task: Task = SINGLE
         self.classes: tuple[str, ...] = ()
-        self.decoding = Decoding()
+        self.decoding, self.history = Decoding(), History()
         self.version: int | None = None
         self.score: str | None = None
         #: Why the answer need not be the likeliest class.
@@ -124,7 +119,8 @@ class Catalog:
         metrics, name = run.results.metrics(), self.task.headline
         if metrics and (value := metrics["stack"].get(name)) is not None:
             self.score = f"{score_name(name)} {score_text(name, value)}"
-        self.items = {item.key: item for item in _with_all_names(inventory)}
+        self.items = {item.key: item for item in _items(inventory)}
+        self.history = inventory.history()
         self._training_keys = [key for key, item in self.items.items() if item.row is not None]
         left_out = {change.id for change in inventory.corrections if not change.after}
         self._refusals = {id_key(n): why for n, why in inventory.excluded if n not in left_out}
@@ -231,29 +227,10 @@ def _rule_note(record: MetaRecord) -> str:
     return "Small classes get extra weight in the answer." if rule.weights else ""
 
 
-def _with_all_names(inventory: Inventory) -> list[Item]:
-    items, former = list(_items(inventory)), defaultdict(list)
-    n_files = Counter(item.digest for item in items)
-    items = [replace(i, is_copy=True) if n_files[i.digest] > 1 else i for i in items]
-    if inventory.corrected_digests:
-        in_use = {name for item in items for name in item.names}
-        for name, digest in inventory.corrected_digests.items():
-            if id_key(name) not in in_use:
-                former[digest].append(name)
-    return [replace(i, former=tuple(former[i.digest])) if i.digest in former else i for i in items]
-
-
 def _items(inventory: Inventory) -> Iterator[Item]:
     """The samples, and then those that corrections left out, so that they can be put back."""
-    before = {change.id: change.before for change in inventory.corrections}
-    n_training = 0
-    for s in inventory.samples:
-        row = n_training if s.split == TRAIN else None
-        n_training += s.split == TRAIN
-        path, in_data = inventory.paths[s.digest], before.get(s.id, s.label)
-        yield Item(s.id, path, s.split, in_data, s.label, s.group, s.digest, row)
-    left_out = {change.id for change in inventory.corrections if not change.after}
-    for place in inventory.placements.images:
-        if place.id in left_out and place.digest in inventory.paths:
-            split, path = TEST if place.fold is None else TRAIN, inventory.paths[place.digest]
-            yield Item(place.id, path, split, before[place.id], digest=place.digest)
+    trained, positions = {sample.id: sample.label for sample in inventory.samples}, count()
+    for row in inventory.rows():
+        label = trained.get(row.id, "")
+        at = next(positions) if label and row.split == TRAIN else None
+        yield Item(row.id, str(row.path), row.split, row.label, label, row.group, row.digest, at)

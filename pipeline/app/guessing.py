@@ -143,7 +143,7 @@ class LearntGuesses(Guesses):
         for key in self.labels.unlabelled(self.unticked)[-_MOST_TYPICAL:]:
             if (left := ~np.isin(classes, [*self.unticked[key]])).any() and key in self.readings:
                 possible[key] = left
-        read = (item.key for item in further if item.key in self.readings)
+        read = (key for key in further if key in self.readings)
         sample = self._embeddings([*islice(read, _MOST_TYPICAL)])
         return Guesser(
             class_vectors(self.labels.described),

@@ -10,11 +10,15 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..data.class_names import read_classes
-from ..data.dataset import TEST, TRAIN
+from ..data.dataset import TEST, TRAIN, Exclusion, Row
+from ..data.fields import path_fields
+from ..data.images.fitting import fit_decoding
 from ..data.sources.folders import image_files
 from ..settings import presets
 from ..settings.layers import Layer
+from ..settings.pixels import PixelSettings
 from ..settings.splits import DEFAULT_TEST_SIZE
+from ..store.cache import Cache
 from ..store.corrections import CorrectionsFile
 from ..store.files import read_json, reading, write_bytes, write_json
 from ..store.run import Run
@@ -107,9 +111,9 @@ class Labelling:
             places = {path: known[digest] for path, digest in digests.items()}
         else:
             config = self.run.config()
-            groups, unreadable = groups_among(folder, digests, config)
+            groups, unreadable = _groups(folder, digests, config.pixels)
             places = place(digests, groups, known, config.split.seed)
-            places |= {path: Place(digests[path], refusal=why) for path, why in unreadable.items()}
+            places |= {path: Place(digests[path], refusal=why) for path, why in unreadable}
         # The place of a file that is gone is kept, in case it comes back.
         if (placed := Placed(folder=str(folder), places=saved.places | places)) != saved:
             self.write(placed)
@@ -156,6 +160,21 @@ def place(
         places |= {path: Place(digests[path], split, group, refusal) for path in new}
         n_tested += len(new) * (split == TEST)
     return places
+
+
+def _groups(
+    folder: Path, digests: Mapping[str, str], pixels: PixelSettings
+) -> tuple[dict[str, str], list[Exclusion]]:
+    from ..data import grouping, survey  # They bring OpenCV and SciPy.
+
+    rows = []
+    for name, digest in digests.items():
+        path = Path(name)
+        folders = path.parent.relative_to(folder).parts if path.is_relative_to(folder) else ()
+        rows.append(Row(name, path, digest=digest, fields=path_fields(folders, path.stem)))
+    decoding = fit_decoding([row.path for row in rows], pixels)
+    cache = Cache.default().activations(survey.cache_key(decoding))
+    return grouping.group_unlabelled(rows, decoding, cache)
 
 
 def _digest(path: Path) -> str:

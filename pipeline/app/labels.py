@@ -2,16 +2,16 @@
 
 import threading
 import uuid
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
+from pathlib import Path
 
-from ..data.corrections import id_key
-from ..data.dataset import TEST, TRAIN
+from ..data.dataset import TEST, TRAIN, Row
+from ..data.identity import Line, id_key
 from ..data.sources.names import tidy
 from ..errors import StackfoldError, some
 from ..store.run import Run
-from .catalog import Catalog, Item
+from .catalog import Catalog, Item, key_of
 from .labelling import COLUMNS, Labelling
 from .sheet import Cells, Sheet, Undo
 
@@ -23,18 +23,23 @@ class Images:
     """The run's images and the folder's. Training, or a look at the folder, makes a new one."""
 
     def __init__(self, catalog: Catalog, further: Sequence[Item] = ()) -> None:
-        self.catalog, self.further = catalog, further
-        #: By their keys.
-        self.items = {item.key: item for item in further} | catalog.items
-        self._keys_by_name: dict[str, list[str]] = defaultdict(list)
-        for key, item in self.items.items():
-            for name in set(item.names):
-                self._keys_by_name[name].append(key)
+        self.catalog = catalog
+        #: By their keys: the folder's, and all.
+        self.further = {item.key: item for item in further}
+        self.items = self.further | catalog.items
+        #: The key and the label that each line of corrections.csv is known to stand for.
+        self.meant: dict[Line, tuple[str, str]] = {}
 
-    def lines(self, names: Mapping[str, str]) -> dict[str, list[str]]:
-        """The names under which a table has each image, by its key. The first one counts."""
-        keys = (key for name in names for key in self._keys_by_name.get(name, ()))
-        return {key: [name for name in self.items[key].names if name in names] for key in keys}
+    def corrected(self, lines: Sequence[Line]) -> dict[str, tuple[Line, str]]:
+        """The line that is in force for each image that has one, with its label, by its key."""
+        known = {self.meant[n][0]: (n, self.meant[n][1]) for n in lines if n in self.meant}
+        if len(known) == len(lines):  # So a choice need not go through every image of the run.
+            return known
+        keys, history = list(self.items), self.catalog.history
+        rows = [Row(i.id, Path(i.path), i.in_data, digest=i.digest) for i in self.items.values()]
+        chosen = history.in_force(history.follow(lines, rows), rows, self.catalog.task)
+        self.meant |= {line: (keys[at], label) for at, (line, label) in chosen.items()}
+        return {keys[at]: choice for at, choice in chosen.items()}
 
 
 class Labels:
@@ -42,7 +47,7 @@ class Labels:
 
     Args:
         images: what they are of.
-        corrections: the cells of corrections.csv, by `id_key`.
+        corrections: the lines of corrections.csv.
         table: those of labels.csv, if the run's data is made on the page.
         named: the classes of such a run.
     """
@@ -50,21 +55,22 @@ class Labels:
     def __init__(
         self,
         images: Images,
-        corrections: Mapping[str, str],
-        table: Mapping[str, str] | None,
+        corrections: Sequence[Line],
+        table: Sequence[Line] | None,
         named: Mapping[str, str] | None,
     ) -> None:
         self.images, self.task = images, images.catalog.task
         self.sources = images, corrections, table, named
         known = [*(named or images.catalog.classes)]
-        cells = {*corrections.values(), *(table or {}).values()}
-        spelled = {cell: self.task.read(tidy(cell), known) for cell in cells}
-        self.lines, self.rows = images.lines(corrections), images.lines(table or {})
-        #: By the images' keys.
-        self.chosen = {key: spelled[corrections[names[0]]] for key, names in self.lines.items()}
+        spelled = cache(lambda label: self.task.read(label, known))
+        #: By the images' keys: each one's line in corrections.csv, and the label that it gives.
+        self.lines, self.chosen = dict[str, Line](), dict[str, str]()
+        for key, (line, label) in images.corrected(corrections).items():
+            self.lines[key], self.chosen[key] = line, spelled(label)
         self._given = None
         if table is not None:
-            self._given = {key: spelled[table[names[0]]] for key, names in self.rows.items()}
+            given = {key_of(name): spelled(label) for name, label in table if label}
+            self._given = {key: label for key, label in given.items() if key in images.items}
         #: The labels that were made on the page, in the order in which their images got one.
         self.made = (self._given or {}) | self.chosen
         used = self.task.classes_in(filter(None, self.made.values()))
@@ -123,9 +129,9 @@ class Editor:
     def labels(self, images: Images) -> Labels:
         """It is the same object until something changes."""
         with self.lock:
-            table = self._table.labels() if self._table else None
+            table = self._table.lines() if self._table else None
             named = self._labelling.classes() if self._labelling else None
-            sources = images, self._corrections.labels(), table, named
+            sources = images, self._corrections.lines(), table, named
             if self._labels is None or self._labels.sources != sources:
                 self._labels = Labels(*sources)
             return self._labels
@@ -145,21 +151,23 @@ class Editor:
             labels = self.labels(images)
             label = label and labels.task.read(tidy(label), labels.classes)
             _check_classes(labels, seen, label or "", added)
-            rows: dict[str, Cells] = {}
-            lines: dict[str, Cells] = {}
+            rows: dict[Line, Cells] = {}
+            lines: dict[Line, Cells] = {}
             for key, before in seen.items():
                 item, now = images.items[key], (labels.of(key), labels.chosen.get(key))
                 if now != before and now[0] != label:
                     state = f"is {now[0]}" if now[0] else "has no label"
                     raise StackfoldError(f"{item.id} was changed elsewhere, and now {state}.")
-                names = labels.lines.get(key, [])
-                lines |= dict.fromkeys(names)
+                line = labels.lines.get(key) or Line(tidy(item.id), label or "")
                 cells = {"image": item.id, "label": label or ""}
                 if self._table and label and not labels.in_data(key):
                     split = TEST if item.split == TEST else TRAIN
-                    rows[id_key(item.id)] = cells | {"split": split, "group": item.group}
+                    rows[Line(item.id, "")] = cells | {"split": split, "group": item.group}
                 elif label is not None:
-                    lines[names[0] if names else id_key(item.id)] = cells
+                    lines[line] = cells
+                    images.meant[Line(tidy(item.id), label)] = key, label
+                if key in labels.lines:
+                    lines.setdefault(line, None)
             return self.step(*self._edit(rows, lines))
 
     def name_class(self, images: Images, old: str | None, name: str, merges: bool) -> str:
@@ -178,12 +186,9 @@ class Editor:
             kept = (name if known == old else known for known in [*labels.classes, name])
             after = {known: before.get(known, "") for known in kept}
 
-            def renamed(sheet: Sheet) -> dict[str, Cells]:
-                cells = sheet.labels().items()
-                lines = (
-                    n for n, cell in cells if labels.task.read(tidy(cell), labels.classes) == old
-                )
-                return {line: {"label": name} for line in lines}
+            def renamed(sheet: Sheet) -> dict[Line, Cells]:
+                spelled = partial(labels.task.read, classes=labels.classes)
+                return {n: {"label": name} for n in sheet.lines() if spelled(n.text) == old}
 
             undos = self._edit(renamed(self._table), renamed(self._corrections))
             (labelling := self._labelling).write_classes(after)
@@ -193,11 +198,13 @@ class Editor:
         """Give the lines of files that have moved their new paths."""
         with self.lock:
             for sheet in filter(None, (self._table, self._corrections)):
-                names = sheet.labels()
+                lines = {id_key(line.name): line for line in sheet.lines()}
                 # Of several copies that are gone, one hands its line to the one that is left.
-                old = {new: id_key(path) for path, new in moved.items() if id_key(path) in names}
+                heirs = {
+                    new: lines[id_key(old)] for old, new in moved.items() if id_key(old) in lines
+                }
                 sheet.edit(
-                    {n: {"image": new} for new, n in old.items() if id_key(new) not in names}
+                    {n: {"image": new} for new, n in heirs.items() if id_key(new) not in lines}
                 )
 
     def step(self, *undos: Undo) -> str:
@@ -211,7 +218,7 @@ class Editor:
             for undo in self._steps.pop(step):
                 undo()
 
-    def _edit(self, rows: Mapping[str, Cells], lines: Mapping[str, Cells]) -> list[Undo]:
+    def _edit(self, rows: Mapping[Line, Cells], lines: Mapping[Line, Cells]) -> list[Undo]:
         """Both files change, or neither."""
         undos = [self._table.edit(rows)] if self._table else []
         try:

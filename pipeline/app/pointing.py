@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.corrections import id_key
+from ..data.identity import id_key
 from ..data.images.decode import UnreadableImage, decode
 from ..errors import StackfoldError
 from ..store.marks import Mark, MarksFile
@@ -19,7 +19,8 @@ from .sheet import Undo
 class Marks:
     def __init__(self, file: MarksFile, images: Images, item: Item) -> None:
         self._file, self._decoding, self._item = file, images.catalog.decoding, item
-        self._marks = [mark for mark in file.read() if id_key(mark.image) in item.names]
+        names = id_key(item.id), id_key(item.path)
+        self._marks = [mark for mark in file.read() if id_key(mark.image) in names]
 
     def shown(self) -> list[dict[str, Any]]:
         try:

@@ -44,6 +44,7 @@ class Retraining:
     ) -> None:
         self._run, self._afterwards = run, afterwards
         self._before = run.versions.all()[-1:]
+        self._excluded = {name for name, _ in run.data.read().excluded} if self._before else set()
         self.state: Literal["running", "done", "failed", "stopped"] = "running"
         self._is_stopping = False
         self._log: deque[str] = deque(maxlen=_LINES_KEPT)
@@ -104,11 +105,11 @@ class Retraining:
             return ["The model is trained, but cannot be compared.", str(error)]
 
     def _left_out(self) -> list[str]:
-        """The images that got their first label, but that training did not take."""
+        """The images that this training was the first to turn down."""
         inventory = self._run.data.read()
-        new = {change.id for change in inventory.corrections if change.after and not change.before}
-        lines = [f"{name}: {reason}" for name, reason in inventory.excluded if name in new]
-        return [f"Training left out {count(len(lines), 'new image')}:", *lines] if lines else []
+        older = self._excluded | {change.id for change in inventory.corrections if not change.after}
+        lines = [f"{name}: {reason}" for name, reason in inventory.excluded if name not in older]
+        return [f"Training left out {count(len(lines), 'image')}:", *lines] if lines else []
 
     def _failure(self) -> list[str]:
         if self._is_stopping:

@@ -87,8 +87,8 @@ class Session:
         # Guesses from class names need the labelled images too, and need them first.
         own = set() if self.labelling else {item.path for item in images.catalog.items.values()}
         made = self.labels().made
-        items = (item for item in images.further if item.path not in own)
-        return sorted(items, key=lambda item: item.key not in made)
+        items = (images.further[key] for key in sorted(images.further, key=lambda k: k not in made))
+        return [item for item in items if item.path not in own]
 
     def _images(self, catalog: Catalog) -> Images:
         """In random order, so that the part that is read, or labelled, is a fair sample."""

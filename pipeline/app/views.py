@@ -244,12 +244,12 @@ class Views:
 
     def _test_progress(self) -> dict[str, int]:
         n_tested = len(self._labels.on_side(is_tested=True))
-        n_left = len(self._untested()) if self._images.items else SCORE_LABELS
+        n_left = len(self._untested()) if self._images.further else SCORE_LABELS
         return {"n_tested": n_tested, "n_needed": max(0, min(SCORE_LABELS - n_tested, n_left))}
 
     def _untested(self) -> list[str]:
         refusals = self._pool.refusals if self._pool else {}
-        keys = self._labels.unlabelled(self._images.items, is_tested=True)
+        keys = self._labels.unlabelled(self._images.further, is_tested=True)
         return [key for key in keys if key not in refusals]
 
     def _side(self, key: str) -> str:

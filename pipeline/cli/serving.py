@@ -78,7 +78,7 @@ def _run_to_review(arguments: Namespace, folder: Path | None) -> Run:
                 f"There is no run yet. To start one from the images in {arguments.folder}, name "
                 "their classes, as in --classes cat,dog."
             )
-        return current_run(Run.find(arguments.run))
+        return current_run(Run.find(arguments.run, needs_data=False))
     if not folder:
         raise StackfoldError("--classes needs a folder, as in 'review photos/ --classes cat,dog'.")
     run, given = Run(arguments.run or RUNS / folder.name), layers(arguments)

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import httpx
+import numpy as np
 import pytest
 from helpers import (
     CLASSES,
@@ -25,7 +26,9 @@ from helpers import (
 
 from stackfold import cli
 from stackfold.app import review, server
+from stackfold.app.labelling import Labelling
 from stackfold.app.session import Session
+from stackfold.data.images.decode import Decoding, load_pixels
 from stackfold.report import page
 from stackfold.store.run import Run
 
@@ -144,3 +147,50 @@ def reviewing(start):
         return start(review.create_app(session, 10**6))
 
     return begin
+
+
+class ColourEncoder:
+    """Stands in for SigLIP 2. Its embedding is the mean colour, and names are colours."""
+
+    @classmethod
+    def like_a_run(cls, paths):
+        return cls()
+
+    def features(self, paths, on_unreadable):
+        pixels = np.array([load_pixels(path, (2, 2), Decoding()) for path in paths], np.float32)
+        colours = pixels.mean(axis=(1, 2)) - pixels.mean(axis=(1, 2, 3))[:, None]
+        return range(len(paths)), np.hstack([colours, np.tile(colours, 4)])
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Starts a run on a folder `photos` of unlabelled images. The name `odd` is taken for blue."""
+    colours = dict(zip(CLASSES, np.eye(3), strict=True)) | {"odd": np.eye(3)[2]}
+
+    def vectors(classes):
+        return np.array([colours.get(name, np.zeros(3)) for name in classes])
+
+    monkeypatch.setattr("stackfold.app.reading.ImageEncoder", ColourEncoder)
+    monkeypatch.setattr("stackfold.app.guessing.class_vectors", vectors)
+    monkeypatch.setattr("stackfold.app.session.class_vectors", vectors)
+
+    def begin(number, classes=CLASSES):
+        members = [
+            {
+                "name": "tiny",
+                "backbone": "tiny",
+                "weights": "none",
+                "image_size": 16,
+                "depth": "head",
+            }
+        ]
+        given = {"classes": dict.fromkeys(classes, ""), "members": members, "learner": "mean"}
+        folder = new_images(number, "photos")[0].parent
+        return Labelling.start(Run(Path("run")), folder, [given | {"device": "cpu"}])
+
+    return begin
+
+
+def colour_of(name):
+    """The class of one of `new_images`."""
+    return CLASSES[int(Path(name).stem) % 3]

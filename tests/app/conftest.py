@@ -1,1 +1,1 @@
-from app_fixtures import reviewing, start, trained  # noqa: F401
+from app_fixtures import reviewing, start, started, trained  # noqa: F401

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from app_fixtures import MARKUP, PLANTED, new_images, read_pool, wait_for
+from app_fixtures import MARKUP, PLANTED, colour_of, new_images, read_pool, wait_for
 from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 from helpers import HEAD, picture, read_table, save
@@ -17,7 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from stackfold import StackClassifier
 from stackfold.app import serve
-from stackfold.data.corrections import id_key
+from stackfold.data.identity import id_key
 from stackfold.inference.predictor import Predictor
 from stackfold.store.run import Run
 
@@ -238,7 +238,9 @@ def test_keys_work_while_the_server_is_busy(page, trained, reviewing):
         }"""
     )
     hold = "const send = fetch, free = new Promise((go) => (window.release = go));"
-    page.evaluate(f"() => {{ {hold} window.fetch = (...asked) => free.then(() => send(...asked)) }}")
+    page.evaluate(
+        f"() => {{ {hold} window.fetch = (...asked) => free.then(() => send(...asked)) }}"
+    )
     for place, key in enumerate(["k", "x", "ArrowRight", "k"], 2):
         press(page, key, then_at=place)
     assert not run.corrections.read()
@@ -391,6 +393,46 @@ def test_an_image_without_labels_is_explained_and_can_be_made_unlabelled(page, t
     click(page, "Make it unlabelled")
     expect(page.locator(".label")).to_have_text("no label yet")
     assert saved(page, run) == {}
+
+
+def test_from_class_names_to_a_scored_model(page, started, gated):
+    labelling = started(30, ["red", "green", "odd"])
+    url, finish = gated(labelling.run)
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(str(url))
+    page.get_by_role("button", name="Rename or merge odd").click()
+    page.get_by_label("Name", exact=True).fill("blue")
+    look(page)
+    page.keyboard.press("Enter")
+    expect(page.locator(".batch h2")).to_contain_text("blue")
+    while not page.get_by_text("No unlabelled images are left").is_visible():
+        guess, boxes = page.locator(".batch b").inner_text(), page.locator(".pick input").all()
+        for box in boxes:
+            if colour_of(box.get_attribute("aria-label")) != guess:
+                box.uncheck()
+        expect(boxes[-1]).to_be_in_viewport(ratio=1)
+        look(page)
+        page.keyboard.press("Enter")
+        look(page)
+    page.locator("#retrain button").click()
+    expect(page.locator("#toast")).to_contain_text("Label some of the test set first")
+
+    page.get_by_role("link", name="Label the test set").click()
+    for left in range(6, 0, -1):
+        expect(page.locator(".note")).to_contain_text(f"needs {left} more")
+        expect(page.locator(".opinion")).to_have_count(0)
+        click(page, colour_of(shown_id(page)))
+    page.get_by_role("link", name="Label").click()
+    expect(page.locator("aside")).to_contain_text("on 6 test images")
+    expect(page.locator(".chart")).to_be_attached()
+    page.locator("#retrain").get_by_role("button", name="Train with 30 labels").click()
+    expect(page.locator(".finding")).to_contain_text("Training, ")
+    finish()
+    expect(page.locator(".finding")).to_contain_text("The model is trained")
+    expect(page.locator("#retrain")).to_have_text("ResultRetrain")
+    rows, samples = map(read_table, [labelling.table.path, "run/samples.csv"])
+    assert [row["label"] for row in rows] == [colour_of(row["image"]) for row in rows]
+    assert {(s["id"], s["split"]) for s in samples} == {(r["image"], r["split"]) for r in rows}
 
 
 def test_a_run_from_python_says_at_once_that_it_cannot_be_retrained(page, photos, reviewing):
