@@ -150,10 +150,16 @@ def measure_review(path: Path, paths: Sequence[Path]) -> None:
                 ("GET", "/api/facets"),
                 ("GET", "/api/images/KEY"),
                 ("GET", "/pictures/full/KEY"),
-                ("PUT", "/api/images/KEY/label"),
+                ("POST", "/api/choices"),
             ]:
-                urls = (route.replace("KEY", key) for key in keys)
-                replies = (client.request(method, url, json={"label": ""}) for url in urls)
+                replies = (
+                    client.request(
+                        method,
+                        route.replace("KEY", card["key"]),
+                        json={"seen": {card["key"]: [card["label"], None]}, "label": ""},
+                    )
+                    for card in client.get("/api/images", params={"key": keys}).json()
+                )
                 times = [reply.raise_for_status().elapsed.total_seconds() for reply in replies]
                 print(f"| {method} {route} | {1000 * np.median(times):.0f} |")
 

@@ -134,14 +134,14 @@ COMMANDS = {
     ),
     "review": Command(
         "serving",
-        "open a local page to correct labels, label new images and retrain",
-        ("run", *_SERVER, "no_browser"),
+        "open a local page to label images, correct labels and retrain",
+        ("run", "classes", "preset", "config", *_SERVER, "no_browser"),
         {
             "folder": {
                 "nargs": "?",
                 "type": Path,
                 "metavar": "FOLDER",
-                "help": "optional: unlabelled images, of which the most useful are offered first",
+                "help": "optional: unlabelled images. With --classes, a new run starts from them",
             }
         },
     ),

@@ -187,7 +187,7 @@ class Predictor:
             by_fold,
             {name: o.distances for name, o in outputs.items() if o.distances is not None},
             {name: o.embeddings for name, o in outputs.items() if o.embeddings is not None},
-            {self.stack.stages[0][0]: np.stack([image.appearance for image in images])},
+            {self.stack.stages[0][0]: np.stack([i.appearance for i in images])} if images else {},
         )
 
     def _examine_as_needed(self, images: Sequence[DecodedImage]) -> MetaFeatures:

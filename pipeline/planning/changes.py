@@ -19,7 +19,7 @@ _SAMPLE_FIELDS = {
 
 def in_data(run: Run, saved: Inventory | None, current: Inventory) -> list[str]:
     if saved is None:  # The run is new, or its inventory is damaged.
-        is_same = not run.exists() or run.has_trained_on(current)
+        is_same = not run.is_prepared() or run.has_trained_on(current)
         return [] if is_same else ["the images, their labels or their split"]
     old, new = ({sample.id: sample for sample in side.samples} for side in (saved, current))
     kinds = {

@@ -165,4 +165,4 @@ def _check_recognised(earlier: Placements, checked: Checked) -> None:
 def _earlier_placements(run: Run, saved: Inventory | None) -> Placements | None:
     if saved:
         return saved.placements
-    return run.data.placements_in_table(run.config().split) if run.exists() else None
+    return run.data.placements_in_table(run.config().split) if run.is_prepared() else None

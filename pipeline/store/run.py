@@ -68,7 +68,7 @@ class Run:
     draft_of: Path | None = None
 
     @classmethod
-    def find(cls, path: Path | None) -> Self:
+    def find(cls, path: Path | None, needs_data: bool = True) -> Self:
         """The run at `path`, or the only one under `runs/`."""
         paths = [path] if path else [file.parent for file in sorted(RUNS.glob(f"*/{MANIFEST}"))]
         if len(paths) > 1:
@@ -79,10 +79,18 @@ class Run:
                 f"There is no run in {path or RUNS}. Start one with 'stackfold run --data FOLDER', "
                 "or pass --run with the folder of one."
             )
+        if needs_data and not cls(paths[0]).is_prepared():
+            raise StackfoldError(
+                f"{paths[0]} has no model yet. Label images in 'stackfold review', and press Train."
+            )
         return cls(paths[0])
 
     def exists(self) -> bool:
         return (self.path / MANIFEST).is_file()
+
+    def is_prepared(self) -> bool:
+        """One that `review` starts from class names has only settings until it is trained."""
+        return self.exists() and bool(self.manifest()["classes"])
 
     @property
     def name(self) -> str:
@@ -213,7 +221,9 @@ class Run:
     def has_trained_on(self, inventory: Inventory) -> bool:
         """Whether the members would see the same pixels, labels and folds in this data."""
         manifest = self.manifest()
-        return all(manifest[name] == value for name, value in _seen_by_members(inventory).items())
+        return all(
+            manifest.get(name) == value for name, value in _seen_by_members(inventory).items()
+        )
 
     def write_data(
         self, config: Config, inventory: Inventory, index: TrainingIndex, keep_results: bool
