@@ -21,10 +21,11 @@ PRECISIONS = ("int8", "float32")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--networks", nargs="+", default=BACKBONES)
     arguments, options = parser.parse_known_args()
 
     print("| | int8 | float32 | difference | log-loss, int8 | float32 |\n" + "|---" * 6 + "|")
-    for name in BACKBONES:
+    for name in arguments.networks:
         is_right, losses = [], []
         for precision in PRECISIONS:
             run = Run(arguments.out / precision)

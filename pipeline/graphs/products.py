@@ -6,8 +6,7 @@ is the form that the runtime packs ahead of time and that `quantise` looks for.
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
+import re
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,37 +24,18 @@ def dense(layer: keras.Layer, x: Value) -> Value:
 
 def einsum_dense(layer: keras.Layer, x: Value) -> Value:
     kernel = weight(layer.kernel)
-    operands, result = layer.equation.split("->")
-    left, right = operands.split(",")
-    n_summed = sum(letter not in result for letter in right)
-    kept = left.removesuffix(right[:n_summed])
-    if n_summed and kept != left and result == kept + right[n_summed:]:
-        lead, width = x.shape[:-n_summed], math.prod(kernel.shape[:n_summed])
-        y = x.reshape(*lead, width).op("MatMul", kernel.reshape(width, -1))
-        y = replace(y, shape=(*lead, kernel.size // width)).reshape(*lead, *kernel.shape[n_summed:])
+    if re.fullmatch(r"(.+)(\w),\2(\w)->\1\3", layer.equation):  # As in "bnp,pc->bnc".
+        y = x.last().op("MatMul", kernel)
     else:
         y = x.last().op("Einsum", kernel, equation=layer.equation)
     return y if layer.bias is None else y.op("Add", weight(layer.bias))
 
 
 def dot(layer: keras.Layer, inputs: list[Value]) -> Value:
-    axes = [layer.axes] * 2 if isinstance(layer.axes, int) else layer.axes
-    matrices: list[Value] = []
-    shape: list[int] = []
-    for value, keras_axis in zip(inputs, axes, strict=True):
-        x = value.last()
-        summed = x.axis(keras_axis)
-        if layer.normalize:
-            x = x.op("Div", x.op("ReduceL2", (summed,)).op("Max", 1e-7))
-        others = [axis for axis in range(1, x.rank) if axis != summed]
-        lengths = [x.shape[axis - 1] for axis in others]
-        sides = [math.prod(lengths), x.shape[summed - 1]]
-        x = x.op("Transpose", perm=(0, summed, *others) if matrices else (0, *others, summed))
-        if len(others) != 1:
-            x = x.op("Reshape", (0, *(sides[::-1] if matrices else sides)))
-        matrices.append(x)
-        shape += lengths
-    return matrices[0].op("MatMul", matrices[1]).op("Reshape", (0, *(shape or [1])))
+    is_plain = np.all(np.equal(layer.axes, 1)) and not layer.normalize
+    require(is_plain and all(x.rank == 3 for x in inputs), "anything but a sum over tokens")
+    weights, tokens = inputs
+    return weights.op("Transpose", perm=(0, 2, 1)).op("MatMul", tokens)
 
 
 def attention(layer: keras.Layer, query: Value, value: Value, key: Value | None = None) -> Value:

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..errors import first_line
 from .builder import MAX_WEIGHT_BYTES, Graph, tensor, with_weights
-from .layers import LAYERS, OPERATIONS, activate
+from .layers import LAYERS, activate
 from .quantise import quantise
 from .runtime import Session, Weights
 from .values import Untranslatable, Value, require
@@ -35,7 +35,7 @@ def compile_model(
     """The model as it predicts with its present weights, serialised for `runtime.Session`.
 
     Args:
-        model: a float32 functional or Sequential model with one input, of a fixed shape.
+        model: a float32 functional model with one input, of a fixed shape.
         example: a small, realistic batch to check the graph on. The default is seeded noise.
         int8: whether to `quantise` it, which suits only a trunk.
 
@@ -78,9 +78,7 @@ def _check(model: keras.Model, session: Session, example: np.ndarray) -> None:
             f"The ONNX graph of '{model.name}' does not run.\n"
             f"({first_line(error.__cause__ or error)})"
         ) from error
-    # A functional model may have been given its one input in a list or a dictionary.
-    is_plain = isinstance(model, keras.Sequential)
-    batch = example if is_plain else keras.tree.pack_sequence_as(model.input, [example])
+    batch = keras.tree.pack_sequence_as(model.input, [example])  # It may take a list of one.
     # Called eagerly: tracing the model would take far longer than running it once.
     outputs = keras.tree.flatten(model(batch, training=False))
     for symbol, output, found in zip(model.outputs, outputs, results, strict=True):
@@ -127,7 +125,7 @@ def _apply_model(model: keras.Model, inputs: Sequence[Value]) -> list[Value]:
         arguments = (call.arguments.args, call.arguments.kwargs)
         args, kwargs = keras.tree.map_structure(lambda x: values.get(id(x), x), arguments)
         operation = call.operation
-        if type(operation).__name__ in ("Functional", "Sequential") and not kwargs.get("training"):
+        if type(operation).__name__ == "Functional" and not kwargs.get("training"):
             given = [x for x in keras.tree.flatten((args, kwargs)) if isinstance(x, Value)]
             results = _apply_model(operation, given)
         else:
@@ -138,22 +136,22 @@ def _apply_model(model: keras.Model, inputs: Sequence[Value]) -> list[Value]:
                     f"The layer '{operation.name}' ({type(operation).__name__}) cannot be "
                     f"translated to ONNX: {error}."
                 ) from None
-            results = [replace(result, shape=_output_shape(call, args, kwargs))]
+            results = [replace(result, shape=tuple(call.outputs[0].shape[1:]))]
         values.update(zip(map(id, call.outputs), results, strict=True))
     return [values[id(symbol)] for symbol in model.outputs]
 
 
 def _apply_layer(layer: keras.Operation, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
-    table = LAYERS if isinstance(layer, keras.Layer) else OPERATIONS
     # A user's own class may share a name with one of Keras's, and do something else.
     is_stock = type(layer).__module__.startswith("keras.")
+    is_known = isinstance(layer, keras.Layer) or type(layer).__name__ == "Gelu"
     require(not kwargs.get("training"), "training=True")
-    require(is_stock and type(layer).__name__ in table, "this kind of layer")
+    require(is_stock and is_known and type(layer).__name__ in LAYERS, "this kind of layer")
     if isinstance(layer, keras.Layer):
         require(layer.dtype_policy.name == "float32", f"dtype={layer.dtype_policy.name}")
         require(getattr(layer, "data_format", "") != "channels_first", "data_format=channels_first")
 
-    translation = table[type(layer).__name__]
+    translation = LAYERS[type(layer).__name__]
     given = {
         name: value
         for name, value in inspect.signature(layer.call).bind(*args, **kwargs).arguments.items()
@@ -166,14 +164,3 @@ def _apply_layer(layer: keras.Operation, args: Sequence[Any], kwargs: dict[str, 
         require(name in inspect.signature(translation).parameters, f"the argument {name}")
     result = translation(layer, first, **dict(others))
     return activate(layer.activation, result) if hasattr(layer, "activation") else result
-
-
-def _output_shape(call: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, ...]:
-    output = call.outputs[0]
-    if None in output.shape[1:]:  # Inside a nested model that takes images of any size.
-        args, kwargs = keras.tree.map_structure(
-            lambda x: keras.KerasTensor((None, *x.shape)) if isinstance(x, Value) else x,
-            (args, kwargs),
-        )
-        output = call.operation.compute_output_spec(*args, **kwargs)
-    return tuple(output.shape[1:])
