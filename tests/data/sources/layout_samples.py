@@ -28,6 +28,7 @@ def fields(i):
         "is_test": i >= 16,
         "half": 1 + i // 12,
         "group": i // 4,
+        "code": f"{i // 4 * 37 + 10:x}{'abcdef'[i // 4]}{i // 4}zu",
         "own_group": f"{i // 4}{i % 2}",
         "place": ("indoor", "outdoor")[i // 12],
         "variant": ("color", "grayscale")[i // 12],

@@ -37,6 +37,7 @@ from stackfold.settings.data import DataSettings
         ("{label}/clip{own_group}/{i}.jpg", UNSPLIT),
         ("{label}/clip{group}/{i}.jpg", UNSPLIT),
         ("{label}/{group}/{i}.jpg", UNSPLIT),
+        ("{label}/{code}/{i}.jpg", UNSPLIT),
         ("{label}/{variant}/{i}.jpg", UNSPLIT),
         ("{label}/{label}_{place}/{i}.jpg", UNSPLIT),
         ("P{group}/{label}/{i}.jpg", UNSPLIT),

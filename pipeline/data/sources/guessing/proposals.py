@@ -10,6 +10,7 @@ from typing import Self
 from ....errors import some
 from ....tasks.multilabel import SEPARATOR
 from ...dataset import TEST, VALIDATION
+from ...fields import name_parts
 from ...roles import LabelRoles
 from ..field_table import BLANK, FOLDERS, OFF, ON, UNCERTAIN, Field, FieldTable, mark
 from ..labels import label_cells, list_separator
@@ -111,10 +112,12 @@ def _are_pieces(level: Field) -> bool:
 
 
 def _are_numbered(level: Field) -> bool:
-    """'A17' beside 'A18' is a number, as is '8f3a21', but '017.Cardinal' is a word."""
-    patterns = {name: re.sub(r"\d+", "#", name) for name in level.sizes}
-    uses = Counter(patterns.values())
-    return is_most(uses[p] > 1 or is_most(map(str.isdigit, name)) for name, p in patterns.items())
+    """'A17' beside 'A18' is a number, as is '8f3ab', but '017.Cardinal' has a word of its own."""
+    patterns = [re.sub(r"\d+", "0", name) for name in level.sizes]
+    uses = Counter(patterns)
+    return is_most(
+        "0" in p and (uses[p] > 1 or not any(map(str.isalpha, name_parts(p)))) for p in patterns
+    )
 
 
 def of_names(table: FieldTable) -> Iterator[Labels]:
