@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from .. import stages
 from ..data.dataset import Row
@@ -18,18 +19,24 @@ from ..settings.layers import merged
 from ..store.cache import Cache
 from ..store.files import write_json
 from ..tasks import MULTILABEL
+from ..utils.log import logger
 from .common import layers, open_model, refuse_to_replace_input, settings
 from .parser import flag
 from .training import show_results
+
+_MOST_NAMED = 20
 
 
 def evaluate(arguments: Namespace) -> None:
     if arguments.out and arguments.out.exists() and not arguments.overwrite:
         raise StackfoldError(f"{arguments.out} exists. Name a new file, or pass --overwrite.")
     model = open_model(arguments)
-    scores = _on_new_data(arguments, model) if arguments.data else _on_test_set(arguments, model)
+    if arguments.data:
+        content = _on_new_data(arguments, model)
+    else:
+        content = _on_test_set(arguments, model).model_dump(mode="json")
     if arguments.out:
-        write_json(arguments.out, scores.model_dump(mode="json"))
+        write_json(arguments.out, content)
 
 
 def list_new_data(arguments: Namespace, model: SavedModel) -> tuple[list[Row], DataSettings]:
@@ -48,7 +55,7 @@ def list_new_data(arguments: Namespace, model: SavedModel) -> tuple[list[Row], D
     return rows, data
 
 
-def _on_new_data(arguments: Namespace, model: SavedModel) -> Scores:
+def _on_new_data(arguments: Namespace, model: SavedModel) -> dict[str, Any]:
     rows, data = list_new_data(arguments, model)
     if arguments.out:
         source = Path(data.data)
@@ -57,9 +64,13 @@ def _on_new_data(arguments: Namespace, model: SavedModel) -> Scores:
         refuse_to_replace_input(arguments, model, [source, *tables, *(row.path for row in rows)])
     device = settings(arguments, ComputeSettings).device
     predictor = Predictor(model.files, every_member=True, device=device)
-    scores = score_new_data(predictor, model.files, rows, data.guesses_groups)
+    scores, left_out = score_new_data(predictor, model.files, rows, data.guesses_groups)
+    for name, reason in left_out[:_MOST_NAMED]:
+        logger.info(f"  - {name}: {reason}")
+    if len(left_out) > _MOST_NAMED:
+        logger.info(f"  With --out, left_out in that file names all {len(left_out):,}.")
     print(text.results(scores))
-    return scores
+    return {**scores.model_dump(mode="json"), "left_out": dict(left_out)}
 
 
 def _on_test_set(arguments: Namespace, model: SavedModel) -> Scores:

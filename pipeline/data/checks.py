@@ -12,15 +12,15 @@ from ..settings.splits import SplitSettings
 from ..tasks import SINGLE, Task
 from ..utils.log import logger
 from .dataset import TEST, VALIDATION, Checked, Dataset, Exclusion, Row
-from .grouping import Ties, find_clues, tie
+from .grouping import Decided, Groups, find_groups
 from .held_out import build_index
 from .identity import match
 from .images.decode import Decoding
 from .placements import Placement, Placements
-from .related.clues import Bounds, rows_by_key
+from .related.sets import Labels, rows_by_key
 from .related.sketches import from_hex, recognise, to_hex
 from .splits import can_split, kept_settings, leaks_into_test, settle_given_splits, split_rows
-from .survey import Survey, read_thumbnails
+from .survey import Survey, ThumbnailCache, survey_labelled
 
 
 def check_and_split(
@@ -31,8 +31,10 @@ def check_and_split(
     earlier: Placements | None = None,
     task: Task = SINGLE,
     grades: Sequence[str] = (),
+    decided: Decided | None = None,
+    cache: ThumbnailCache | None = None,
 ) -> Checked:
-    """Read the images, tie the related ones, and give each a split and a fold.
+    """Read the images, group the related ones, and give each a split and a fold.
 
     Args:
         listed: the source's rows, with their digests.
@@ -42,30 +44,34 @@ def check_and_split(
         earlier: the places that the run's images already have. None makes a new split.
         task: what the labels mean.
         grades: the order of an ordinal task's classes, unless it is that of their numbers.
+        decided: what the run has settled about its groups.
+        cache: keeps the thumbnails, so that only new files are read.
     """
     excluded = [Exclusion(row.id, row.skipped) for row in listed if row.skipped]
     rows = _without_unlabelled_splits([row for row in listed if not row.skipped], excluded)
     if earlier:
         settings = kept_settings(rows, settings, earlier)
-    rows, looks = read_thumbnails(rows, decoding, excluded)
-    rows = _listed_once(settle_given_splits(rows, settings), excluded)
-    survey = Survey.of(rows, looks, settings)
+    survey = survey_labelled(rows, decoding, excluded, cache)
+    survey = replace(survey, rows=settle_given_splits(list(survey.rows), settings))
+    survey = survey.take(_listed_once(survey.rows, excluded))
+    compared = {sample.id for sample in decided.samples} if decided else set()
+    survey = survey.with_copies(settings, compared, decided.copies if decided else ())
     copies = _report_copies(survey)
 
-    found = _find_placed(survey, earlier) if earlier else np.full(len(rows), -1)
+    found = _find_placed(survey, earlier) if earlier else np.full(len(survey.rows), -1)
     # The run's own images come first and in their old order, so a rename changes nothing.
     order = np.argsort(np.where(found < 0, np.inf, found), kind="stable")
     order = order[~_leaks(survey, excluded)[order]]
     survey, found = survey.take(order), found[order]
     places = [earlier.images[position] if earlier and position >= 0 else None for position in found]
 
-    ties = _tie(survey, places, settings, guess_groups, task)
-    leaks = _added_leaks(survey, ties, places, excluded)
-    if leaks.any():
-        kept = np.flatnonzero(~leaks)
+    groups = _group(survey, places, settings, guess_groups, task, decided)
+    if len(kept := _without_leaks(survey, groups, places, excluded)) < len(found):
         survey, found, places = survey.take(kept), found[kept], [places[row] for row in kept]
-        ties = _tie(survey, places, settings, guess_groups, task)
-    dataset = split_rows(survey.rows, ties, settings, places, task)
+        groups = _group(survey, places, settings, guess_groups, task, decided)
+    for sentence in groups.grouping.given_up:
+        logger.warning(sentence)
+    dataset = split_rows(survey.rows, groups, settings, places, task)
     dataset = replace(dataset, classes=task.ordered(dataset.classes, grades))
     _warn_of_rare_classes(dataset)
     if not earlier:
@@ -75,9 +81,9 @@ def check_and_split(
         dataset=dataset,
         excluded=excluded,
         copies=copies,
-        grouping=ties.grouping,
+        grouping=groups.grouping,
         placements=earlier.updated(dataset.samples, map(to_hex, survey.sketches), found.tolist()),
-        index=build_index(survey, ties, dataset),
+        index=build_index(survey, groups, dataset),
         typical_size=(round(height), round(width)),
     )
 
@@ -91,24 +97,28 @@ def _find_placed(survey: Survey, earlier: Placements) -> np.ndarray:
     return np.array(match(earlier.pictures(), survey.rows, alike, survey.pictures.tolist()))
 
 
-def _tie(
+def _group(
     survey: Survey,
     places: Sequence[Placement | None],
     settings: SplitSettings,
     guess: bool,
     task: Task,
-) -> Ties:
-    """Labels only bound the groups, and only those that the split was stratified by.
+    decided: Decided | None,
+) -> Groups:
+    """Only the labels that the split was stratified by have a say in the groups.
 
-    So neither a correction, nor a label in the user's own test set or folds, changes a unit.
+    So neither a correction, nor a label in the user's own test set, changes a group. Where the
+    user has fixed the whole split, no label does.
     """
     rows = survey.rows
     labels = [place.label if place else row.label for row, place in zip(rows, places, strict=True)]
-    is_fixed = np.array([row.split == TEST or bool(row.fold) for row in rows])
-    strata = task.strata_of(np.where(is_fixed, "", labels).tolist())
-    bounds = Bounds(np.where(is_fixed, "", strata).tolist())
-    clues = find_clues(survey, bounds) if guess and not any(row.group for row in rows) else None
-    return tie(survey, clues, bounds, partial(can_split, rows, task.strata_of(labels), settings))
+    in_test = np.array([row.split == TEST for row in rows])
+    is_fixed = any(row.fold for row in rows) and (in_test.any() or settings.test_size == 0)
+    strata = task.strata_of(np.where(in_test, "", labels).tolist())
+    classes = task.classes_in(compress(labels, ~in_test))
+    allowed = Labels(np.where(in_test | is_fixed, "", strata).tolist(), classes)
+    is_enough = partial(can_split, rows, task.strata_of(labels), settings)
+    return find_groups(survey, allowed, guess, is_enough, decided)
 
 
 def _leaks(survey: Survey, excluded: list[Exclusion]) -> np.ndarray:
@@ -121,20 +131,23 @@ def _leaks(survey: Survey, excluded: list[Exclusion]) -> np.ndarray:
     return np.array([row.id in leaks for row in survey.rows])
 
 
-def _added_leaks(
-    survey: Survey, ties: Ties, places: Sequence[Placement | None], excluded: list[Exclusion]
+def _without_leaks(
+    survey: Survey, groups: Groups, places: Sequence[Placement | None], excluded: list[Exclusion]
 ) -> np.ndarray:
     """An added image was labelled with the model's help, so it must stay away from the test set."""
     placed = zip(survey.rows, places, strict=True)
     in_test = np.array([row.split == TEST or bool(p and p.fold is None) for row, p in placed])
     is_added = np.array([row.is_added for row in survey.rows])
-    leaks = is_added & ~in_test & np.isin(ties.units, ties.units[in_test])
-    if leaks.any():
-        logger.warning(f"Left out {count(leaks.sum(), 'added image')} related to a test image.")
-        excluded += [
-            Exclusion(r.id, "related to a test image") for r in compress(survey.rows, leaks)
-        ]
-    return leaks
+    leaks = is_added & ~in_test & np.isin(groups.numbers, groups.numbers[in_test])
+    bridges = np.isin(np.arange(len(leaks)), groups.bridges) & ~leaks
+    for chosen, noun, reason in (
+        (leaks, "added image", "related to a test image"),
+        (bridges, "image", "whose picture is filed under other groups too"),
+    ):
+        if chosen.any():
+            logger.warning(f"Left out {count(chosen.sum(), noun)} {reason}.")
+            excluded += [Exclusion(row.id, reason) for row in compress(survey.rows, chosen)]
+    return np.flatnonzero(~leaks & ~bridges)
 
 
 def _warn_of_rare_classes(dataset: Dataset) -> None:
@@ -163,7 +176,7 @@ def _without_unlabelled_splits(rows: list[Row], excluded: list[Exclusion]) -> li
     return [row for row in rows if row.split not in hidden]
 
 
-def _listed_once(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
+def _listed_once(rows: Sequence[Row], excluded: list[Exclusion]) -> np.ndarray:
     """An id that is listed twice keeps its first row, or its test row if it has one."""
     kept: dict[str, Row] = {}
     for row in sorted(rows, key=lambda row: row.split != TEST):
@@ -174,7 +187,7 @@ def _listed_once(rows: list[Row], excluded: list[Exclusion]) -> list[Row]:
             )
         if first is not row:
             excluded.append(Exclusion(row.id, "listed more than once: one row is kept"))
-    return [row for row in rows if kept[row.id] is row]
+    return np.flatnonzero([kept[row.id] is row for row in rows])
 
 
 def _report_copies(survey: Survey) -> list[list[str]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,21 +11,21 @@ import numpy as np
 from ..errors import StackfoldError, count, some
 from ..settings.splits import SplitSettings
 from ..utils.log import logger
-from .dataset import TEST, TRAIN, VALIDATION, Dataset, Grouping, Row
-from .grouping import Ties, find_clues, tie
+from .dataset import TEST, TRAIN, VALIDATION, Dataset, Exclusion, Grouping, Row
+from .fields import is_column
+from .grouping import PIXELS, Groups, find_groups
 from .images.decode import Decoding
-from .related.clues import Bounds, Clue, Group, rows_by_key
-from .related.columns import names_a_subject
+from .related.candidates import names_a_subject, path_values
 from .related.index import N_KEPT_POINTS, TrainingIndex, hashed
 from .related.keys import cell_value, group_key
 from .related.matching import match_images
-from .related.paths import possible_names
+from .related.sets import Field, Labels, rows_by_key
 from .related.sketches import recognise
 from .sources import group_in_name
 from .sources.names import tidy
-from .survey import Survey, read_thumbnails
+from .survey import Survey, survey_labelled
 
-#: Fewer shared key points than this never show a relative.
+#: Fewer shared key points than this never show that two images are related.
 _TELLING_POINTS = 6
 _N_SAMPLED = 500
 _WAY_OUT = (
@@ -43,12 +44,13 @@ class HeldOut(NamedTuple):
     rows: list[Row]
     #: A number for each row, from 0 up, which related rows share.
     units: np.ndarray
-    #: For each row, whether a guess ties it to a training image.
+    #: For each row, whether it seems related to a training image.
     has_relative: np.ndarray
     grouping: Grouping
+    left_out: list[Exclusion]
 
 
-def build_index(survey: Survey, ties: Ties, dataset: Dataset) -> TrainingIndex:
+def build_index(survey: Survey, found: Groups, dataset: Dataset) -> TrainingIndex:
     """What a model that is trained on `dataset` needs for `select_held_out`."""
     is_trained = np.array([sample.split == TRAIN for sample in dataset.samples])
     rows = survey.rows
@@ -56,14 +58,16 @@ def build_index(survey: Survey, ties: Ties, dataset: Dataset) -> TrainingIndex:
     # Rows do not say which column their group came from, but its cells show it.
     headers = [
         header
-        for header in (given[0].fields if given else ())
+        for header in filter(is_column, given[0].fields if given else ())
         if all(cell_value(row.fields.get(header, "")) == cell_value(row.group) for row in given)
     ]
     groups = [(row.group, header) for row in given for header in headers or [""]]
     guesses: list[tuple[str, str]] = []
-    for clue in ties.clues:
-        trained = (name for name, members in clue.groups if name and is_trained[members].any())
-        (groups if clue.column else guesses).extend((name, clue.column) for name in trained)
+    for field in (field for field in found.fields if field.name != PIXELS):
+        names = [name for name, members in field.sets.items() if is_trained[members].any()]
+        (groups if field.is_column else guesses).extend((name, field.name) for name in names)
+    # A bare number in another place of a path is as likely an image's as a group's.
+    guesses += [(name, "") for name, _ in guesses if not name.isdigit()]
 
     training = np.flatnonzero(is_trained)
     distinct = training[survey.take(training).distinct()]
@@ -85,7 +89,7 @@ def select_held_out(
     decoding: Decoding,
     guess_groups: bool,
 ) -> HeldOut:
-    """Leave out the training images and the groups that were trained on, and tie the rest.
+    """Leave out the training images and the groups that were trained on, and group the rest.
 
     Args:
         listed: the source's rows, with their digests. If it has its own test set, that is used.
@@ -95,42 +99,37 @@ def select_held_out(
         guess_groups: whether to look for related images, if the rows have no groups.
     """
     rows = _own_test_set([row for row in listed if not row.skipped])
-    n_listed = len(rows)
+    left_out: list[Exclusion] = []
     is_trained = index.has_files(row.digest for row in rows)
-    rows = [row for row, trained in zip(rows, is_trained, strict=True) if not trained]
-    if not rows:
-        raise _all_trained()
-    n_trained = n_listed - len(rows)
-    survey = Survey.of(*read_thumbnails(rows, decoding, []), settings)
-
-    is_copy = recognise(survey.sketches, index.sketches, settings.duplicates == "exact") >= 0
-    is_copy = np.isin(survey.pictures, survey.pictures[is_copy])
-    if is_copy.all():
-        raise _all_trained()
-    if n_trained := n_trained + int(is_copy.sum()):
-        logger.info(f"Left out {count(n_trained, 'image')} that the model was trained on.")
+    trained = list(compress(rows, is_trained))
+    if rows := list(compress(rows, ~is_trained)):
+        survey = survey_labelled(rows, decoding, left_out).with_copies(settings)
+        is_copy = recognise(survey.sketches, index.sketches, settings.duplicates == "exact") >= 0
+        is_copy = np.isin(survey.pictures, survey.pictures[is_copy])
+    if not rows or is_copy.all():
+        raise AllTrainedOn("The model was trained on all of these images. Score it on others.")
+    if trained := [*trained, *compress(survey.rows, is_copy)]:
+        logger.info(f"Left out {count(len(trained), 'image')} that the model was trained on.")
+        left_out += [Exclusion(row.id, "the model was trained on it") for row in trained]
     survey = survey.take(np.flatnonzero(~is_copy))
     has_groups = any(row.group for row in survey.rows)
     if guess_groups or has_groups:
-        survey = _without_trained_groups(survey, index)
+        survey = _without_trained_groups(survey, index, left_out)
 
-    # Nothing is split here, so labels need not bound the groups.
-    bounds = Bounds([""] * len(survey.rows), is_to_be_split=False)
-    clues = None
-    if guess_groups and not has_groups:
-        clues = [_pattern_clue(survey.rows, index), *find_clues(survey, bounds)]
-    ties = tie(survey, clues, bounds)
-    _, units = np.unique(ties.units, return_inverse=True)
+    # Other names may match the model's pattern by chance, so it is only one more field here.
+    by_name = rows_by_key(_groups_by_pattern(survey.rows, index))
+    by_pattern = Field("the model's --group-pattern", {n: by_name[n] for n in by_name if n})
+    texts = [row.label for row in survey.rows]
+    labels = Labels(texts, set(texts), are_split=False)
+    found = find_groups(survey, labels, guess_groups, further=[by_pattern])
+    _, units = np.unique(found.numbers, return_inverse=True)
     has_relative = np.zeros(len(units), dtype=bool)
-    if clues is not None:
-        has_relative = _named_alike(survey.rows, index) | _looks_alike(survey, index)
+    if guess_groups and not has_groups:
+        has_relative = _named_alike(survey.rows, index) | looks_trained(survey, index)
         has_relative = np.isin(units, units[has_relative])
-    rows = [replace(row, group=name) for row, name in zip(survey.rows, ties.names, strict=True)]
-    return HeldOut(rows, units, has_relative, ties.grouping)
-
-
-def _all_trained() -> StackfoldError:
-    return AllTrainedOn("The model was trained on all of these images. Score it on others.")
+    rows = [replace(row, group=name) for row, name in zip(survey.rows, found.names, strict=True)]
+    grouping = found.grouping.model_copy(update={"has_true_score": True})  # Nothing was split.
+    return HeldOut(rows, units, has_relative, grouping, left_out)
 
 
 def _own_test_set(rows: list[Row]) -> list[Row]:
@@ -149,14 +148,9 @@ def _groups_by_pattern(rows: Sequence[Row], index: TrainingIndex) -> list[str]:
     return [group_in_name(pattern, row) for row in rows]
 
 
-def _pattern_clue(rows: Sequence[Row], index: TrainingIndex) -> Clue:
-    """Only a guess here, since other names may match by chance, as IMG_0001 does '^([^_]+)_'."""
-    by_name = rows_by_key(name.casefold() for name in _groups_by_pattern(rows, index))
-    groups = [Group(name, members) for name, members in by_name.items() if name]
-    return Clue("the model's --group-pattern", groups)
-
-
-def _without_trained_groups(survey: Survey, index: TrainingIndex) -> Survey:
+def _without_trained_groups(
+    survey: Survey, index: TrainingIndex, left_out: list[Exclusion]
+) -> Survey:
     groups, cells = set(index.groups.tolist()), set(index.cells.tolist())
     # Where the training groups came from no known column, any identifying one may hold them.
     stand_ins = set() if cells else _subject_columns(survey.rows)
@@ -184,6 +178,10 @@ def _without_trained_groups(survey: Survey, index: TrainingIndex) -> Survey:
             f"Left out {count(sum(map(bool, found)), 'image')} of groups that the model was "
             f"trained on: {names}. {_WAY_OUT}"
         )
+    named = zip(survey.rows, found, strict=True)
+    left_out += [
+        Exclusion(row.id, f"the model was trained on its group, {n}") for row, n in named if n
+    ]
     return survey.take(np.flatnonzero([not name for name in found]))
 
 
@@ -197,17 +195,16 @@ def _named_alike(rows: Sequence[Row], index: TrainingIndex) -> np.ndarray:
     headers = _subject_columns(rows)
 
     def is_known(row: Row) -> bool:
-        cells = (row.fields.get(header, "") for header in headers)
-        # A bare number in a path is as likely an image's as a group's.
-        return any(cell and group_key(cell) in groups for cell in cells) or any(
-            (key := group_key(name)) in guesses or (key in groups and not name.isdigit())
-            for name in possible_names(row)
-        )
+        cells = [row.fields.get(header, "") for header in headers]
+        values = path_values(row)
+        names = [*filter(None, cells), *(v for v in values.values() if not v.isdigit())]
+        keys = [*map(group_key, names), *map(group_key, values.values(), values)]
+        return any(key in groups or key in guesses for key in keys)
 
     return np.array([is_known(row) for row in rows])
 
 
-def _looks_alike(survey: Survey, index: TrainingIndex) -> np.ndarray:
+def looks_trained(survey: Survey, index: TrainingIndex) -> np.ndarray:
     """Whether the key points are laid out as a training image's. Its pixels are not at hand."""
     n_known = len(index.points)
     if not n_known:
@@ -222,10 +219,10 @@ def _looks_alike(survey: Survey, index: TrainingIndex) -> np.ndarray:
     return _most_points(np.concatenate([known, survey.points]), is_new, is_new) >= enough
 
 
-def _most_points(points: np.ndarray, families: np.ndarray, asking: np.ndarray) -> np.ndarray:
-    """For each asking image, the most key points that it shares with one of another family."""
+def _most_points(points: np.ndarray, groups: np.ndarray, asking: np.ndarray) -> np.ndarray:
+    """For each asking image, the most key points that it shares with one of another group."""
     most = np.zeros(len(points), dtype=int)
-    for match in match_images(points, families, asking):
+    for match in match_images(points, groups, asking):
         for image in (match.first, match.second):
             most[image] = max(most[image], match.n_points)
     return most[asking]

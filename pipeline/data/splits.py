@@ -12,11 +12,13 @@ from ..settings.splits import DEFAULT_FOLDS, DEFAULT_TEST_SIZE, SplitSettings
 from ..tasks import MULTILABEL, Task
 from ..utils.log import logger
 from .dataset import TEST, TRAIN, VALIDATION, Dataset, Row, Sample
-from .grouping import Ties
-from .partition import UNPLACED, complete_hold_out, complete_partition, follow_units, hold_out
+from .grouping import Groups
+from .partition import UNPLACED, complete_hold_out, complete_partition, follow_groups, hold_out
 from .placements import Placement, Placements
-from .related.clues import rows_by_key
+from .related.sets import rows_by_key
 
+#: This many groups can always be split, so a trial would only cost time.
+_PLENTY = 1000
 _RESPLIT = "pass --resplit to split all images anew. Scores from before are then not comparable."
 
 
@@ -82,29 +84,31 @@ def leaks_into_test(rows: Sequence[Row], pictures: np.ndarray) -> dict[str, str]
 
 
 def can_split(
-    rows: Sequence[Row], labels: np.ndarray, settings: SplitSettings, units: np.ndarray
+    rows: Sequence[Row], labels: np.ndarray, settings: SplitSettings, groups: np.ndarray
 ) -> bool:
-    """Whether a new split of these units would have a test set and enough folds."""
+    """Whether a new split of these groups would have a test set and enough folds."""
+    if len(np.unique(groups)) > _PLENTY:
+        return True
     in_test = np.array([row.split == TEST for row in rows])
-    units = _in_order(units, in_test)
+    groups = _in_order(groups, in_test)
     if not in_test.any() and settings.test_size != 0:
-        in_test = hold_out(labels, units, settings.test_size or DEFAULT_TEST_SIZE, settings.seed)
+        in_test = hold_out(labels, groups, settings.test_size or DEFAULT_TEST_SIZE, settings.seed)
         if not in_test.any():
             return False
     given_folds = {_fold_name(row) for row in rows if row.fold and row.split == TRAIN}
     if given_folds:
         return given_folds <= set(map(_fold_name, compress(rows, ~in_test)))
-    return len(np.unique(units[~in_test])) >= _fewest_folds(units, settings)
+    return len(np.unique(groups[~in_test])) >= _fewest_folds(groups, settings)
 
 
-def _fewest_folds(units: np.ndarray, settings: SplitSettings) -> int:
+def _fewest_folds(groups: np.ndarray, settings: SplitSettings) -> int:
     """Groups stay whole at the cost of folds, unless the user has set their number."""
-    return settings.folds or (2 if len(np.unique(units)) < len(units) else DEFAULT_FOLDS)
+    return settings.folds or (2 if len(np.unique(groups)) < len(groups) else DEFAULT_FOLDS)
 
 
 def split_rows(
     rows: Sequence[Row],
-    ties: Ties,
+    found: Groups,
     settings: SplitSettings,
     places: Sequence[Placement | None],
     task: Task,
@@ -112,27 +116,27 @@ def split_rows(
     """`places` has each row's place from before, or None if the row is new."""
     in_own_test_set = np.array([row.split == TEST for row in rows])
     classes = _classes(rows, task)
-    units = _in_order(ties.units, in_own_test_set)
-    _check_places_of_groups(rows, ties, places)
+    groups = _in_order(found.numbers, in_own_test_set)
+    _check_places_of_groups(rows, found, places)
 
-    in_test = _test_set(rows, ties.certain, units, settings, places, task)
+    in_test = _test_set(rows, found.certain, groups, settings, places, task)
     training = np.flatnonzero(~in_test).tolist()
     folds = np.zeros(len(rows), dtype=int)
     folds[training] = _folds(
         [rows[row] for row in training],
-        ties.certain[training],
-        units[training],
+        found.certain[training],
+        groups[training],
         settings,
         [places[row] for row in training],
-        _fewest_folds(units, settings),
+        _fewest_folds(groups, settings),
         task,
     )
     samples = (
-        Sample(row.id, row.label, name, TEST, None, row.digest, unit)
+        Sample(row.id, row.label, name, TEST, None, row.digest, group)
         if tested
-        else Sample(row.id, row.label, name, TRAIN, fold, row.digest, unit)
-        for row, name, tested, fold, unit in zip(
-            rows, ties.names, in_test, folds.tolist(), units.tolist(), strict=True
+        else Sample(row.id, row.label, name, TRAIN, fold, row.digest, group)
+        for row, name, tested, fold, group in zip(
+            rows, found.names, in_test, folds.tolist(), groups.tolist(), strict=True
         )
     )
     return Dataset(classes, tuple(samples), task)
@@ -153,30 +157,30 @@ def _classes(rows: Sequence[Row], task: Task) -> tuple[str, ...]:
     return classes
 
 
-def _in_order(units: np.ndarray, in_test: np.ndarray) -> np.ndarray:
-    """Number the units by their first training row, so the test rows' order has no say."""
+def _in_order(groups: np.ndarray, in_test: np.ndarray) -> np.ndarray:
+    """Number the groups by their first training row, so the test rows' order has no say."""
     training_first = np.argsort(in_test, kind="stable")
-    _, first, inverse = np.unique(units[training_first], return_index=True, return_inverse=True)
-    numbers = np.empty_like(units, dtype=np.int64)
+    _, first, inverse = np.unique(groups[training_first], return_index=True, return_inverse=True)
+    numbers = np.empty_like(groups, dtype=np.int64)
     numbers[training_first] = np.argsort(np.argsort(training_first[first]))[inverse]
     return numbers
 
 
 def _check_places_of_groups(
-    rows: Sequence[Row], ties: Ties, places: Sequence[Placement | None]
+    rows: Sequence[Row], found: Groups, places: Sequence[Placement | None]
 ) -> None:
     """The run's split may be older than what is now known of its images."""
     known = [row for row, place in enumerate(places) if place]
     held = [rows[row] for row in known]
     where = ["test" if p.fold is None else f"fold {p.fold}" for p in places if p]
-    if parted := _parted(held, ties.certain[known], where):
+    if parted := _parted(held, found.certain[known], where):
         raise StackfoldError(
             "This run's split parts a group, or copies of one picture, in "
             f"{count(len(parted), 'place')}:{''.join(parted[:5])}\nIts images keep their places. "
-            f"Undo what ties these together, or {_RESPLIT}"
+            f"Undo what joins these together, or {_RESPLIT}"
         )
     is_users_own = any(row.split == TEST or row.fold for row in rows)
-    if not is_users_own and (parted := _parted(held, ties.units[known], where)):
+    if not is_users_own and (parted := _parted(held, found.numbers[known], where)):
         logger.warning(
             f"This run's split parts {count(len(parted), 'set')} of images that now seem related, "
             f"so its score may be too high:{''.join(parted[:3])}\nTo keep them together, {_RESPLIT}"
@@ -186,7 +190,7 @@ def _check_places_of_groups(
 def _test_set(
     rows: Sequence[Row],
     certain: np.ndarray,
-    units: np.ndarray,
+    groups: np.ndarray,
     settings: SplitSettings,
     places: Sequence[Placement | None],
     task: Task,
@@ -199,9 +203,9 @@ def _test_set(
 
     texts = [row.label for row in rows]
     labels, share = task.strata_of(texts), settings.test_size or DEFAULT_TEST_SIZE
-    sides = follow_units(sides, certain)
+    sides = follow_groups(sides, certain)
     sides[(sides == UNPLACED) & [row.is_added for row in rows]] = 0
-    in_test = complete_hold_out(sides, labels, units, share, settings.seed)
+    in_test = complete_hold_out(sides, labels, groups, share, settings.seed)
     trained = task.classes_in(compress(texts, ~in_test))
     if untrained := sorted(set(task.classes_in(texts)) - set(trained)):
         raise StackfoldError(
@@ -212,37 +216,39 @@ def _test_set(
         raise StackfoldError(
             f"No image of this run's test set is left. Put them back, or {_RESPLIT}"
             if any(places)
-            else f"There are too few {_noun(units)} to hold out a test set and keep every class in "
-            "training. Add more, or pass --test-size 0."
+            else f"There are too few {_noun(groups)} to hold out a test set and keep every class "
+            "in training. Add more, or pass --test-size 0."
         )
     if not any(places) and not any(row.fold for row in rows):
-        in_test = _with_a_second_class(in_test, labels, units, _fewest_folds(units, settings))
+        in_test = _with_a_second_class(in_test, labels, groups, _fewest_folds(groups, settings))
     return in_test
 
 
 def _with_a_second_class(
-    in_test: np.ndarray, labels: np.ndarray, units: np.ndarray, fewest_folds: int
+    in_test: np.ndarray, labels: np.ndarray, groups: np.ndarray, fewest_folds: int
 ) -> np.ndarray:
-    """A test set of one class takes the smallest unit of another, if training can spare it.
+    """A test set of one class takes the smallest group of another, if training has enough.
 
     It gives its own back in return, if training is short of that class.
     """
     if len(tested := np.unique(labels[in_test])) > 1:
         return in_test
-    # Cross-validation needs two units of a class: one to learn from and one to predict.
-    trained = {label: np.unique(units[~in_test & (labels == label)]) for label in np.unique(labels)}
-    needed = [unit for found in trained.values() if len(found) <= 2 for unit in found]
-    if len(spare := np.setdiff1d(units[labels != tested[0]], needed)):
-        in_spare = units == spare[np.bincount(units)[spare].argmin()]
+    # A class needs two groups: one to learn from and one to predict.
+    trained = {
+        label: np.unique(groups[~in_test & (labels == label)]) for label in np.unique(labels)
+    }
+    needed = [group for held in trained.values() if len(held) <= 2 for group in held]
+    if len(spare := np.setdiff1d(groups[labels != tested[0]], needed)):
+        in_spare = groups == spare[np.bincount(groups)[spare].argmin()]
         if len(trained[tested[0]]) < 2:
             in_test = in_spare
-        elif len(np.unique(units[~in_test])) > fewest_folds:
+        elif len(np.unique(groups[~in_test])) > fewest_folds:
             in_test = in_test | in_spare
     if len(tested := np.unique(labels[in_test])) > 1:
         return in_test
     logger.warning(
         f"The test set holds only the class '{tested[0]}', since training needs the other "
-        f"{_noun(units)}. Add more, or pass --test-size 0 to score by cross-validation."
+        f"{_noun(groups)}. Add more, or pass --test-size 0 to score by cross-validation."
     )
     return in_test
 
@@ -250,7 +256,7 @@ def _with_a_second_class(
 def _folds(
     rows: Sequence[Row],
     certain: np.ndarray,
-    units: np.ndarray,
+    groups: np.ndarray,
     settings: SplitSettings,
     places: Sequence[Placement | None],
     fewest: int,
@@ -265,19 +271,19 @@ def _folds(
         )
         folds[is_listed] = _given_folds([*compress(rows, is_listed)], certain[is_listed], settings)
         _refuse_moved(rows, kept, folds, "to another fold")
-        return complete_partition(folds, labels, units, [1.0] * (folds.max() + 1), settings.seed)
+        return complete_partition(folds, labels, groups, [1.0] * (folds.max() + 1), settings.seed)
 
-    n_units = len(np.unique(units))
-    if n_units < fewest and not any(places):
+    n_groups = len(np.unique(groups))
+    if n_groups < fewest and not any(places):
         raise StackfoldError(
-            f"There are too few {_noun(units)} for {fewest} folds: training has {n_units}. "
+            f"There are too few {_noun(groups)} for {fewest} folds: training has {n_groups}. "
             f"Add more{', or lower --folds' if fewest > 2 else ''}."
         )
-    n_folds = settings.folds or max(fewest, _mixed_folds(labels, units))
+    n_folds = settings.folds or max(fewest, _mixed_folds(labels, groups))
     if not settings.folds and n_folds < DEFAULT_FOLDS:
-        logger.info(f"Using {n_folds} folds, since training has only {n_units} groups.")
-    kept = follow_units(kept, certain)
-    folds = complete_partition(kept, labels, units, [1.0] * n_folds, settings.seed)
+        logger.info(f"Using {n_folds} folds, since training has only {n_groups} groups.")
+    kept = follow_groups(kept, certain)
+    folds = complete_partition(kept, labels, groups, [1.0] * n_folds, settings.seed)
     if empty := sorted(set(range(n_folds)) - set(folds.tolist())):
         raise StackfoldError(
             f"No image of this run's fold {empty[0]} is left. Put them back, or {_RESPLIT}"
@@ -285,16 +291,16 @@ def _folds(
     return folds
 
 
-def _mixed_folds(labels: np.ndarray, units: np.ndarray) -> int:
+def _mixed_folds(labels: np.ndarray, groups: np.ndarray) -> int:
     """The default number of folds, or fewer, so that a few groups give each fold two classes.
 
     A fold of one class leaves that class rarer in training, so its predictions lean the other
     way. A meta-learner would learn to invert them, and score well on arbitrary labels.
     """
-    if len(np.unique(units)) >= 2 * DEFAULT_FOLDS:
+    if len(np.unique(groups)) >= 2 * DEFAULT_FOLDS:
         return DEFAULT_FOLDS
-    n_units = sorted(len(np.unique(units[labels == label])) for label in np.unique(labels))
-    return min(DEFAULT_FOLDS, n_units[-2])
+    n_groups = sorted(len(np.unique(groups[labels == label])) for label in np.unique(labels))
+    return min(DEFAULT_FOLDS, n_groups[-2])
 
 
 def _refuse_moved(rows: Sequence[Row], before: np.ndarray, now: np.ndarray, where: str) -> None:
@@ -306,8 +312,8 @@ def _refuse_moved(rows: Sequence[Row], before: np.ndarray, now: np.ndarray, wher
         )
 
 
-def _noun(units: np.ndarray) -> str:
-    return "images" if len(np.unique(units)) == len(units) else "groups or distinct pictures"
+def _noun(groups: np.ndarray) -> str:
+    return "images" if len(np.unique(groups)) == len(groups) else "groups or distinct pictures"
 
 
 def _fold_name(row: Row) -> str:
@@ -315,7 +321,7 @@ def _fold_name(row: Row) -> str:
     return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", row.fold.casefold())
 
 
-def _given_folds(rows: Sequence[Row], units: np.ndarray, settings: SplitSettings) -> list[int]:
+def _given_folds(rows: Sequence[Row], groups: np.ndarray, settings: SplitSettings) -> list[int]:
     """The table's own folds, renumbered from 0 in their order."""
     if unassigned := [row.id for row in rows if not row.fold or row.fold.startswith("-")]:
         raise StackfoldError(
@@ -329,7 +335,7 @@ def _given_folds(rows: Sequence[Row], units: np.ndarray, settings: SplitSettings
     if settings.folds not in (None, len(order)):
         logger.warning(f"The table has its own {len(order)} folds, so --folds is not used.")
 
-    if parted := _parted(rows, units, [f"fold {name}" for name in names]):
+    if parted := _parted(rows, groups, [f"fold {name}" for name in names]):
         raise StackfoldError(
             "The table's folds part a group, or copies of one picture, in "
             f"{count(len(parted), 'place')}:{''.join(parted[:5])}\nPut each set of rows in one "
@@ -338,10 +344,10 @@ def _given_folds(rows: Sequence[Row], units: np.ndarray, settings: SplitSettings
     return [order.index(name) for name in names]
 
 
-def _parted(rows: Sequence[Row], units: np.ndarray, places: Sequence[str]) -> list[str]:
-    """A line of a list for each unit that lies in several places, with a row from each."""
+def _parted(rows: Sequence[Row], groups: np.ndarray, places: Sequence[str]) -> list[str]:
+    """A line of a list for each group that lies in several places, with a row from each."""
     lines = []
-    for members in rows_by_key(units.tolist()).values():
+    for members in rows_by_key(groups.tolist()).values():
         examples: dict[str, str] = {}
         for row in members:
             examples.setdefault(places[row], f"{rows[row].id} ({places[row]})")

@@ -3,17 +3,21 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from ..data.dataset import TEST, Row
-from ..data.held_out import AllTrainedOn, HeldOut, select_held_out
+from ..data.held_out import AllTrainedOn, HeldOut, looks_trained, select_held_out
+from ..data.identity import renamed_classes, with_new_names
 from ..data.related.index import TrainingIndex
+from ..data.survey import Survey, cache_key
 from ..errors import StackfoldError, some
 from ..evaluation.comparison import LabelledImages, ModelComparison, compare_labels
 from ..settings.splits import SplitSettings
+from ..store.cache import Cache
 from ..store.versions import Version
 from ..tasks import MULTILABEL
 from .loading import SavedModel
@@ -71,7 +75,7 @@ class Comparer:
     def against_version(self, version: Version) -> ModelComparison:
         name, metrics = f"version {version.number}", version.metrics()
         self._check_task(name, metrics.get("goal", {}).get("task") == MULTILABEL.name)
-        return self._against(name, self._saved_answers(version), metrics["classes"])
+        return self._against(name, self._saved_answers(version), metrics["classes"], version)
 
     def against_model(self, path: Path) -> ModelComparison:
         """Another run or a bundle. It labels the images for which it has saved no answer."""
@@ -85,16 +89,36 @@ class Comparer:
                 answers |= _predict(other, _held_out(other, rest, guess_groups=False).rows)
         given_away = self._given_away_to(other)
         kept = {digest: label for digest, label in answers.items() if digest not in given_away}
-        return self._against(str(path), kept, record.classes)
+        return self._against(str(path), kept, record.classes, latest)
 
     def _given_away_to(self, other: SavedModel) -> set[str]:
-        """Our images that share a group with one of ours that the other was trained on."""
+        """Our images whose group one side has seen, or a version of which it has."""
         if self.is_cross_validated:
             return set()
-        index = TrainingIndex.restore(other.files.training_index.read())
         digests = np.array([row.digest for row in self.rows])
-        is_trained = np.array(index.has_files(digests.tolist()), bool)
-        return set(digests[np.isin(self.units, self.units[is_trained])].tolist())
+        ours, theirs = (_seem_trained(model, self.rows) for model in (self.model, other))
+        # Where the user's own split gives an image away to both sides, neither gains.
+        is_given_away = _index(other).has_files(digests.tolist()) | (ours != theirs)
+        return set(digests[np.isin(self.units, self.units[is_given_away])].tolist())
+
+    def _renamed(
+        self, name: str, classes: Sequence[str], version: Version | None
+    ) -> dict[str, str]:
+        """Our name for each of the other side's classes that is now called something else."""
+        record = self.model.files.record().stack
+        renamed = dict(self.model.run.data.read().renamed) if self.model.run else {}
+        truth = version.labels("true_label") if version else {}
+        pairs = [(truth[row.digest], row.label) for row in self.rows if row.digest in truth]
+        renamed = renamed_classes(pairs, record.goal.task) | renamed
+        lost = set(classes) - set(record.classes)
+        gained = set(record.classes) - {renamed.get(c, c) for c in classes}
+        if not pairs and gained and (unknown := lost - renamed.keys()):
+            raise StackfoldError(
+                f"Only {name} has {some(sorted(unknown))}, and only this model has "
+                f"{some(sorted(gained))}. They may be the same classes under other names, so the "
+                "two cannot be compared. Train both with the same names."
+            )
+        return {old: new for old, new in renamed.items() if old in lost}
 
     def _saved_answers(self, version: Version) -> dict[str, str]:
         """Out-of-fold answers count only against others of their kind."""
@@ -106,9 +130,11 @@ class Comparer:
             raise StackfoldError(f"Only one of this model and {name} is multi-label.")
 
     def _against(
-        self, name: str, answers: Mapping[str, str], classes: Sequence[str]
+        self, name: str, answers: Mapping[str, str], classes: Sequence[str], version: Version | None
     ) -> ModelComparison:
-        record = self.model.files.record().stack
+        record, renamed = self.model.files.record().stack, self._renamed(name, classes, version)
+        answers = {d: with_new_names(a, renamed, record.goal.task) for d, a in answers.items()}
+        classes = [renamed.get(old, old) for old in classes]
         images = LabelledImages(
             [r.digest for r in self.rows], [r.label for r in self.rows], self.units
         )
@@ -140,10 +166,21 @@ def _latest_version(model: SavedModel) -> Version | None:
     return next(reversed(model.run.versions.all()), None) if model.run and is_scored else None
 
 
+def _index(model: SavedModel) -> TrainingIndex:
+    return TrainingIndex.restore(model.files.training_index.read())
+
+
 def _held_out(model: SavedModel, rows: Sequence[Row], guess_groups: bool) -> HeldOut:
-    index = TrainingIndex.restore(model.files.training_index.read())
     decoding = model.files.record().decoding
-    return select_held_out(rows, index, SplitSettings(), decoding, guess_groups)
+    return select_held_out(rows, _index(model), SplitSettings(), decoding, guess_groups)
+
+
+def _seem_trained(model: SavedModel, rows: Sequence[Row]) -> np.ndarray:
+    """Whether each row seems a mirrored, turned or cropped version of a training image."""
+    decoding = model.files.record().decoding
+    survey, _ = Survey.of(rows, decoding, Cache.default().activations(cache_key(decoding)))
+    alike = compress(survey.rows, looks_trained(survey, _index(model))) if survey.rows else ()
+    return np.isin([row.digest for row in rows], [row.digest for row in alike])
 
 
 def _predict(model: SavedModel, rows: Sequence[Row]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..data.dataset import Row
+from ..data.dataset import Exclusion, Row
 from ..data.held_out import select_held_out
 from ..data.related.index import TrainingIndex
 from ..errors import StackfoldError, some
@@ -15,7 +15,7 @@ from .predictor import Predictor
 
 def score_new_data(
     predictor: Predictor, files: ModelFiles, listed: Sequence[Row], guess_groups: bool
-) -> Scores:
+) -> tuple[Scores, list[Exclusion]]:
     """Images that the model was trained on, and those of their groups, are left out."""
     index = TrainingIndex.restore(files.training_index.read())
     held_out = select_held_out(listed, index, SplitSettings(), predictor.decoding, guess_groups)
@@ -29,4 +29,4 @@ def score_new_data(
     truth, groups = task.encode(labels, classes), [row.group for row in rows]
     features = predictor.meta_features([row.path for row in rows])
     data = LabelledFeatures(truth, held_out.units, features, held_out.has_relative, groups)
-    return score_test_set(predictor.stack, data, held_out.grouping).scores
+    return score_test_set(predictor.stack, data, held_out.grouping).scores, held_out.left_out

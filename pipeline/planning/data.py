@@ -15,6 +15,7 @@ from ..data.related.index import TrainingIndex
 from ..data.roles import Roles
 from ..errors import StackfoldError, count, some
 from ..settings.data import DataSettings
+from ..store.cache import Cache
 from ..store.files import DamagedFile
 from ..store.inventory import Inventory, Listing
 from ..store.run import Run
@@ -104,6 +105,8 @@ def take_inventory(
 ) -> tuple[Inventory, TrainingIndex]:
     """Read every image, find the related ones, and place the new ones."""
     from ..data.checks import check_and_split  # It brings OpenCV and SciPy.
+    from ..data.grouping import Decided
+    from ..data.survey import cache_key
 
     config, rows = request.config, source.rows
     # After corrections alone, images become the same pixels, so every trunk pass is reused.
@@ -117,8 +120,24 @@ def take_inventory(
     earlier = None if request.resplit else _earlier_placements(run, saved)
     data = config.data
     task = task_of(any(row.is_multilabel for row in rows), data)
+    # A run that was read in another way has decided nothing about these fields.
+    is_alike = saved and not request.resplit and run.roles() in (None, source.roles)
+    decided = Decided(saved.grouping) if saved and is_alike else None
+    if kept:
+        same = {(row.id, row.digest) for row in rows}
+        samples = [sample for sample in kept.samples if (sample.id, sample.digest) in same]
+        decided = Decided(kept.grouping, samples, kept.copies)
+    cache = Cache.default().activations(cache_key(decoding))
     checked = check_and_split(
-        rows, config.split, decoding, data.guesses_groups, earlier, task, data.grades
+        rows,
+        config.split,
+        decoding,
+        data.guesses_groups,
+        earlier,
+        task,
+        data.grades,
+        decided,
+        cache,
     )
     if earlier and not saved:
         _check_recognised(earlier, checked)

@@ -43,8 +43,8 @@ class Listing(BaseModel):
 
     rows: str
     settings: str
-    #: Of a table's other columns. `None` where they were not looked at.
-    columns: str | None
+    #: Of the rows' fields. `None` in the formats before 3, whose groups stand as they were saved.
+    fields: str | None = None
     #: Of corrections.csv, and of the images that it adds. The other fields leave those out.
     corrections: str = ""
     added: str = ""
@@ -62,7 +62,7 @@ class Listing(BaseModel):
         return cls(
             rows=fingerprint([[getattr(row, name) for name in _ROW_FIELDS] for row in rows]),
             settings=fingerprint([*settings, config.data.guesses_groups]),
-            columns=fingerprint([dict(row.fields) for row in rows]),
+            fields=fingerprint([dict(row.fields) for row in rows]),
             grades=config.data.grades,
         )
 
@@ -71,8 +71,8 @@ class Listing(BaseModel):
         return ours == theirs and self.has_same_source(other)
 
     def has_same_source(self, other: Self) -> bool:
-        same_columns = self.columns in (None, other.columns)
-        return same_columns and (self.rows, self.settings) == (other.rows, other.settings)
+        same_fields = self.fields in (None, other.fields)
+        return same_fields and (self.rows, self.settings) == (other.rows, other.settings)
 
 
 class TestChanges(NamedTuple):

@@ -30,10 +30,10 @@ class Version:
         self.note()
         return read_json(self.folder / "metrics.json")
 
-    def labels(self) -> dict[str, str]:
+    def labels(self, column: str = "label") -> dict[str, str]:
         """What it answered for each image that was scored, by the hash of the image's content."""
         digests, rows = self.note()["digests"], read_csv(self.folder / "test_predictions.csv")
-        return {digest: row["label"] for digest, row in zip(digests, rows, strict=True)}
+        return {digest: row[column] for digest, row in zip(digests, rows, strict=True)}
 
     def note(self) -> dict[str, Any]:
         """The `digests` of the scored images, and `n_corrections`."""

@@ -4,6 +4,7 @@ Look-alikes are the hard part. Each step is slower and stricter than the one bef
 image takes part in a bounded number of comparisons, so the cost stays close to linear.
 """
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import cv2
 import numpy as np
 from PIL import Image
 from scipy.cluster.hierarchy import DisjointSet
-from scipy.fft import dctn
+from scipy.fft import dct
 from scipy.spatial import KDTree
 
 from ..images.decode import Decoding, decode, load_pixels
@@ -40,7 +41,8 @@ class Thumbnail:
     path: Path
     digest: str
     size: tuple[int, int]
-    encoding: str
+    #: Equal for files that were written with the same format and quality.
+    encoding: int
     decoding: Decoding
     grey: np.ndarray
     colour: np.ndarray
@@ -50,23 +52,27 @@ class Thumbnail:
         decoded = decode(path, _THUMBNAIL, decoding)
         picture = Image.fromarray(decoded.pixels)
         grey, colour = np.asarray(picture.convert("L")), np.asarray(picture.reduce(8))
-        return cls(path, digest, decoded.original_size, decoded.encoding, decoding, grey, colour)
+        encoding = zlib.crc32(decoded.encoding.encode())
+        return cls(path, digest, decoded.original_size, encoding, decoding, grey, colour)
 
 
-def find_copies(looks: Sequence[Thumbnail], exact_only: bool) -> np.ndarray:
-    """A number for each image, which copies share."""
+def find_copies(
+    looks: Sequence[Thumbnail], exact_only: bool, asking: np.ndarray | None = None
+) -> np.ndarray:
+    """A number for each image, which copies share. With `asking`, only those are compared."""
+    asking = np.ones(len(looks), bool) if asking is None else asking
     first_with_digest: dict[str, int] = {}
     originals = [first_with_digest.setdefault(look.digest, i) for i, look in enumerate(looks)]
     distinct = list(first_with_digest.values())
-    if exact_only or len(distinct) < 2:
+    if exact_only or len(distinct) < 2 or not asking[distinct].any():
         return np.array(originals)
-    clusters = _cluster([looks[i] for i in distinct])
+    clusters = _cluster([looks[i] for i in distinct], asking[distinct])
     cluster_of = {i: distinct[clusters[position]] for position, i in enumerate(distinct)}
     return np.array([cluster_of[original] for original in originals])
 
 
-def _cluster(looks: Sequence[Thumbnail]) -> DisjointSet:
-    pairs = _similar_pairs(looks)
+def _cluster(looks: Sequence[Thumbnail], asking: np.ndarray) -> DisjointSet:
+    pairs = _similar_pairs(looks, np.flatnonzero(asking))
     n_similar = Counter(index for pair in pairs for index in pair)
     clusters = DisjointSet(range(len(looks)))
     # The sizes and encodings in which each cluster holds its picture.
@@ -89,19 +95,17 @@ def _cluster(looks: Sequence[Thumbnail]) -> DisjointSet:
     return clusters
 
 
-def _similar_pairs(looks: Sequence[Thumbnail]) -> list[tuple[int, int]]:
+def _similar_pairs(looks: Sequence[Thumbnail], asked: np.ndarray) -> list[tuple[int, int]]:
     """Pairs whose thumbnails agree everywhere, the closest first."""
     # The lowest frequencies survive any resizing, and are few enough for a k-d tree.
-    sketches = np.stack(
-        [dctn(look.grey.astype(float), norm="ortho")[:5, :5].ravel() for look in looks]
-    )
-    sketches /= _THUMBNAIL[0]
+    waves = dct(np.eye(_THUMBNAIL[0]), axis=0, norm="ortho")[:5]
+    sketches = np.array([(waves @ look.grey @ waves.T).ravel() for look in looks]) / _THUMBNAIL[0]
     _, neighbours = KDTree(sketches).query(
-        sketches, _NEIGHBOURS + 1, eps=0.5, distance_upper_bound=_SKETCH_RADIUS
+        sketches[asked], _NEIGHBOURS + 1, eps=0.5, distance_upper_bound=_SKETCH_RADIUS
     )
     candidates = {
         (min(a, b), max(a, b))
-        for a, row in enumerate(neighbours.tolist())
+        for a, row in zip(asked.tolist(), neighbours.tolist(), strict=True)
         for b in row
         if b != a and b < len(looks)
     }

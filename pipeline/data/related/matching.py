@@ -29,22 +29,22 @@ class Match(NamedTuple):
     transform: np.ndarray
 
 
-def match_images(points: np.ndarray, families: np.ndarray, asking: np.ndarray) -> list[Match]:
-    """Each asking image's likeliest relatives outside its own family, with their alignment.
+def match_images(points: np.ndarray, groups: np.ndarray, asking: np.ndarray) -> list[Match]:
+    """Each asking image's likeliest matches outside its own group, with their alignment.
 
-    `points` comes from `find_key_points`. `families` has a number for each image, and `asking`
+    `points` comes from `find_key_points`. `groups` has a number for each image, and `asking`
     a flag.
     """
     # The matrices are small, so threads pay between them and not within them.
     with threadpool_limits(1, "blas"):
-        pairs = _candidate_pairs(points, families.astype(np.int32), asking)
+        pairs = _candidate_pairs(points, groups.astype(np.int32), asking)
         batches = (pairs[start : start + _BATCH] for start in range(0, len(pairs), _BATCH))
         return list(chain.from_iterable(in_threads(partial(_align, points), batches)))
 
 
-def _candidate_pairs(points: np.ndarray, families: np.ndarray, asking: np.ndarray) -> np.ndarray:
+def _candidate_pairs(points: np.ndarray, groups: np.ndarray, asking: np.ndarray) -> np.ndarray:
     """The pairs that are among either image's few best by the votes of its key points."""
-    trees = in_threads(partial(_votes, points, families, asking), range(_N_TREES))
+    trees = in_threads(partial(_votes, points, groups, asking), range(_N_TREES))
     keys, votes = _sum_by_key(trees)
     pairs = np.column_stack(np.divmod(keys, len(points)))
     images = pairs.ravel()
@@ -55,7 +55,7 @@ def _candidate_pairs(points: np.ndarray, families: np.ndarray, asking: np.ndarra
 
 
 def _votes(
-    points: np.ndarray, families: np.ndarray, asking: np.ndarray, seed: int
+    points: np.ndarray, groups: np.ndarray, asking: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each key point votes for the image with its nearest neighbour in one random tree."""
     flat = points.reshape(-1, points.shape[2])
@@ -66,7 +66,7 @@ def _votes(
         cosines, sines = descriptors(flat[leaf])
         similarity = np.abs(sines[asks] @ sines.T)
         similarity += cosines[asks] @ cosines.T
-        similarity[families[images[asks], None] == families[images]] = 0
+        similarity[groups[images[asks], None] == groups[images]] = 0
         rows, nearest = np.arange(len(similarity)), similarity.argmax(axis=1)
         best = similarity[rows, nearest]
         similarity[rows, nearest] = 0

@@ -27,7 +27,7 @@ _ENOUGH_POINTS, _DOUBT_PER_POINT = 5, 0.03
 _FIRM_POINTS = 14
 #: How much further off than each other all else must be, for images to stand out from a crowd.
 _GAP = 1.6
-#: Up to this many images may be tied on loose links alone.
+#: Up to this many images may be joined on loose links alone.
 _HANDFUL = 12
 
 
@@ -48,7 +48,7 @@ class _Cluster:
     distinct: list[tuple[int, int]] = field(default_factory=list)
 
     def stands_out(self, next_distance: float) -> bool:
-        """Whether it is a set of relatives, given the distance to the nearest other image."""
+        """Whether it is a set of related images, given the distance to the nearest other image."""
         if len(self.members) == 1 or self.width > _FARTHEST:
             return False
         is_apart = next_distance >= _GAP * self.width
@@ -65,18 +65,21 @@ def key_points_of(looks: Sequence[Thumbnail]) -> np.ndarray:
 
 
 def find_versions(
-    looks: Sequence[Thumbnail], points: np.ndarray, is_too_broad: Callable[[list[int]], bool]
+    looks: Sequence[Thumbnail],
+    points: np.ndarray,
+    asking: np.ndarray,
+    is_too_broad: Callable[[list[int]], bool],
 ) -> list[list[int]]:
-    """Sets of indices into `looks`, whose key points are `points`."""
+    """Sets of indices into `looks`, whose key points are `points`. Only `asking` ones search."""
     everyone = np.arange(len(looks))
-    links = _links(looks, match_images(points, everyone, everyone >= 0))
+    links = _links(looks, match_images(points, everyone, asking))
     # Where a clip stands still, its frames find only each other. So sets of frames look again.
-    families = everyone.copy()
+    sets = everyone.copy()
     for members in _cluster(len(looks), links, is_too_broad):
-        families[members] = members[0]
-    large = np.flatnonzero(np.bincount(families)[families] > _HANDFUL // 2)
+        sets[members] = members[0]
+    large = np.flatnonzero(np.bincount(sets)[sets] > _HANDFUL // 2)
     if len(large):
-        matches = match_images(points[large], families[large], large >= 0)
+        matches = match_images(points[large], sets[large], large >= 0)
         renumbered = [m._replace(first=large[m.first], second=large[m.second]) for m in matches]
         links += _links(looks, renumbered)
     return _cluster(len(looks), links, is_too_broad)
