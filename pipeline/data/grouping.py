@@ -185,7 +185,7 @@ def _versions(survey: Survey, labels: Labels, asking: np.ndarray) -> Field:
     looks = [survey.looks[row] for row in distinct]
     found = find_versions(looks, survey.points[distinct], asking[distinct], is_too_broad)
     sets = (sorted(distinct[members].tolist()) for members in (*found, *too_broad.values()))
-    return Field(PIXELS, {f"{len(rows):,} like {survey.rows[rows[0]].id}": rows for rows in sets})
+    return Field(PIXELS, {f"like {survey.rows[rows[0]].id} ({len(rows):,})": rows for rows in sets})
 
 
 def _named_alike(

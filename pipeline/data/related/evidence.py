@@ -19,13 +19,15 @@ _CLEAR, _CLEAR_AGAIN = 5.0, 2.5
 _WORTH_ITS_COST = 8
 #: A field that leaves this share of the groups costs too little to need a second test.
 _NEARLY_ALL = 0.8
+#: How well a part that recurs in other folders must agree in look, to be a group in each.
+_OWN_LOOK = 0.7
 
 
 class _Agreement(NamedTuple):
     #: In standard deviations.
-    significance: float = 0.0
+    significance: float
     #: From 0 for chance to 1 for all that is possible.
-    strength: float = 0.0
+    strength: float
 
 
 @dataclass(frozen=True)
@@ -46,30 +48,32 @@ class Evidence:
         for field in sorted(
             fields, key=lambda f: (not f.is_named, bool(f.parents), -len(f.shared))
         ):
-            n_left = n_distinct(join(groups, field.shared))
-            if n_left == n_distinct(groups):
+            has_many, is_first = len(field.shared) >= MANY_VALUES, n_distinct(groups) == len(groups)
+            if field.is_named:
+                is_sure = has_many or is_first
+            elif (has_many or is_first) and (label := self._adds_groups(field, groups)):
+                is_sure = has_many and label.significance >= _CLEAR
+            else:
                 continue
-            is_sure = field.is_named and (len(field.shared) >= MANY_VALUES or not chosen[1:])
-            if not field.is_named:
-                if len(field.shared) < MANY_VALUES and chosen[1:]:
-                    continue
-                # With no labels to go by, a value for each class is taken for the class.
-                if not self.labels.class_sizes and len(field.sets) <= len(self.labels.classes):
-                    continue
-                is_group, label = self._is_group(field, self.rows, _CLEAR)
-                if is_group and chosen[1:] and n_left < _NEARLY_ALL * n_distinct(groups):
-                    # A patient's age shares the patient's label too. One image each undoes that.
-                    first = np.sort(np.unique(groups[self.rows], return_index=True)[1])
-                    is_group, _ = self._is_group(field, self.rows[first], _CLEAR_AGAIN)
-                if not is_group:
-                    continue
-                is_sure = label.significance >= _CLEAR and len(field.shared) >= MANY_VALUES
             chosen.append((is_sure, -len(field.shared), field))
             groups = join_without_lumps(groups, self.labels.usable(field))
         # A shared label is what leaks most. Among equals, the finer field goes first.
         return [field for *_, field in sorted(chosen, key=lambda c: (not c[0], c[1]))]
 
-    def _is_group(self, field: Field, rows: np.ndarray, clear: float) -> tuple[bool, _Agreement]:
+    def _adds_groups(self, field: Field, groups: np.ndarray) -> _Agreement | None:
+        n_left, n_groups = n_distinct(join(groups, field.shared)), n_distinct(groups)
+        # With no labels to go by, a value for each class is taken for the class.
+        is_class = not self.labels.class_sizes and len(field.sets) <= len(self.labels.classes)
+        if n_left == n_groups or is_class or not (label := self._test(field, self.rows, _CLEAR)):
+            return None
+        if n_groups == len(groups) or n_left >= _NEARLY_ALL * n_groups:
+            return label
+        # A patient's age shares the patient's label too. One image of each group undoes that.
+        first = np.sort(np.unique(groups[self.rows], return_index=True)[1])
+        return label if self._test(field, self.rows[first], _CLEAR_AGAIN) else None
+
+    def _test(self, field: Field, rows: np.ndarray, clear: float) -> _Agreement | None:
+        """If the field is a group, how well its images agree in their labels."""
         values = np.full(len(self.looks), -1)
         for number, members in enumerate(field.sets.values()):
             # A value that stands for whole classes would pass, and says nothing of subjects.
@@ -79,18 +83,26 @@ class Evidence:
         values = np.unique(values[rows], return_inverse=True)[1]
         sizes = np.bincount(values)
         if (n_values := int((sizes > 1).sum())) < FEWEST_VALUES:
-            return False, _Agreement()
+            return None
 
         labels = np.unique([self.labels.labels[row] for row in rows], return_inverse=True)[1]
-        parents = [field.parents[row] if field.parents else "" for row in rows]
-        label = _agreement(_partners(values), labels, np.unique(parents, return_inverse=True)[1])
+        paths = [field.parents[row] if field.parents else "" for row in rows]
+        parents = np.unique(paths, return_inverse=True)[1]
+        label = _agreement(_partners(values), labels, parents)
+
+        means = np.zeros((parents.max() + 1, self.looks.shape[1]), self.looks.dtype)
+        np.add.at(means, parents, self.looks[rows] / np.bincount(parents)[parents, None])
         asked = np.flatnonzero(sizes[values] > 1)[:_MOST_ASKED]
         possible = np.minimum(sizes[values[asked]] - 1, _N_PARTNERS).sum()
-        look = _agreement(_neighbours(self.looks[rows], asked), values, labels, possible)
+        pairs = _neighbours(self.looks[rows] - means[parents], asked)
+        look = _agreement(pairs, values, labels, possible)
 
         has_many = n_values >= max(MANY_VALUES, sizes[sizes > 1].mean())
         is_worth = has_many or n_values * (label.strength + look.strength) > _WORTH_ITS_COST
-        return is_worth and max(label.significance, look.significance) >= clear, label
+        if field.parents and label.significance < clear:
+            # cat/exposure1 looks like dog/exposure1, and cat/take1 only like itself.
+            is_worth = look.strength >= _OWN_LOOK
+        return label if is_worth and max(label.significance, look.significance) >= clear else None
 
 
 def _partners(values: np.ndarray) -> np.ndarray:

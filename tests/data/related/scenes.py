@@ -9,6 +9,8 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from stackfold.data.checks import check_and_split
 from stackfold.data.dataset import Row
+from stackfold.data.fields import path_fields
+from stackfold.data.grouping import Decided
 from stackfold.data.images.decode import Decoding
 from stackfold.settings.splits import SplitSettings
 from stackfold.utils.hashing import file_digest
@@ -35,9 +37,10 @@ def animal(number):
     return ("cat", "dog")[number % 2]
 
 
-def listed(name, image, label, **fields):
+def listed(name, image, label, fields=None, **more):
     path = save(image, Path(name))
-    return Row(name, path, label, digest=file_digest(path), **fields)
+    fields = (fields or {}) | path_fields(path.parts[:-1], path.stem)
+    return Row(name, path, label, digest=file_digest(path), fields=fields, **more)
 
 
 def distinct_rows(numbers):
@@ -48,7 +51,10 @@ def split(rows, earlier=None, guess=True, **settings):
     placements = earlier and earlier.placements.model_validate_json(
         earlier.placements.model_dump_json()
     )
-    return check_and_split(rows, SplitSettings(**settings), Decoding(), guess, placements)
+    decided = earlier and Decided(earlier.grouping)
+    return check_and_split(
+        rows, SplitSettings(**settings), Decoding(), guess, placements, decided=decided
+    )
 
 
 def folds(checked):

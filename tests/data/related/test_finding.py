@@ -80,7 +80,6 @@ def subjects(sizes, name="{c}/clip{s}/{n}.png", column=""):
     "layout",
     [
         {},
-        {"name": "{c}/v{s}/{n}.png"},
         {"name": "{c}/{n}_video{s}.png"},
         {"name": "{n}.png", "column": "patient_id"},
     ],
@@ -111,10 +110,10 @@ def test_the_test_set_has_two_classes_if_training_can_spare_a_group(n_subjects, 
 @pytest.mark.parametrize(
     ("sizes", "layout", "settings", "said"),
     [
-        ([6] * 5, {}, {"folds": 5}, "related by folders are not kept together"),
-        ([12, 12], {}, {}, "Too large .* 'clip0', 'clip1'"),
+        ([6] * 5, {}, {"folds": 5}, "related by the subjects .* are not kept together"),
+        ([12, 12], {}, {}, "Too large .* 'cat/clip0', 'dog/clip1'"),
         ([12, 12], {"name": "{n}.png", "column": "patient"}, {}, "'1' in the column 'patient'"),
-        ([16, 4, 4, 4, 4, 4], {"name": "{c}/v{s}/{n}.png"}, {}, "^Tied 20 .* Too large .* 'v0'"),
+        ([16, 4, 4, 4, 4, 4], {}, {}, "^Tied 20 .* Too large .* 'cat/clip0'"),
     ],
 )
 def test_what_is_given_up_is_said(sizes, layout, settings, said):
@@ -129,7 +128,33 @@ def test_a_clip_that_only_the_pixels_show_is_named_if_too_large():
     frames = [
         listed(f"{100 + f}.png", strip.crop((4 * f, 0, 4 * f + 72, 72)), "cat") for f in range(20)
     ]
-    assert "'like 100.png'" in split(frames + distinct_rows(range(20))).grouping.summary
+    assert "'like 100.png (20)'" in split(frames + distinct_rows(range(20))).grouping.summary
+
+
+@pytest.mark.parametrize(("n_clips", "has_true_score"), [(2, False), (6, True)])
+def test_one_clip_for_each_class_gives_no_true_score(n_clips, has_true_score):
+    grouping = split(subjects([24 // n_clips] * n_clips)).grouping
+    assert (grouping.has_true_score, len(grouping.parted)) == (has_true_score, 2 * (n_clips == 2))
+
+
+def test_a_blank_frame_or_a_misfiled_copy_parts_no_patient():
+    rows = subjects([4] * 12, "{n}.png", "eid")
+    for n in range(0, 32, 4):
+        rows[n] = listed(f"{n}.png", Image.new("RGB", (72, 72)), rows[n].label, rows[n].fields)
+    rows[40] = listed("40.png", scene(44), rows[40].label, rows[40].fields)
+    checked = split(rows)
+    assert [name for name, _ in checked.excluded] == [f"{n}.png" for n in range(4, 32, 4)]
+    assert sorted(map(len, tied(checked))) == [3] * 7 + [4] * 3 + [8]
+
+
+def test_3_test_labels_make_no_field_a_group():
+    """Only the test labels follow the field."""
+    rows = [
+        replace(row, split="test") if n >= 24 else replace(row, label=animal(n))
+        for n, row in enumerate(subjects([4] * 24, "{n}.png", "eid"))
+    ]
+    assert "eid" not in split(rows).grouping.fields
+    assert "eid" in split([replace(row, split="") for row in rows]).grouping.fields
 
 
 def test_subjects_that_are_the_classes_are_no_groups():
