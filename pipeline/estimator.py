@@ -225,7 +225,7 @@ class StackClassifier(ClassifierMixin, BaseEstimator):
         guesses = not examples.groups and pick(DataSettings, self.settings or {}).guesses_groups
         with tempfile.TemporaryDirectory(prefix="stackfold-") as scratch:
             rows = examples.rows(predictor.decoding, Path(scratch))
-            scores = score_new_data(predictor, self._model.files, rows, guesses)
+            scores, _ = score_new_data(predictor, self._model.files, rows, guesses)
         return scores.model_dump(mode="json")
 
     def report(self) -> ReportPage:

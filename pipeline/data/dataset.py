@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -68,7 +68,7 @@ class Sample:
     split: str
     fold: int | None
     digest: str
-    #: Samples of one unit, such as a patient's scans or a picture's copies, are never parted.
+    #: The number of its group. An image that stands alone has a number too, but no name.
     unit: int
 
 
@@ -149,6 +149,13 @@ class Grouping(BaseModel):
     evidence: tuple[str, ...]
     #: A sentence for each reason why images that seem related were not tied.
     given_up: tuple[str, ...] = ()
+    #: The fields that are groups, and the pixels, the surest first. `None` if not looked for.
+    fields: tuple[str, ...] | None = None
+    #: False if most scored images lie in sets of one class that could not be kept whole, as with
+    #: one clip for each class. `parted` then names those sets, and `parted_by` their field.
+    has_true_score: bool = True
+    parted: tuple[str, ...] = ()
+    parted_by: str = ""
     #: All of that in one line, for the user.
     summary: str
 
@@ -167,6 +174,7 @@ class Grouping(BaseModel):
         units: Sequence[int],
         evidence: Sequence[str],
         given_up: Sequence[str] = (),
+        **facts: Any,
     ) -> Self:
         sizes = [size for size in Counter(units).values() if size > 1]
         if sizes:
@@ -191,6 +199,7 @@ class Grouping(BaseModel):
             evidence=tuple(evidence) if sizes else (),
             given_up=tuple(given_up),
             summary=" ".join([summary, *given_up]),
+            **facts,
         )
 
 

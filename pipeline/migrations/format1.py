@@ -164,7 +164,7 @@ def _inventory(run: Run, old: Mapping[str, Any], config: Config, decoding: Decod
         excluded = tuple(Exclusion(**row) for row in read_csv(run.path / "excluded.csv"))
     rows = [Row(**{**row, "path": Path(row["path"])}) for row in saved["rows"]]
     return Inventory(
-        listing=Listing.of(rows, config).model_copy(update={"columns": None}),
+        listing=Listing.of(rows, config).model_copy(update={"fields": None}),
         classes=dataset.classes,
         samples=samples,
         excluded=excluded,
