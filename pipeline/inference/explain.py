@@ -1,7 +1,7 @@
 """Where the stack looked: a heat map for each member, and their blend."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -10,7 +10,6 @@ import numpy as np
 from ..data.images.decode import Decoding, ImageSource, UnreadableImage, decode
 from ..errors import StackfoldError
 from ..members.trained import TrainedMember
-from ..tasks import MULTILABEL
 from ..utils.log import logger
 from .predictor import DecodedImage, Predictor
 
@@ -33,7 +32,7 @@ class Explanation:
     confidence: float
     #: uint8 (height, width, 3), in the image's own proportions.
     picture: np.ndarray
-    #: float32 maps from 0 to 1, each over the picture's whole frame, at the members' image size.
+    #: float32 maps from 0 to 1, each over the picture's whole frame, at the largest member's size.
     #: The first is the overall map. The members' follow, or with several labels, the labels'.
     heat: dict[str, np.ndarray]
 
@@ -46,6 +45,26 @@ class Explanation:
 
     def _repr_png_(self) -> bytes:
         return self.as_png()
+
+
+class Evidence:
+    """One image's pass through each member of the stack that can be explained."""
+
+    def __init__(self, predictor: Predictor, image: DecodedImage) -> None:
+        self._members, inputs = _maps_of(predictor), predictor.inputs
+        self.passes = {n: m.explain(image.pixels[inputs[n]]) for n, m in self._members.items()}
+        self._weights = [predictor.stack.record.importance[name] for name in self._members]
+        self._size = max((inputs[name][0] for name in self._members), key=sum)
+
+    def heat(self, label: int, folds: Sequence[int] | None = None) -> dict[str, np.ndarray]:
+        """The blend and each member's map, by some folds or by all."""
+        maps = {
+            name: self.passes[name].evidence(label, self._size, folds or range(m.record.n_folds))
+            for name, m in self._members.items()
+        }
+        weights = self._weights if any(self._weights) else None
+        blend = np.average([*maps.values()], axis=0, weights=weights)
+        return {name: _scaled(values) for name, values in {BLEND: blend, **maps}.items()}
 
 
 def explain(
@@ -62,7 +81,7 @@ def explain(
         >>> (found,) = explain(predictor, [Path("screw.jpg")])
         >>> Path("screw.png").write_bytes(found.as_png())
     """
-    maps = _maps_of(predictor)
+    _maps_of(predictor)  # A model that cannot be explained is refused before any image is read.
     for position, image in enumerate(images):
         try:
             decoded, picture = predictor.decode(image), _picture(image, predictor.decoding)
@@ -71,7 +90,7 @@ def explain(
                 raise
             on_unreadable(error)
         else:
-            label, confidence, heat = _examine(predictor, maps, decoded)
+            label, confidence, heat = _examine(predictor, decoded)
             yield Explanation(position, label, confidence, picture, heat)
 
 
@@ -91,21 +110,11 @@ def _maps_of(predictor: Predictor) -> dict[str, TrainedMember]:
     return _prepared[predictor]
 
 
-def _examine(
-    predictor: Predictor, maps: Mapping[str, TrainedMember], image: DecodedImage
-) -> tuple[str, float, dict[str, np.ndarray]]:
-    stack, inputs = predictor.stack, predictor.inputs
-    passes = {name: member.explain(image.pixels[inputs[name]]) for name, member in maps.items()}
-    found = stack.predict(predictor.examine([image], {n: p.output for n, p in passes.items()}))
-    size = max((inputs[name][0] for name in maps), key=sum)
-
-    def heat_for(label: int) -> dict[str, np.ndarray]:
-        evidence = {name: passes[name].evidence(label, size) for name in maps}
-        weights = [stack.record.importance[name] for name in maps]
-        blend = np.average([*evidence.values()], axis=0, weights=weights if any(weights) else None)
-        return {name: _scaled(values) for name, values in {BLEND: blend, **evidence}.items()}
-
-    if stack.task != MULTILABEL:
+def _examine(predictor: Predictor, image: DecodedImage) -> tuple[str, float, dict[str, np.ndarray]]:
+    stack, evidence = predictor.stack, Evidence(predictor, image)
+    outputs = {name: explained.output for name, explained in evidence.passes.items()}
+    found, heat_for = stack.predict(predictor.examine([image], outputs)), evidence.heat
+    if not stack.task.has_several:
         heat = heat_for(found.labels[0])
     elif found.labels.any():
         predicted = np.flatnonzero(found.labels[0]).tolist()

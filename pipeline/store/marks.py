@@ -1,10 +1,10 @@
-"""Tables of marks: points and boxes that show where the evidence for a label lies."""
+"""Tables of marks: that of --marks, and a run's marks.csv."""
 
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
+from ..data.marks import Mark
 from ..data.sources.grids import Grid, read_grid
 from ..data.sources.names import squeezed
 from ..errors import StackfoldError
@@ -12,22 +12,6 @@ from .files import unescaped, write_csv
 
 _POINT, _BOX = ("x", "y"), ("left", "top", "right", "bottom")
 _HEADER = ("image", "label", *_POINT)
-
-
-class Mark(NamedTuple):
-    """A box, in the pixels of the upright image at its own size. A point is a box of no size."""
-
-    image: str
-    #: Empty for the image's own label.
-    label: str
-    left: float
-    top: float
-    right: float
-    bottom: float
-
-    @property
-    def is_box(self) -> bool:
-        return self.left < self.right and self.top < self.bottom
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ def test_a_transformer_with_only_its_final_vector_is_explained(train, monkeypatc
     maps = predictor.members[name].maps
     # With random weights the background is noisy, so its own map is taken away.
     traces = map(maps.trace, [scene(99, (YELLOW, 14, 70)), scene(99)])
-    planted, plain = (maps.evidence(trace, 0, (HEIGHT, WIDTH)) for trace in traces)
+    planted, plain = (maps.evidence(trace, 0, (HEIGHT, WIDTH), [0, 1]) for trace in traces)
     assert peaks_on(np.abs(planted - plain), 14, 70)
 
 

@@ -11,7 +11,6 @@ from ...learners.base import LogitModel, Model
 from ...learners.per_label import parts_of
 from ...store.model import MemberFiles
 from ...store.records import MemberRecord
-from ...tasks import MULTILABEL, ORDINAL
 from ..trained import FoldModel
 from ..trunks import POOLED, Forward, Trunk, pooled_features
 from .gradients import logit_gradient, product
@@ -68,36 +67,33 @@ class MemberMaps:
         forwards = map(_noting, self._tails, tails)
         return Trace([pooled_features(activations, tail) for tail in forwards], trunk, tails)
 
-    def evidence(self, trace: Trace, label: int, size: tuple[int, int]) -> np.ndarray:
+    def evidence(
+        self, trace: Trace, label: int, size: tuple[int, int], folds: Sequence[int]
+    ) -> np.ndarray:
         """A map of `size` over the whole frame, in logits, and positive where it favours a class.
 
         It is the sum over all pooled layers, and the mean over the folds and views.
         """
-        gradients = np.array(
-            [
-                self._gradient(h, x[0], label)
-                for h, x in zip(self._heads, trace.features, strict=True)
-            ],
-            np.float32,
-        ) / len(self._heads)
+        by_fold = [self._gradient(self._heads[k], trace.features[k][0], label) for k in folds]
+        gradients = np.array(by_fold, np.float32) / len(folds)
         shared = sum(vector.changes.shape[2] for vector in trace.trunk)
         total = self._weighed(trace.trunk, gradients[:, :shared].sum(axis=0), size)
-        for tail, gradient in zip(trace.tails, gradients[:, shared:], strict=True):
-            total += self._weighed(tail, gradient, size)
+        for fold, gradient in zip(folds, gradients[:, shared:], strict=True):
+            total += self._weighed(trace.tails[fold], gradient, size)
         total[1:] = total[1:, :, ::-1]  # The second view is the mirror image.
         return total.mean(axis=0)
 
     def _gradient(self, head: Model, features: np.ndarray, label: int) -> np.ndarray:
         """That of the label's logit, less the mean logit of its rivals."""
         task = self._record.task
-        if task == MULTILABEL:
+        if task.has_several:
             head, label = parts_of(head)[label], 1
         assert isinstance(head, LogitModel)
 
         def lead(n_classes: int) -> np.ndarray:
             classes = np.arange(n_classes)
             # Against higher grades too, a middle grade would be shown by the lack of damage.
-            rivals = classes < label if task == ORDINAL and label else classes != label
+            rivals = classes < label if task.is_ordered and label else classes != label
             return (classes == label) - rivals / rivals.sum()
 
         return logit_gradient(head, features, lead)
