@@ -6,6 +6,9 @@ from typing import NamedTuple
 from ..tasks.base import spelled
 from .dataset import Dataset, Split
 
+#: Left, top, right and bottom, as shares of a picture's width and height.
+Box = tuple[float, float, float, float]
+
 
 class Mark(NamedTuple):
     """A box, in the pixels of the upright image at its own size. A point is a box of no size."""
@@ -28,8 +31,7 @@ class PlacedMark(NamedTuple):
 
     line: Mark
     digest: str
-    #: Left, top, right and bottom, as shares of the picture's width and height.
-    box: tuple[float, float, float, float]
+    box: Box
 
 
 def marks_on(

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..data.marks import marks_on
+from ..data.marks import Box, marks_on
 from ..errors import StackfoldError
 from ..evaluation.results import PeaksInBoxes
 from ..stacking.stack import Stack
@@ -16,8 +16,6 @@ from .predictor import Predictor
 
 #: Each takes a pass through every member.
 _MOST_IMAGES = 50
-
-Box = tuple[float, float, float, float]
 
 
 def peaks_in_boxes(files: MetaFiles, stack: Stack, answers: np.ndarray) -> PeaksInBoxes | None:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
-from ..data.corrections import id_key
+from ..data.dataset import Row
+from ..data.identity import Followed, Line, Picture, follow, id_key, mentions
 from ..data.images.decode import decode
-from ..data.marks import Mark, PlacedMark, marks_on
+from ..data.marks import Box, Mark, PlacedMark, marks_on
 from ..errors import StackfoldError, count, some, unknown_name
 from ..settings import presets
 from ..settings.marks import PATCHES
@@ -37,20 +38,34 @@ def has_new_marks(run: Run, request: Request) -> bool:
     return saved is not None and saved.marks_digest != _digest(read_marks(run, request))
 
 
-def with_marks(inventory: Inventory, lines: Sequence[Mark], saved: Inventory | None) -> Inventory:
+def with_marks(
+    inventory: Inventory, run: Run, request: Request, saved: Inventory | None
+) -> Inventory:
     """A line that the run already has stays with its picture, whatever the file is called now."""
-    placed = {m.line: m for m in (saved.marks if saved else ()) if m.digest in inventory.paths}
-    names = _digests_by_name(inventory, saved) if lines else {}
-    new = {line: names.get(id_key(line.image)) for line in lines if line not in placed}
-    files, digests = inventory.image_files(), set(filter(None, new.values()))
-    decoded = in_threads(lambda d: decode(files[d], (1, 1), inventory.decoding), digests)
-    sizes = {digest: found.original_size for digest, found in zip(digests, decoded, strict=True)}
-    placed |= {line: _placed(line, d, *sizes[d]) for line, d in new.items() if d}
+    marks, rows, before = read_marks(run, request), inventory.rows(), saved or inventory
+    if not (marks or before.marks_digest):
+        return inventory
+    lines = [Line(mark.image, repr(mark[1:])) for mark in marks]
+    followed = follow(lines, before.mark_mentions, before.pictures(), rows)
+    # A new line of --marks has the data's present names, and one of marks.csv has the run's.
+    earlier, in_run = {line for line, _ in before.mark_mentions}, set(run.marks.read())
+    by_name, digests = _rows_by_name(rows), {}
+    for index, (mark, (line, _, at)) in enumerate(zip(marks, followed, strict=True)):
+        is_new = line not in earlier and (at is None or mark not in in_run)
+        if is_new and (at := by_name.get(id_key(mark.image), at)) is not None:
+            followed[index] = Followed(line, Picture(rows[at].id, rows[at].digest), at)
+        if at is not None:
+            digests[mark] = rows[at].digest
 
-    marks = tuple(placed[line] for line in dict.fromkeys(lines) if line in placed)
-    lost = sorted({line.image for line in lines if line not in placed})
-    result = inventory.model_copy(update={"marks": marks, "marks_digest": _digest(lines)})
-    _check(result, lost, is_new=not saved or saved.marks_digest != result.marks_digest)
+    boxes, files = {m.line: m.box for m in before.marks}, inventory.image_files()
+    unseen = {digest for mark, digest in digests.items() if mark not in boxes}
+    sizes = in_threads(lambda d: decode(files[d], (1, 1), inventory.decoding).original_size, unseen)
+    size_of = dict(zip(unseen, sizes, strict=True))
+    placed = (PlacedMark(m, d, boxes.get(m) or _box(m, *size_of[d])) for m, d in digests.items())
+    found = {"marks": tuple(placed), "mark_mentions": mentions(followed)}
+    result = inventory.model_copy(update=found | {"marks_digest": _digest(marks)})
+    lost = sorted({mark.image for mark in marks if mark not in digests})
+    _check(result, lost, is_new=before.marks_digest != result.marks_digest)
     return result
 
 
@@ -68,22 +83,17 @@ def _digest(lines: Sequence[Mark]) -> str:
     return fingerprint(list(lines)) if lines else ""
 
 
-def _digests_by_name(inventory: Inventory, saved: Inventory | None) -> dict[str, str]:
-    """By id or path, or else by a former id or a file's name that only one picture has."""
-    loose, usable = defaultdict(set), {sample.digest for sample in inventory.samples}
-    for digest in usable:
-        path = PurePosixPath(id_key(inventory.paths[digest]))
-        for name in (str(path), f"{path.parent.name}/{path.name}", path.name, path.stem):
-            loose[name].add(digest)
-    former = saved.former_ids() if saved else {}
-    return (
-        {name: found.pop() for name, found in loose.items() if len(found) == 1}
-        | {id_key(name): digest for name, digest in former.items() if digest in usable}
-        | {id_key(sample.id): sample.digest for sample in inventory.samples}
-    )
+def _rows_by_name(rows: Sequence[Row]) -> dict[str, int]:
+    """By id, or else by a file's name that only one image has."""
+    alike = defaultdict(list)
+    for at, row in enumerate(rows):
+        for name in {row.path.name, row.path.stem}:
+            alike[id_key(name)].append(at)
+    by_file = {name: found[0] for name, found in alike.items() if len(found) == 1}
+    return by_file | {id_key(row.id): at for at, row in enumerate(rows)}
 
 
-def _placed(line: Mark, digest: str, height: int, width: int) -> PlacedMark:
+def _box(line: Mark, height: int, width: int) -> Box:
     box = np.array(line[2:]) / [width, height, width, height]
     centre = (box[:2] + box[2:]) / 2
     if centre.min() < 0 or centre.max() > 1:
@@ -91,13 +101,13 @@ def _placed(line: Mark, digest: str, height: int, width: int) -> PlacedMark:
             f"A mark on {line.image} lies outside it: the image is {width} pixels wide and "
             f"{height} high. Give marks in the pixels of the upright image, at its own size."
         )
-    return PlacedMark(line, digest, tuple(box.clip(0, 1).tolist()))
+    return tuple(box.clip(0, 1).tolist())
 
 
 def _check(inventory: Inventory, lost: Sequence[str], is_new: bool) -> None:
     marks, dataset = inventory.marks, inventory.dataset()
     if lost:
-        finding = f"{count(len(lost), 'marked image')} cannot be told in the data: {some(lost)}."
+        finding = f"{count(len(lost), 'marked image')} cannot be found in the data: {some(lost)}."
         if is_new and not marks:
             raise StackfoldError(f"{finding} Use the ids of the data's table, or the files' names.")
         logger.warning(finding)

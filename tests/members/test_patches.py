@@ -1,6 +1,5 @@
 """The member `patches`, and marks. The sets hold a dot that is far smaller than the image."""
 
-import json
 import shutil
 import sys
 from dataclasses import replace
@@ -18,6 +17,7 @@ from stackfold.inference.loading import SavedModel
 from stackfold.inference.predictor import Predictor
 from stackfold.learners import patches
 from stackfold.store.marks import MarksFile
+from stackfold.store.run import Run
 
 HEIGHT, WIDTH, DOT = 48, 96, 6
 COLOURS = {"yellow": (255, 255, 0), "blue": (0, 0, 255)}
@@ -26,7 +26,9 @@ RUN = Path("run")
 
 
 @pytest.fixture(autouse=True)
-def small(monkeypatch):
+def small(monkeypatch, tmp_path_factory):
+    """A small network, which is built once for all these tests, and short fits."""
+    monkeypatch.setenv("STACKFOLD_CACHE", str(tmp_path_factory.getbasetemp() / "patches-cache"))
     spec = replace(tiny.SPEC, name="patches", pooled=("block1.map",), architecture={"widths": [32]})
     monkeypatch.setitem(backbones.registry(), "patches", spec)
     monkeypatch.setattr(patches, "_ROUND_STEPS", 30)
@@ -70,8 +72,6 @@ def train(stackfold):
 
 
 def used_marks(run=RUN):
-    from stackfold.store.run import Run
-
     return [Run(run).features("patches").fold_log(fold)["used_marks"] for fold in range(2)]
 
 
@@ -134,7 +134,8 @@ def test_wrong_marks_do_not_hurt_and_raise_a_doubt(train):
     assert "another reason" in " ".join(printed.out.split())
 
 
-def test_1_a_folds_marks_do_not_reach_its_own_predictions(train):
+def test_1_a_folds_marks_do_not_reach_its_own_predictions(train, monkeypatch):
+    monkeypatch.setattr("stackfold.members.kinds.patches._NO_HARM", np.inf)
     rows, marks = dots()
     train(rows, marks, command="train-oof")
     train(rows, marks[6:], command="train-oof", run="other")
@@ -179,7 +180,7 @@ def test_a_new_mark_in_the_run_retrains_only_patches(train, stackfold):
         MarksFile(RUN / "marks.csv").add_point(mark["image"], "DOT", *point)
         said = stackfold("run", "--run", RUN).err
         assert said.count("already trained") == 1
-        seen.add(json.loads((RUN / "model/members/patches/member.json").read_bytes()).__repr__())
+        seen.add(Run(RUN).saved_record("patches").marks)
     assert len(seen) == 2
     assert stackfold("run", "--run", RUN).err.count("already trained") == 2
 

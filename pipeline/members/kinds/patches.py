@@ -37,6 +37,8 @@ MAP = "map"
 _RESOLUTION = 640
 #: The share of a fold's training rows on which its marks are tried.
 _TRIAL_SHARE = 0.3
+#: In log-loss. Within this the marks stay, since they also show the scorer where to look.
+_NO_HARM = 0.01
 
 
 class Patches(Frozen):
@@ -90,7 +92,9 @@ class _PatchesTrainer(Trainer):
         with one_blas_thread():
             kept = list(in_threads(lambda fold: self._train_fold(fold, advance), folds))
         if self._marks and len(set(folds)) == self.record.n_folds:
-            logger.info(f"{self.job.name}: the marks helped in {sum(kept)} of {len(folds)} folds")
+            logger.info(
+                f"{self.job.name}: the marks were kept in {sum(kept)} of {len(folds)} folds"
+            )
 
     def _train_fold(self, fold: int, advance: Advance) -> bool:
         """Returns whether it used the marks."""
@@ -123,7 +127,7 @@ class _PatchesTrainer(Trainer):
         scorers = (fit_scorer(problem, rows[~held], given) for given in (marks, []))
         found = (self._predict(scorer, self.digests(rows[held])) for scorer in scorers)
         with_marks, without = (task.log_loss(labels[held], p) for p in found)
-        return with_marks <= without
+        return with_marks <= without + _NO_HARM
 
     def _marked_cells(self) -> list[MarkedCells]:
         """In an order that depends on no name."""

@@ -16,8 +16,6 @@ from ..trunks import POOLED, Forward, Trunk, pooled_features
 from .gradients import logit_gradient, product
 from .unpooling import PIXELS, Spacing, UnpooledGraph, Vector
 
-# A feature map's outermost cells also respond to the padding around the image.
-_BORDER_WEIGHT = 0.5
 # In cells. It lets a peak lie between them.
 _BLUR = 0.5
 # An ONNX file does not declare its patches, nor how many class and register tokens lead them.
@@ -109,12 +107,10 @@ class MemberMaps:
                 cells = product(vector.changes[:, -rows * columns :], gradient[start:stop, None])
                 # A head on standardised features sets no level for 'nothing', so the mean does.
                 cells = (cells - cells.mean(axis=1, keepdims=True)).reshape(-1, rows, columns)
-                weights = np.full((rows, columns), _BORDER_WEIGHT, np.float32)
-                weights[1:-1, 1:-1] = 1
                 down, across = map(
                     _enlarging, (rows, columns), *spacing, self._record.network_size, size
                 )
-                total += product(down, product(weights * cells, across.T))
+                total += product(down, product(cells, across.T))
         return total
 
 
