@@ -22,6 +22,7 @@ from .planning.data import (
     saved_inventory,
     take_inventory,
 )
+from .planning.marks import has_new_marks, with_marked_member, with_marks
 from .planning.member_list import save_members
 from .planning.members import MemberPlanner, check_backbones, warn_of_lost_detail
 from .planning.request import Request
@@ -66,6 +67,9 @@ def prepare(run: Run, request: Request) -> Inventory:
             is_current = saved and saved.listing.covers(source.listing) and not request.resplit
             if saved and is_current and run.model.training_index.is_whole():
                 inventory = saved.model_copy(update={"paths": paths_of(source.rows)})
+                inventory = with_marks(inventory, run, request, saved)
+                if inventory.marks != saved.marks:
+                    run.results.remove()
                 check_settings(config.meta, inventory.classes, inventory.task)
                 if inventory != saved or not run.data.tables_are_whole(saved):
                     run.data.write(inventory)
@@ -73,6 +77,7 @@ def prepare(run: Run, request: Request) -> Inventory:
                 return inventory
 
             inventory, index = take_inventory(run, request, source, saved)
+            inventory = with_marks(inventory, run, request, saved)
             check_settings(config.meta, inventory.classes, inventory.task)
             has_changed = check_change(run, request, saved, inventory)
             warn_of_lost_detail(request.members, inventory.typical_size)
@@ -94,6 +99,7 @@ def train_oof(saved: Run, request: Request) -> Inventory:
     """Train each member's missing folds, and save its out-of-fold and test predictions."""
     with _draft_if_replacing(saved, request) as run:
         inventory = prepare(run, request)
+        request = with_marked_member(request, inventory)
         # Before any training, so that a target which needs more images costs no time.
         dataset = inventory.dataset()
         check_targets(request.config.meta, dataset.classes, dataset.task, dataset.train.labels)
@@ -168,7 +174,10 @@ def evaluate(run: Run, stack: Stack | None = None) -> Scores:
 @contextmanager
 def _draft_if_replacing(run: Run, request: Request) -> Iterator[Run]:
     """Work that may replace a member is done in a draft, which the same request resumes."""
-    if run.draft_of or not (run.exists() and (request.may_replace or has_new_corrections(run))):
+    if run.draft_of or not (
+        run.exists()
+        and (request.may_replace or has_new_corrections(run) or has_new_marks(run, request))
+    ):
         yield run
         return
     subjects = [request.config.data, request.config.pixels, request.config.split]

@@ -151,6 +151,8 @@ def main() -> None:
     torch.set_grad_enabled(False)
     arrays = {"pixels": picture()}
     for name, spec in backbones.registry().items():
+        if name == "patches":  # Its layers are among those of convnext_tiny.
+            continue
         features = from_hub(spec.checkpoint.repository, spec.checkpoint.revision)
         arrays |= {f"{name}/{entry}": sample(vector) for entry, vector in features.items()}
     with tempfile.TemporaryDirectory() as folder:

@@ -21,9 +21,11 @@ FINAL = "final"
 
 
 def pool_map(x: Tensor, depth: str, method: str) -> Tensor | None:
-    """One vector from a feature map, or `None` if there is no such method."""
+    """A feature map's mean, or the map as it is, or `None` if there is no such method."""
     from keras import layers
 
+    if method == "map":
+        return x
     return layers.GlobalAveragePooling2D()(x) if method == "mean" else None
 
 

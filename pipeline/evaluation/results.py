@@ -134,6 +134,15 @@ class WithoutRelatives(_Result):
     specificity: Interval | None = None
 
 
+class PeaksInBoxes(_Result):
+    """How often the explanation of a right answer peaks in one of the user's boxes for it."""
+
+    share: float
+    #: How often a random point would.
+    by_chance: float
+    n_labels: int
+
+
 class Verdict(_Result):
     """The figures behind the verdict's sentences."""
 
@@ -161,6 +170,9 @@ class Verdict(_Result):
     corrections: CorrectionCounts | None = None
     #: The training labels that look wrong.
     n_suspects: int | None = None
+    peaks_in_boxes: PeaksInBoxes | None = None
+    #: How many times a typical image's side is shrunk, unless the run has the member `patches`.
+    shrunk_by: float | None = None
 
 
 class Scores(_Result):

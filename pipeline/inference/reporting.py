@@ -1,5 +1,6 @@
 """Gathers what the report shows from a run, and writes the results of `evaluate` into it."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +11,14 @@ from ..evaluation.label_issues import LabelIssues, find_label_issues
 from ..evaluation.results import CorrectionCounts, Scores
 from ..evaluation.scoring import Evaluation
 from ..report.page import ReportInputs, render_report
+from ..settings.marks import PATCHES
 from ..stacking.features import OutOfFold
 from ..stacking.stack import Predictions, Stack
 from ..store.inventory import Inventory
 from ..store.meta import MetaFiles
+from ..store.records import MemberRecord
 from . import tables
+from .marks import peaks_in_boxes
 
 
 def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Evaluation) -> Scores:
@@ -22,6 +26,11 @@ def save_results(files: MetaFiles, stack: Stack, oof: OutOfFold, evaluation: Eva
     held_out, records = files.held_out(), [record for record in files.members.values() if record]
     issues = find_label_issues(oof.labels, held_out, oof.task)
     scores = _with_findings_of_run(evaluation.scores, inventory, stack, oof, held_out, issues)
+    seen = {
+        "peaks_in_boxes": peaks_in_boxes(files, stack, evaluation.predictions.labels),
+        "shrunk_by": _shrunk_by(inventory, records),
+    }
+    scores = scores.model_copy(update={"verdict": scores.verdict.model_copy(update=seen)})
     evaluation = replace(evaluation, scores=scores)
     latencies = {name: cost for name, cost in files.costs("latency").items() if cost is not None}
     report = render_report(
@@ -88,3 +97,10 @@ def _with_findings_of_run(
         answers = Predictions(held_out, stack.record.rule.decide(held_out), oof.task)
         clusters = find_error_clusters(oof.groups, oof.labels, answers, oof.classes)
     return scores.model_copy(update={"verdict": verdict, "training_error_clusters": clusters})
+
+
+def _shrunk_by(inventory: Inventory, records: list[MemberRecord]) -> float | None:
+    if not (records and inventory.typical_size) or PATCHES in (r.backbone for r in records):
+        return None
+    most_pixels = max(math.prod(record.network_size) for record in records)
+    return round(math.sqrt(math.prod(inventory.typical_size) / most_pixels), 1)

@@ -44,6 +44,12 @@ class Ops(Protocol):
     def concatenate(self, parts: Sequence[Tensor]) -> Tensor:
         """The parts side by side."""
 
+    def reshape(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """The same values in another shape, which begins with -1. For a feature map's cells."""
+
+    def log_sum_exp(self, x: Tensor) -> Tensor:
+        """Over the second axis, which goes."""
+
     def smallest(self, x: Tensor) -> Tensor:
         """The smallest value of each row, as one column."""
 
@@ -86,6 +92,13 @@ class _NumpyOps:
 
     def concatenate(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         return np.hstack(parts)
+
+    def reshape(self, x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        return x.reshape(shape)
+
+    def log_sum_exp(self, x: np.ndarray) -> np.ndarray:
+        largest = x.max(axis=1)
+        return largest + np.log(np.exp(x - largest[:, None], dtype=np.float64).sum(axis=1))
 
     def smallest(self, x: np.ndarray) -> np.ndarray:
         return x.min(axis=1, keepdims=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..backbones import BackboneSpec
 from ..data.dataset import Dataset
+from ..data.marks import PlacedMark
 from ..settings.members import Member
 from ..store.cache import Cache
 from ..store.features import FeatureFiles
@@ -35,6 +36,7 @@ class MemberJob:
     replaces: bool
     #: Whether everything is there and whole.
     is_done: bool
+    marks: Sequence[PlacedMark] = ()
     #: Where its starting files lie, by their names, while they are not in the run.
     stand_ins: Mapping[str, Path] = field(default_factory=dict)
 

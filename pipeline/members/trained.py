@@ -80,9 +80,9 @@ class Explained(NamedTuple):
     """One image's pass through a member."""
 
     output: MemberOutput
-    #: From a class and a (height, width) to a map of that size over the whole frame. It is in
-    #: logits, and positive where it favours the class.
-    evidence: Callable[[int, tuple[int, int]], np.ndarray]
+    #: From a class, a (height, width) and some folds to their map of that size over the whole
+    #: frame. It is in logits, and positive where it favours the class.
+    evidence: Callable[[int, tuple[int, int], Sequence[int]], np.ndarray]
 
 
 class TrainedMember(ABC):

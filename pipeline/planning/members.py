@@ -14,6 +14,7 @@ from ..members import kinds
 from ..members.device import Device
 from ..members.job import MemberJob
 from ..members.sizes import automatic_size
+from ..settings.marks import PATCHES
 from ..settings.members import Member
 from ..store.cache import Cache
 from ..store.inventory import Inventory
@@ -34,14 +35,14 @@ def check_backbones(run: Run, request: Request) -> None:
 
 
 def warn_of_lost_detail(members: Sequence[Member], typical: tuple[float, float] | None) -> None:
-    if typical and members:
+    if typical and members and PATCHES not in (member.backbone for member in members):
         sizes = (m.image_size or automatic_size(typical, m.max_resolution) for m in members)
         shrink = max(np.divide(typical, max(sizes, key=math.prod)))
         if shrink > _SHRINK_WORTH_A_WARNING:
             logger.warning(
                 f"A typical image ({typical[0]:.0f}x{typical[1]:.0f}) is shrunk {shrink:.0f} "
                 "times, so small details are lost. If they decide the class, crop the images or "
-                "raise --image-size."
+                f"add the member {PATCHES}."
             )
 
 
@@ -67,10 +68,12 @@ class MemberPlanner:
         return self._jobs[key]
 
     def checked_job(self, member: Member) -> MemberJob:
-        """Refuses to replace finished work unless the request allows it."""
+        """Refuses to replace finished work unless the request allows it, or only marks changed."""
         job, features = self.job(member), self.run.features(member.name)
         has_work = features.finished_folds() or features.is_finished()
-        if job.replaces and has_work and not self.request.may_replace:
+        saved = self.run.saved_record(member.name)
+        only_marks = saved and saved.model_copy(update={"marks": job.record.marks}) == job.record
+        if job.replaces and has_work and not (self.request.may_replace or only_marks):
             raise changes.member_conflict(self.run, job.record)
         return job
 
@@ -104,6 +107,7 @@ class MemberPlanner:
             folds=folds,
             replaces=record != saved if saved else is_foreign,
             is_done=is_done,
+            marks=self.inventory.marks,
         )
 
     def _resolve(

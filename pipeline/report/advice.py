@@ -17,6 +17,7 @@ def advice(scores: Scores) -> list[str]:
     """The most useful first."""
     kinds = (
         _guessing,
+        _lost_detail,
         _missed_target,
         _too_many_wrong,
         _clusters,
@@ -39,6 +40,17 @@ def is_guessing(scores: Scores) -> bool:
 def _guessing(scores: Scores) -> Iterator[str]:
     if is_guessing(scores):
         yield "See in the report whether the images, as the networks get them, show the label."
+
+
+def _lost_detail(scores: Scores) -> Iterator[str]:
+    """A score is poor if it is nearer to guessing than to perfect."""
+    verdict = scores.verdict
+    guess = getattr(scores.largest_class, verdict.score)
+    if (verdict.shrunk_by or 1) >= 2 and verdict.interval.value < (1 + guess) / 2:
+        yield (
+            f"The images were shrunk {verdict.shrunk_by:g} times. If small details decide, add the "
+            "member that sees them: train-oof --backbone patches, then train-meta and evaluate"
+        )
 
 
 def _missed_target(scores: Scores) -> Iterator[str]:

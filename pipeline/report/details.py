@@ -12,7 +12,7 @@ from .phrases import chance, score_is, with_interval
 
 
 def details(scores: Scores) -> list[str]:
-    kinds = (_other_scores, _rule, _by_group, _against_rivals, _data)
+    kinds = (_other_scores, _rule, _by_group, _against_rivals, _boxes, _data)
     return [sentence for kind in kinds for sentence in kind(scores)]
 
 
@@ -86,6 +86,15 @@ def _comparison(test: Comparison, scores: Scores, rival: str) -> str:
     if test.log_loss_p_value < SIGNIFICANCE and test.log_loss_gain > 0:
         return f"{finding} Its probabilities are better, though."
     return finding
+
+
+def _boxes(scores: Scores) -> Iterator[str]:
+    if peaks := scores.verdict.peaks_in_boxes:
+        yield (
+            f"Its explanation peaks in one of your boxes for {peaks.share:.0%} of "
+            f"{count(peaks.n_labels, 'right answer')} on images that it had not seen. A random "
+            f"point would for {peaks.by_chance:.0%}."
+        )
 
 
 def _data(scores: Scores) -> Iterator[str]:

@@ -14,6 +14,7 @@ from .phrases import changes_to, images_in_groups, recall_is, score_is, with_int
 _GAP_WORTH_TELLING = 0.03
 _UNFAMILIAR_WORTH_TELLING = 0.05
 _FEW_GROUPS = 30
+_FEW_BOXES = 10
 
 
 class Level(IntEnum):
@@ -30,7 +31,7 @@ class Doubt(NamedTuple):
 
 
 def doubts(scores: Scores) -> list[Doubt]:
-    checks = (_leak, _changed_labels, _gap, _few_groups, _few_positives, _unfamiliar)
+    checks = (_leak, _changed_labels, _gap, _few_groups, _few_positives, _unfamiliar, _elsewhere)
     return [doubt for check in checks for doubt in check(scores)]
 
 
@@ -109,6 +110,17 @@ def _few_positives(scores: Scores) -> Iterator[Doubt]:
             Level.ROUGH,
             f"Only {count(n_groups, 'independent case')} of '{name}' could be scored.",
             f"For a narrower interval, add images of '{name}'.",
+        )
+
+
+def _elsewhere(scores: Scores) -> Iterator[Doubt]:
+    peaks = scores.verdict.peaks_in_boxes
+    if peaks and peaks.n_labels >= _FEW_BOXES and peaks.share < 0.5:
+        yield Doubt(
+            Level.FLATTERED,
+            "It may be right for another reason: it looks inside your boxes for only "
+            f"{peaks.share:.0%} of its right answers.",
+            "See what else gives the label away: stackfold explain",
         )
 
 

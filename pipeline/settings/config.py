@@ -11,6 +11,7 @@ from .class_names import NameSettings
 from .compute import ComputeSettings
 from .data import DataSettings
 from .fields import Settings
+from .marks import MarkSettings
 from .members import Member, Recipe, Training
 from .meta import MetaSettings
 from .pixels import PixelSettings
@@ -25,6 +26,7 @@ SUBJECTS: dict[str, type[Settings]] = {
     "recipe": Recipe,
     "training": Training,
     "names": NameSettings,
+    "marks": MarkSettings,
     "meta": MetaSettings,
     "compute": ComputeSettings,
 }
@@ -46,6 +48,7 @@ class Config(Settings):
     recipe: Recipe
     training: Training
     names: NameSettings
+    marks: MarkSettings
     meta: MetaSettings
     compute: ComputeSettings
 

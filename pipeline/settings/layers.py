@@ -13,7 +13,7 @@ from .members import HUB_PREFIX, NO_WEIGHTS, PRETRAINED, Member
 
 Layer = dict[str, Any]
 
-_PATH_SETTINGS = ("data", "images", "tfds_dir", "weights")
+_PATH_SETTINGS = ("data", "images", "tfds_dir", "weights", "marks")
 
 
 def requested(flags: Mapping[str, Any], config_file: Path | None = None) -> list[Layer]:

@@ -23,6 +23,7 @@ from ..data.dataset import (
 )
 from ..data.identity import Line, Mention, Picture, Recognise, match, with_new_names
 from ..data.images.decode import Decoding
+from ..data.marks import PlacedMark
 from ..data.placements import Placements
 from ..errors import StackfoldError
 from ..settings.config import Config
@@ -111,6 +112,10 @@ class Inventory(BaseModel):
     corrected_digests: dict[str, str] = {}
     #: The present name of each class that the data once had under another.
     renamed: dict[str, str] = {}
+    #: The marks whose pictures are there, the picture of each line, and a fingerprint of all lines.
+    marks: tuple[PlacedMark, ...] = ()
+    mark_mentions: tuple[Mention, ...] = ()
+    marks_digest: str = ""
 
     @classmethod
     def of(

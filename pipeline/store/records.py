@@ -70,6 +70,8 @@ class MemberRecord(Record):
     n_folds: int
     seed: int
     task: SavedTask = SINGLE
+    #: A fingerprint of the marks that it learnt from. New ones retrain it unasked.
+    marks: str = ""
     #: What else its kind resolved, as JSON values.
     options: dict[str, Any] = {}
 

@@ -15,7 +15,7 @@ from stackfold.members import checkpoints
 
 PARITY = np.load(Path(__file__).parents[1] / "fixtures" / "parity.npz")
 SIZE = PARITY["pixels"].shape[:2]
-REGISTERED = sorted(backbones.registry().keys() - {"tiny"})
+REGISTERED = sorted(backbones.registry().keys() - {"tiny", "patches"})  # That is part of ConvNeXt.
 TINY_CHECKPOINTS = sorted({key.split("/")[1] for key in PARITY if key.startswith("files/")})
 
 #: What members of format 1 pool, where their tail starts, and a hash of their saved variables'

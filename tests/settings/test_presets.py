@@ -20,7 +20,11 @@ def resolve(text="", saved=None, **flags):
     [
         ("fast", [THE_THREE[0], *NEWER], ["head"] * 3),
         ("balanced", [*THE_THREE, *NEWER, "siglip2_base"], ["tail"] + ["head"] * 5),
-        ("best", [*THE_THREE, *NEWER, "siglip2_base"], ["tail", *["head"] * 3, "tail", "head"]),
+        (
+            "best",
+            [*THE_THREE, *NEWER, "siglip2_base", "patches"],
+            ["tail", *["head"] * 3, "tail", "head", "head"],
+        ),
         ("classic", THE_THREE, ["full"] * 3),
     ],
 )

@@ -43,6 +43,12 @@ class KerasOps:
     def concatenate(self, parts: Sequence[KerasTensor]) -> KerasTensor:
         return ops.concatenate(list(parts), axis=1)
 
+    def reshape(self, x: KerasTensor, shape: tuple[int, ...]) -> KerasTensor:
+        return ops.reshape(x, shape)
+
+    def log_sum_exp(self, x: KerasTensor) -> KerasTensor:
+        return ops.logsumexp(x, axis=1)
+
     def smallest(self, x: KerasTensor) -> KerasTensor:
         return ops.min(x, axis=1, keepdims=True)
 

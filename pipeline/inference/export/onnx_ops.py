@@ -40,6 +40,15 @@ class OnnxOps(Graph):
     def concatenate(self, parts: Sequence[str]) -> str:
         return self.op("Concat", *parts, axis=1)
 
+    def reshape(self, x: str, shape: tuple[int, ...]) -> str:
+        return self.op("Reshape", x, shape)
+
+    def log_sum_exp(self, x: str) -> str:
+        # Not every runtime has ReduceLogSumExp, or keeps it from overflowing.
+        largest = self.op("ReduceMax", x, (1,))
+        total = self.op("ReduceSum", self.op("Exp", self.op("Sub", x, largest)), (1,))
+        return self.op("Squeeze", self.op("Add", largest, self.op("Log", total)), (1,))
+
     def smallest(self, x: str) -> str:
         return self.op("ReduceMin", x, (1,))
 

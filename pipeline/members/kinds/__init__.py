@@ -10,6 +10,7 @@ from .frozen import Frozen
 from .names import Names
 from .onnx_file import OnnxFile
 from .own import Own
+from .patches import Patches
 
 __all__ = ["KINDS", "Context", "Frozen", "Kind", "asked", "of", "starting_files"]
 
@@ -17,6 +18,7 @@ __all__ = ["KINDS", "Context", "Frozen", "Kind", "asked", "of", "starting_files"
 KINDS: tuple[Kind, ...] = (
     Own(),
     OnnxFile(),
+    Patches(),
     FineTuned(),
     Names(),
     Frozen(),
