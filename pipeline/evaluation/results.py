@@ -207,3 +207,8 @@ class Scores(_Result):
     accepted: AcceptedScores | None = None
     #: The cascade that was scored, with the share of the training images that each stage answers.
     cascade: Cascade | None = None
+
+    @property
+    def are_true(self) -> bool:
+        """False where the data allows no true score, as with one clip for each class."""
+        return self.groups is None or self.groups.has_true_score

@@ -105,7 +105,9 @@ def cascade_summary(cascade: Cascade) -> str:
 
 
 def results(scores: Scores) -> str:
-    """The tables, the verdict and any advice."""
+    """The tables and the verdict."""
+    if not scores.are_true:
+        return wording(scores).text()
     images = count(scores.n_images, "image")
     heading = (
         f"Scores on the held-out test set of {images}"

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..data.dataset import Grouping
+from ..errors import some
 from ..evaluation.results import AcceptedScores, Scores
 from ..tasks.names import score_text
 from .advice import advice, is_guessing
@@ -38,6 +40,8 @@ class Wording:
 
 
 def wording(scores: Scores) -> Wording:
+    if scores.groups and not scores.are_true:
+        return _without_a_score(scores.groups)
     found = sorted(doubts(scores), key=lambda doubt: -doubt.level)
     gravest = [doubt for doubt in found if doubt.level == found[0].level][:2]
     # A sound score comes before a better one, and a better one before a more exact one.
@@ -54,6 +58,25 @@ def wording(scores: Scores) -> Wording:
             *details(scores),
             *steps[_MOST_STEPS:],
         ],
+    )
+
+
+def _without_a_score(groups: Grouping) -> Wording:
+    names = some(map(printable, groups.parted))
+    return Wording(
+        score="No true score can be given: the classes cannot be told from the clips or subjects.",
+        accepted="",
+        trust=(
+            f"Each of {names} ({printable(groups.parted_by)}) is all or most of a class, so its "
+            "images lie on both sides of the split. A model that only knew them again would seem "
+            "perfect."
+        ),
+        steps=[
+            "Add images so that each class has at least three clips, patients or parts.",
+            "Or score this model on others: evaluate --data FOLDER",
+            "If these images are in fact independent: run --group none --resplit",
+        ],
+        details=[printable(groups.summary)],
     )
 
 

@@ -133,3 +133,12 @@ def test_one_member_is_advised_only_where_it_is_shown_to_be_as_good():
 def test_a_member_with_less_recall_is_never_advised():
     assert one_member_is_advised(4000, **RECALL)
     assert not one_member_is_advised(4000, spoil=0.0005, **RECALL)
+
+
+def test_one_clip_for_each_class_gets_no_score():
+    oof, new = training_and_test({"x": 9.0})
+    facts = {"has_true_score": False, "parted": ("clip0", "clip1"), "parted_by": "folder level 2"}
+    words = said(oof, as_test_set(new), INDEPENDENT.model_copy(update=facts))
+    assert "cannot be told from the clips" in words
+    assert "at least three clips" in words
+    assert "%" not in words
