@@ -87,10 +87,8 @@ def _stack(files: MetaFiles) -> str:
         return f"{fitted}\nIt and any scores are out of date. Next: stackfold train-meta"
     if scores is None:
         return f"{fitted}\nThe stack is not scored yet. Next: stackfold evaluate"
-    return (
-        f"{fitted}\nStack ({scores['scored_on']}): {_score(scores, record.goal.task.headline)}, "
-        f"{_score(scores, 'log_loss')}"
-    )
+    shown = _shown(scores, record.goal.task.headline, "log_loss")
+    return f"{fitted}\nStack ({scores['scored_on']}): {shown}"
 
 
 def _version(version: Version) -> tuple[str, ...]:
@@ -98,7 +96,7 @@ def _version(version: Version) -> tuple[str, ...]:
         note, scores = version.note(), version.metrics()
     except DamagedFile:
         return str(version.number), "damaged", "-", "-", "-"
-    score = _score(scores, scores["verdict"]["score"])
+    score = _shown(scores, scores["verdict"]["score"])
     return (
         str(version.number),
         f"{version.saved:%Y-%m-%d %H:%M}",
@@ -108,5 +106,7 @@ def _version(version: Version) -> tuple[str, ...]:
     )
 
 
-def _score(scores: Mapping[str, Any], name: str) -> str:
-    return f"{score_name(name)} {score_text(name, scores['stack'][name])}"
+def _shown(scores: Mapping[str, Any], *names: str) -> str:
+    if not (scores.get("groups") or {}).get("has_true_score", True):
+        return "no true score"
+    return ", ".join(f"{score_name(n)} {score_text(n, scores['stack'][n])}" for n in names)

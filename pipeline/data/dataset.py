@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -13,10 +13,6 @@ from pydantic import BaseModel, ConfigDict
 from ..errors import count
 from ..tasks import SINGLE, Task
 from ..utils.hashing import fingerprint
-
-if TYPE_CHECKING:
-    from .placements import Placements
-    from .related.index import TrainingIndex
 
 TRAIN = "train"
 VALIDATION = "validation"
@@ -201,18 +197,3 @@ class Grouping(BaseModel):
             summary=" ".join([summary, *given_up]),
             **facts,
         )
-
-
-@dataclass(frozen=True)
-class Checked:
-    """A source's images, once they have been read and split."""
-
-    dataset: Dataset
-    excluded: list[Exclusion]
-    #: The ids of each picture that the source holds more than once.
-    copies: list[list[str]]
-    grouping: Grouping
-    placements: "Placements"
-    index: "TrainingIndex"
-    #: The median (height, width) before resizing.
-    typical_size: tuple[int, int]
