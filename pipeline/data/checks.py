@@ -11,7 +11,8 @@ from ..errors import StackfoldError, count, some
 from ..settings.splits import SplitSettings
 from ..tasks import SINGLE, Task
 from ..utils.log import logger
-from .dataset import TEST, VALIDATION, Checked, Dataset, Exclusion, Row
+from .checked import Checked
+from .dataset import TEST, VALIDATION, Dataset, Exclusion, Row
 from .grouping import Decided, Groups, find_groups
 from .held_out import build_index
 from .identity import match

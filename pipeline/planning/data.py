@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+from ..data.checked import Checked
 from ..data.corrections import Corrected, History, apply_corrections
-from ..data.dataset import TEST, Checked, Row
+from ..data.dataset import TEST, Row
 from ..data.images.decode import Decoding
 from ..data.images.fitting import check_visible, fit_decoding
 from ..data.placements import Placements

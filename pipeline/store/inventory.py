@@ -9,11 +9,11 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from ..data.checked import Checked
 from ..data.corrections import Corrected, History
 from ..data.dataset import (
     TEST,
     TRAIN,
-    Checked,
     Correction,
     Dataset,
     Exclusion,
