@@ -20,7 +20,7 @@ from .related.index import N_KEPT_POINTS, TrainingIndex, hashed
 from .related.keys import cell_value, group_key
 from .related.matching import match_images
 from .related.sets import Field, Labels, rows_by_key
-from .related.sketches import recognise
+from .related.sketches import recognise, sketches_of
 from .sources import group_in_name
 from .sources.names import tidy
 from .survey import Survey, survey_labelled
@@ -205,7 +205,7 @@ def _named_alike(rows: Sequence[Row], index: TrainingIndex) -> np.ndarray:
 
 
 def looks_trained(survey: Survey, index: TrainingIndex) -> np.ndarray:
-    """Whether the key points are laid out as a training image's. Its pixels are not at hand."""
+    """Whether each image is a training image mirrored, or has its key points laid out alike."""
     n_known = len(index.points)
     if not n_known:
         return np.zeros(len(survey.rows), dtype=bool)
@@ -216,7 +216,11 @@ def looks_trained(survey: Survey, index: TrainingIndex) -> np.ndarray:
     by_chance = _most_points(known, index.units, is_sampled)
     enough = max(_TELLING_POINTS, np.quantile(by_chance, 0.99) + 1)
     is_new = np.arange(n_known + len(survey.rows)) >= n_known
-    return _most_points(np.concatenate([known, survey.points]), is_new, is_new) >= enough
+    found = _most_points(np.concatenate([known, survey.points]), is_new, is_new) >= enough
+    for flip in (np.fliplr, np.flipud):
+        looks = [replace(t, grey=flip(t.grey), colour=flip(t.colour)) for t in survey.looks]
+        found |= recognise(sketches_of(looks), index.sketches) >= 0
+    return found
 
 
 def _most_points(points: np.ndarray, groups: np.ndarray, asking: np.ndarray) -> np.ndarray:

@@ -129,6 +129,8 @@ def follow(
         for line in lines
     ]
 
+    if {picture.digest for picture in meant if picture} <= {row.digest for row in rows}:
+        recognise = None  # It would read every new file.
     # Every known picture claims its file, so that none is taken for another that has gone.
     everyone = {picture[:2]: picture for picture in (*known, *filter(None, meant))}
     keys, positions = list(everyone), match(list(everyone.values()), rows, recognise)

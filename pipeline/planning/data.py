@@ -17,11 +17,12 @@ from ..data.roles import Roles
 from ..errors import StackfoldError, count, some
 from ..settings.data import DataSettings
 from ..store.cache import Cache
+from ..store.digests import remembered_digests
 from ..store.files import DamagedFile
 from ..store.inventory import Inventory, Listing
 from ..store.run import Run
 from ..tasks import MULTILABEL, ORDINAL, SINGLE, Task
-from ..utils.hashing import file_digest, fingerprint
+from ..utils.hashing import fingerprint
 from ..utils.log import logger
 from . import changes
 from .reading import read_for_run
@@ -55,12 +56,17 @@ class Source:
     @classmethod
     def read(cls, run: Run, request: Request) -> Self:
         config, saved = request.config, saved_inventory(run)
-        rows, roles = (request.rows, None) if request.rows else read_for_run(run, request, saved)
-        listing, digest = Listing.of(rows, config), run.corrections.digest()
         history = saved.history(partial(_recognise, saved.decoding)) if saved else History()
-        task = task_of(any(row.is_multilabel for row in rows), config.data)
-        lines = run.corrections.lines()
-        corrected = apply_corrections(rows, lines, history, config.data, task, file_digest)
+        digest, lines = run.corrections.digest(), run.corrections.lines()
+        with remembered_digests(Cache.default().digests(config.data.data)) as digest_of:
+            rows, roles = (
+                (request.rows, None)
+                if request.rows
+                else read_for_run(run, request, saved, digest_of)
+            )
+            task = task_of(any(row.is_multilabel for row in rows), config.data)
+            corrected = apply_corrections(rows, lines, history, config.data, task, digest_of)
+        listing = Listing.of(rows, config)
         if digest:
             added = [[row.id, row.digest] for row in corrected.rows if row.is_added]
             listing = listing.model_copy(
@@ -83,9 +89,25 @@ def has_new_corrections(run: Run) -> bool:
 def check_change(run: Run, request: Request, saved: Inventory | None, new: Inventory) -> bool:
     """Whether the data has changed. Unless asked to, only corrections may replace saved work."""
     changed = changes.in_data(run, saved, new)
-    if not changed or request.may_replace:
-        return bool(changed)
+    if changed and not request.may_replace:
+        _refuse_unasked(run, request, saved, new, changed)
+    if changed and run.exists() and not run.has_trained_on(new) and run.stored_members():
+        logger.info(
+            "The labels or the split have changed, so the meta-learner and the training of "
+            f"{some(run.stored_members(), 20)} are deleted. Cached features and earlier versions' "
+            "scores stay."
+        )
+    return bool(changed)
+
+
+def _refuse_unasked(
+    run: Run, request: Request, saved: Inventory | None, new: Inventory, changed: list[str]
+) -> None:
     if not (saved and _differs_only_by_corrections(saved.listing, new.listing)):
+        raise changes.data_conflict(run, changed)
+    if saved.listing.corrections == new.listing.corrections:
+        if run.has_trained_on(new):  # Added images were only renamed.
+            return
         raise changes.data_conflict(run, changed)
     if request.only or not run.draft_of:
         raise StackfoldError(
@@ -98,7 +120,6 @@ def check_change(run: Run, request: Request, saved: Inventory | None, new: Inven
             f"The predictions of {some(imported)} were imported for the earlier labels. Pass "
             "--overwrite to drop them, and import new ones afterwards."
         )
-    return True
 
 
 def take_inventory(
