@@ -104,8 +104,12 @@ def find_groups(
                 groups, evidence = joined, [*evidence, field.shown]
             else:
                 unsplittable.append(field.name)
-    if is_added.any() and (is_found or given):
-        groups = join(groups, _named_alike(rows, _names(rows, groups, names, fields), is_added))
+    if (
+        is_added.any()
+        and (is_found or given)
+        and any(so_far := _names(rows, groups, names, fields))
+    ):
+        groups = join(groups, _named_alike(rows, so_far, is_added))
 
     copies = [members for members in rows_by_key(survey.pictures.tolist()).values() if members[1:]]
     bridges = _bridges(rows, groups, copies)
@@ -151,7 +155,7 @@ def _fields(
     pixels = _versions(survey, labels, asking)
     saved = decided.grouping.fields if decided else None
     is_settled = not is_found or bool(decided and decided.samples)
-    if is_settled and saved is None:
+    if is_settled and saved in (None, (PIXELS,)):
         return [pixels]
     every = candidates(survey.rows, labels.classes)
     kept = [pixels if n == PIXELS else every[n] for n in saved or () if n == PIXELS or n in every]

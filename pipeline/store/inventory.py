@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -29,7 +30,7 @@ from ..errors import StackfoldError
 from ..settings.config import Config
 from ..settings.splits import SplitSettings
 from ..tasks import SINGLE, SavedTask
-from ..utils.hashing import fingerprint
+from ..utils.hashing import file_digest, fingerprint
 from .files import DamagedFile, read_csv, read_json, read_rows, reading, write_csv, write_json
 
 DATA_FILES = ("inventory.json", "samples.csv", "excluded.csv")
@@ -222,10 +223,7 @@ class DataFiles:
 
     def read_inventory(self) -> Inventory:
         with reading(self._inventory):
-            content = read_json(self._inventory)
-            if content.pop("checksum") != fingerprint(content):
-                raise DamagedFile(self._inventory)
-            return Inventory.model_validate(content)
+            return _parsed(self._inventory, file_digest(self._inventory))
 
     def image_paths(self) -> list[Path]:
         return list(self.read_inventory().image_files().values())
@@ -274,6 +272,14 @@ class DataFiles:
     @property
     def _samples(self) -> Path:
         return self.folder / "samples.csv"
+
+
+@lru_cache(maxsize=1)  # A command asks several times, and a large inventory takes seconds.
+def _parsed(path: Path, digest: str) -> Inventory:
+    content = read_json(path)
+    if content.pop("checksum") != fingerprint(content):
+        raise DamagedFile(path)
+    return Inventory.model_validate(content)
 
 
 def _read_table(path: Path) -> list[tuple[str, ...]] | None:
