@@ -58,6 +58,10 @@ class Cache:
             self.root / _MODELS / f"{fingerprint([origin, code])}.safetensors", origin
         )
 
+    def digests(self, data: str) -> TensorFile:
+        """The hashes of the files of one data set."""
+        return TensorFile(self.root / _ACTIVATIONS / f"{fingerprint(data)}.safetensors")
+
     def upgraded_copy(self, key: str) -> Path:
         """A place for the current form of an old model that must stay as it is."""
         return self.root / _MODELS / key
