@@ -19,15 +19,13 @@ from .device import CPU, release_memory
 
 _TITLE = "SigLIP 2's text tower"
 _TOKENIZER = "tokenizer.model"
-# The wording moves the accuracy by several points either way, so two are averaged.
-_CAPTIONS = ("{}", "this is a photo of {}.")
 
 
 def class_vectors(classes: Classes, weights: str = PRETRAINED) -> np.ndarray:
     """(classes, width) unit vectors. `weights` is the setting of that name."""
-    captions = [form.format(text) for text in in_words(classes) for form in _CAPTIONS]
-    vectors = _unit(caption_vectors(captions, weights))
-    return _unit(vectors.reshape(len(classes), len(_CAPTIONS), -1).mean(axis=1))
+    # The bare words do better than a sentence such as "this is a photo of ...".
+    vectors = caption_vectors(in_words(classes), weights)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def caption_vectors(captions: Sequence[str], weights: str = PRETRAINED) -> np.ndarray:
@@ -38,10 +36,6 @@ def caption_vectors(captions: Sequence[str], weights: str = PRETRAINED) -> np.nd
         by_digest = dict(zip(digests, captions, strict=True))
         cache.add(new, {"vector": _encode([by_digest[digest] for digest in new], weights)})
     return cache.read(digests)["vector"]
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def tokenize(captions: Sequence[str], tokenizer: Path) -> list[list[int]]:
@@ -61,7 +55,7 @@ def _encode(captions: Sequence[str], weights: str) -> np.ndarray:
         tokenized = tokenize(captions, tokenizer)
         with CPU.scope():
             network = siglip_text_tower.load(TEXT_TOWER, path)
-        with CPU.scope(), progress_bar("Reading class names", len(captions), "captions") as bar:
+        with CPU.scope(), progress_bar("Reading class names", len(captions), "names") as bar:
             # One at a time, so that a vector does not depend on the other captions.
             for tokens in tokenized:
                 embedded = siglip_text_tower.look_up(tokens, path)

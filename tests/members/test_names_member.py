@@ -21,6 +21,7 @@ from helpers import (
     save,
     write_table,
 )
+from safetensors.numpy import load_file
 
 from stackfold.backbones.siglip2_base import SPEC
 from stackfold.backbones.siglip_text_tower import TEXT_TOWER
@@ -119,7 +120,9 @@ def test_a_model_predicts_explains_and_exports_with_no_text_tower(
     stackfold, siglip, read, rows, monkeypatch
 ):
     said = stackfold("run", "--data", write_table(Path("set.csv"), rows), *siglip).err
-    assert "class names helped in 3 of 3 folds" in said
+    assert "starting from the class names" in said
+    saved = load_file(f"runs/set/model/members/{SPEC.name}/fold0.safetensors")
+    assert saved["head/vectors"].shape == (3, 8)
     monkeypatch.setattr(text_tower, "caption_vectors", unreachable)
     shutil.rmtree("weights")
     tested = [row["image"] for row in rows if row["split"] == "test"]
@@ -173,7 +176,7 @@ def test_descriptions_stand_in_for_codes_and_are_saved(stackfold, siglip, read):
     data = make_folders(Path("set"), 6, ("0", "1", "2"))
     said = stackfold("train-oof", "--data", data, *siglip, "--classes", "classes.txt").err
     assert "--classes names 7" in said
-    assert {"red", "this is a photo of blue."} <= set(read)
+    assert set(read) == set(CLASSES)
     Path("classes.txt").unlink()
     assert "already trained" in stackfold("train-oof", "--run", "runs/set", *siglip).err
 

@@ -1,7 +1,5 @@
 """SigLIP 2, frozen, with heads that start from what the classes are called."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ...backbones import BackboneSpec
@@ -21,7 +19,7 @@ from ..device import Device
 from ..job import MemberJob
 from ..text_tower import class_vectors
 from ..trained import TrainedMember
-from ..training import Advance, Trainer
+from ..training import Trainer
 from .base import Context
 from .frozen import Frozen, FrozenMember, HeadTrainer
 
@@ -53,13 +51,14 @@ class Names(Frozen):
         if not self._is_wanted(member, classes, context, saved):
             return record.model_copy(update={"kind": Frozen.name})
         if not saved and (unknown := described.keys() - classes.keys()):
-            logger.warning(f"--classes names {some(sorted(unknown))}, which no image is labelled.")
+            logger.warning(f"--classes names {some(sorted(unknown))}, but no image has that label.")
         descriptions = {name: text for name, text in classes.items() if text}
         options = {"class_names": "on", "descriptions": descriptions}
         return record.model_copy(update={"options": options})
 
     def prepare(self, job: MemberJob) -> MemberFiles:
         if job.folds:
+            logger.info(f"{job.name}: starting from the class names, in each fold where they help")
             _vectors(job)
         return super().prepare(job)
 
@@ -104,19 +103,13 @@ def _vectors(job: MemberJob) -> np.ndarray:
 
 
 class _NamesTrainer(HeadTrainer):
-    def train_folds(self, folds: Sequence[int], advance: Advance) -> None:
-        self._vectors, self._used = _vectors(self.job), list[bool]()
-        super().train_folds(folds, advance)
-        logger.info(
-            f"{self.job.name}: the class names helped in {sum(self._used)} of {len(folds)} folds"
-        )
+    def __init__(self, job: MemberJob, activations: ActivationCache, device: Device) -> None:
+        super().__init__(job, activations, device)
+        self._vectors = _vectors(job)
 
     def fit(self, rows: np.ndarray) -> Model:
-        head = class_names.fit_with_names(
-            self.problem(rows), self._vectors, self.record.head_search
-        )
-        self._used.append(isinstance(head, class_names.NamedModel))
-        return head
+        problem = self.problem(rows)
+        return class_names.fit_with_names(problem, self._vectors, self.record.head_search)
 
 
 class _NamesMember(FrozenMember):
