@@ -75,34 +75,37 @@ class ImageEncoder:
         self, images: Sequence[Path], on_unreadable: OnUnreadable
     ) -> tuple[list[int], np.ndarray]:
         """For one block of files: the positions of the readable ones, and a row for each."""
-        digests, new = {}, {}
-        for position, found in enumerate(in_threads(self._read, images)):
-            if isinstance(found, UnreadableImage):
-                on_unreadable(found)
-                continue
-            digests[position], pixels = found
-            if pixels is not None:
+        digests = list(in_threads(_digest, images))
+        missing = set(self._cached.missing(digests))
+        todo = [position for position, digest in enumerate(digests) if digest in missing]
+        new, readable = {}, dict(enumerate(digests))
+        decoded = in_threads(lambda n: self._decode(images[n], digests[n]), todo)
+        for position, pixels in zip(todo, decoded, strict=True):
+            if isinstance(pixels, UnreadableImage):
+                on_unreadable(pixels)
+                del readable[position]
+            else:
                 new[digests[position]] = pixels
         if new:
             self._cached.add(list(new), self.trunk(np.stack(list(new.values()))))
-        if not digests:
+        if not readable:
             return [], np.empty((0, 0), np.float32)
-        return list(digests), pooled_features(self._cached.read(list(digests.values())), None)
+        return list(readable), pooled_features(self._cached.read(list(readable.values())), None)
 
-    def _read(self, image: Path) -> tuple[str, np.ndarray | None] | UnreadableImage:
-        """The file's hash, and its pixels unless the cache has their features."""
-        record, digest = self.trunk.record, ""
-        with suppress(OSError, ValueError):  # Decoding fails too, and gives the reason.
-            if not self._cached.missing([digest := file_digest(image)]):
-                return digest, None
+    def _decode(self, image: Path, digest: str) -> np.ndarray | UnreadableImage:
         try:
-            pixels = load_pixels(image, record.image_size, record.decoding)
+            pixels = load_pixels(image, self.trunk.record.image_size, self.trunk.record.decoding)
         except UnreadableImage as error:
             return error
         # Other runs will trust this entry, so it must be of the content that it is filed under.
-        if not is_unchanged(image, digest):
-            return UnreadableImage(image, "it changed while it was read")
-        return digest, pixels
+        is_same = is_unchanged(image, digest)
+        return pixels if is_same else UnreadableImage(image, "it changed while it was read")
+
+
+def _digest(image: Path) -> str:
+    with suppress(OSError, ValueError):
+        return file_digest(image) if image.is_file() else ""
+    return ""  # Decoding fails too, and gives the reason.
 
 
 class NamesLabeller:

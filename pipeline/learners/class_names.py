@@ -105,6 +105,9 @@ def _solver(problem: Problem, guessed: np.ndarray, parameters: Parameters) -> Ke
 
 def _search(problem: Problem, guessed: np.ndarray, grid: Grid) -> Parameters:
     ridge = {name: positive_values(grid, name) for name in ("gamma", "alpha")}
+    if np.bincount(problem.labels).max() == 1:
+        # A row that is left out takes its class along, so a search would find labels useless.
+        ridge["alpha"] = [float(np.median(ridge["alpha"]))]
     candidates = combinations({"weight": _WEIGHTS, **ridge})
     if not (blocks := units_to_hold_out(problem)):
         return candidates[0] | _UNTESTED
