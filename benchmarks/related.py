@@ -1,13 +1,15 @@
 """How well related images are found, and what it costs.
 
     python benchmarks/related.py recall FOLDER...     planted versions of the folder's images
-    python benchmarks/related.py scale 5000 50000     `prepare` on that many small images
+    python benchmarks/related.py scale 5000 50000     `prepare` on that many small images, and again
+                                                      after corrections that add 100
     python benchmarks/related.py photos               12-megapixel photos, and copies of them
 
 `scale --command PROGRAM` times another installation of stackfold on the same images.
 """
 
 import argparse
+import os
 import random
 import resource
 import subprocess
@@ -81,12 +83,23 @@ def scale(n_images: int, commands: list[list[str]], scratch: Path) -> None:
         (scratch / "images" / f"class{label}").mkdir(parents=True)
     for index in range(n_images):
         mottled(index, (64, 64)).save(scratch / "images" / f"class{index % 10}" / f"{index}.jpg")
+    lines = ["id,label", *(f"class0/{10 * n}.jpg,class1" for n in range(50))]
+    for index in range(n_images, n_images + 100):
+        mottled(index, (64, 64)).save(scratch / f"{index}.jpg")
+        lines.append(f"{scratch / f'{index}.jpg'},class2")
+    time.sleep(2)  # The hash of a newer file is not remembered.
     for number, command in enumerate(commands):
-        options = ["prepare", "--data", scratch / "images", "--run", scratch / f"run{number}"]
-        started, cpu_before = time.monotonic(), _children_cpu()
-        subprocess.run([*command, *map(str, options)], check=True, capture_output=True)
-        wall, cpu = time.monotonic() - started, _children_cpu() - cpu_before
-        print(f"{n_images} images | {command[0]} | {wall:.1f} s | {cpu:.1f} CPU-s", flush=True)
+        run = scratch / f"run{number}"
+        options = ["prepare", "--data", scratch / "images", "--run", run, "--overwrite"]
+        cache = os.environ | {"STACKFOLD_CACHE": str(scratch / f"cache{number}")}
+        for step in ("first", "corrected"):
+            started, cpu_before = time.monotonic(), _children_cpu()
+            subprocess.run(
+                [*command, *map(str, options)], check=True, capture_output=True, env=cache
+            )
+            wall, cpu = time.monotonic() - started, _children_cpu() - cpu_before
+            print(f"{n_images} images | {command[0]} | {step} | {wall:.1f} s | {cpu:.1f} CPU-s")
+            (run / "corrections.csv").write_text("\n".join(lines), encoding="utf-8")
 
 
 def _children_cpu() -> float:
