@@ -104,7 +104,7 @@ def test_test_images_that_change_in_the_users_files_are_counted(photos, again):
 
 
 @pytest.mark.parametrize("options", [(), ("--group", "eid")])
-def test_9_added_images_of_a_test_patient_are_left_out(again, options):
+def test_9_added_images_of_a_test_patient_are_left_out(stackfold, again, options):
     rows = [
         {"image": f"{n}.png", "label": "ab"[n // 4 % 2], "eid": f"K{n // 4}"} for n in range(80)
     ]
@@ -120,6 +120,25 @@ def test_9_added_images_of_a_test_patient_are_left_out(again, options):
     new = [save(i, Path(f"new/{n}.png").absolute()) for n, i in zip(names, images, strict=True)]
     after = again(dict.fromkeys(new, "a"), *options)
     assert after == before | {str(new[1]): trained | {"id": str(new[1]), "label": "a"}}
+    assert len(Run(RUN).model.training_index.read()["cells"]) == 16
+
+    unnamed = save(picture(102), Path("new/unnamed.png").absolute())
+    write_table(RUN / "corrections.csv", [{"id": unnamed, "label": "a", "eid": tested["group"]}])
+    stackfold("prepare", "--run", RUN, "--overwrite")
+    assert [row["id"] for row in read_table(RUN / "excluded.csv")] == [str(unnamed)]
+
+
+def test_14_a_run_keeps_its_decision_on_the_groups(again, stackfold):
+    rows = [{"image": f"{n}.png", "label": "ab"[n // 4 % 2], "eid": n // 4} for n in range(80)]
+    for n, row in enumerate(rows):
+        save(picture(n), Path("photos", row["image"]))
+    write_table(Path("photos/labels.csv"), rows)
+    before = again()
+    again({"0.png": "b"})
+    assert len(Run(RUN).model.training_index.read()["cells"]) == 16
+    write_table(Path("photos/labels.csv"), [r | {"patient": r["eid"] // 2} for r in rows])
+    assert "pass --resplit" in stackfold("prepare", "--run", RUN, "--overwrite").err
+    assert [row["group"] for row in again().values()] == [row["group"] for row in before.values()]
 
 
 def test_a_corrected_run_reads_only_the_new_image(photos, again, monkeypatch):

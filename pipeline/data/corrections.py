@@ -3,7 +3,7 @@
 import glob
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +28,7 @@ from .identity import (
     with_new_names,
 )
 from .sources import DigestOf, group_in_name, with_digest
-from .sources.names import filtered_out, tidy
+from .sources.names import filtered_out, squeezed, tidy
 
 
 @dataclass(frozen=True)
@@ -99,12 +99,16 @@ class Corrected(NamedTuple):
 def apply_corrections(
     listed: Sequence[Row],
     lines: Sequence[Line],
+    columns: Mapping[str, Mapping[str, str]],
     history: History,
     settings: DataSettings,
     task: Task,
     digest_of: DigestOf,
 ) -> Corrected:
-    """Each line has an id, or the absolute path of a further image, and a label."""
+    """Each line has an id, or the absolute path of a further image, and a label.
+
+    `columns` has the lines' other cells by id, which may give a further image's group.
+    """
     history = history.updated(listed, task)
     if not lines:
         return Corrected(list(listed), [], (), history.renamed)
@@ -129,6 +133,8 @@ def apply_corrections(
             found.changes.append(Correction(row.id, row.label, label))
         if at >= len(listed) and not label:
             continue
+        if at >= len(listed):
+            row = _with_columns(row, columns.get(chosen[at][0].name, {}), settings)
         if at in chosen and not label:
             row = replace(row, label="", skipped=row.skipped or "left out in corrections.csv")
         elif label and not row.label:
@@ -180,6 +186,12 @@ def _further_rows(
     lost = set(wanted.values()) - {"", *(row.digest for row in (*rows, *further))}
     nearby = _nearby(Path(name) for name, digest in wanted.items() if digest in lost)
     return further + [row for row in read(nearby) if row.digest in lost]
+
+
+def _with_columns(row: Row, cells: Mapping[str, str], settings: DataSettings) -> Row:
+    header = squeezed(settings.group_column or "")
+    group = next((cells[name] for name in cells if header and squeezed(name) == header), "")
+    return replace(row, group=row.group or group, fields={**row.fields, **cells})
 
 
 def _nearby(lost: Iterable[Path]) -> Iterator[Path]:

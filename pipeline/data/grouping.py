@@ -28,6 +28,8 @@ from .related.sets import (
 from .related.versions import find_versions
 from .survey import Survey, ThumbnailCache
 
+GroupSource = Literal["given", "found", "none"]
+
 PIXELS = "pixels"
 _TOO_FEW = (
     "Images related by {} are not kept together, since too few groups would be left for a test "
@@ -91,8 +93,8 @@ def find_groups(
     names = [kept[row.id].group if row.id in kept else row.group for row in rows]
 
     asking = is_new if is_found else is_added & bool(given)
-    fields = _fields(survey, labels, asking, decided, is_found) if asking.any() else []
-    fields = [*further, *fields] if is_found else fields
+    pixels = _versions(survey, labels, asking) if asking.any() else Field(PIXELS, {})
+    fields = [*further, *_fields(survey, labels, pixels, decided)] if is_found else [pixels]
     evidence = list(decided.grouping.evidence) if decided and kept else []
     evidence += ["the given groups"] * (len(given) < sum(map(len, given.values())))
     unsplittable = []
@@ -104,26 +106,18 @@ def find_groups(
                 groups, evidence = joined, [*evidence, field.shown]
             else:
                 unsplittable.append(field.name)
-    if (
-        is_added.any()
-        and (is_found or given)
-        and any(so_far := _names(rows, groups, names, fields))
-    ):
-        groups = join(groups, _named_alike(rows, so_far, is_added))
+    if (asking & is_added).any():
+        so_far = _names(rows, groups, names, fields)
+        groups = join(groups, _named_alike(rows, so_far, is_added) if any(so_far) else [])
 
     copies = [members for members in rows_by_key(survey.pictures.tolist()).values() if members[1:]]
     bridges = _bridges(rows, groups, copies)
     groups, evidence = join(groups, copies), evidence + ["copies"] * bool(copies)
-    source: Literal["given", "found", "none"] = (
-        "found" if is_found else "given" if given else "none"
-    )
-    if source != "none":
-        found = _names(rows, groups, names, fields)
-        names = (
-            found
-            if is_found
-            else [r.group or n * r.is_added for r, n in zip(rows, found, strict=True)]
-        )
+    if is_found:
+        names = _names(rows, groups, names, fields)
+    elif given:
+        found = zip(rows, _names(rows, groups, names, fields), strict=True)
+        names = [row.group or (name if row.is_added else "") for row, name in found]
     if decided and kept:
         facts = decided.grouping.model_dump(
             include={"fields", "given_up", "has_true_score", "parted", "parted_by"}
@@ -131,6 +125,7 @@ def find_groups(
     else:
         facts = _given_up(rows, fields if is_found else [], unsplittable, groups, labels)
         facts["fields"] = [field.name for field in fields] if is_found else None
+    source: GroupSource = "found" if is_found else "given" if given else "none"
     grouping = Grouping.describe(source, groups.tolist(), list(dict.fromkeys(evidence)), **facts)
     certain = join(alone, [*given.values(), *copies])
     return Groups(certain, groups, names, fields, bridges, grouping)
@@ -148,16 +143,14 @@ def group_unlabelled(
     return {row.id: name for row, name in zip(survey.rows, names, strict=True)}, unreadable
 
 
-def _fields(
-    survey: Survey, labels: Labels, asking: np.ndarray, decided: Decided | None, is_found: bool
-) -> list[Field]:
+def _fields(survey: Survey, labels: Labels, pixels: Field, decided: Decided | None) -> list[Field]:
     """Those that are groups, the surest first. A run decides that once."""
-    pixels = _versions(survey, labels, asking)
-    saved = decided.grouping.fields if decided else None
-    is_settled = not is_found or bool(decided and decided.samples)
-    if is_settled and saved in (None, (PIXELS,)):
+    saved, is_settled = decided and decided.grouping.fields, decided and decided.samples
+    if is_settled and saved == (PIXELS,):
         return [pixels]
     every = candidates(survey.rows, labels.classes)
+    if decided and is_settled and not saved:  # The formats before 3 name only their columns.
+        return [*(f for f in every.values() if f.shown in decided.grouping.evidence), pixels]
     kept = [pixels if n == PIXELS else every[n] for n in saved or () if n == PIXELS or n in every]
     if is_settled:
         return kept
@@ -166,9 +159,9 @@ def _fields(
     looks = np.array([look.colour.ravel() for look in survey.looks], np.float32)
     evidence = Evidence(labels, trained[survey.take(trained).distinct()], looks)
     chosen = evidence.choose(every.values(), pixels)
-    if saved is None:
+    if not saved:
         return chosen
-    groups = join(np.arange(len(asking)), (members for f in kept for members in f.shared))
+    groups = join(np.arange(len(looks)), (members for f in kept for members in f.shared))
     if further := [f.shown for f in chosen if any(np.ptp(groups[m]) for m in f.shared)]:
         logger.warning(
             f"Images now seem related by {some(further)}, which this run's groups do not follow, "
@@ -182,7 +175,9 @@ def _versions(survey: Survey, labels: Labels, asking: np.ndarray) -> Field:
     too_broad: dict[int, list[int]] = {}
 
     def is_too_broad(members: list[int]) -> bool:
-        if is_broad := labels.is_too_broad(distinct[members].tolist()):
+        rows = distinct[members].tolist()
+        # A fixed camera's shots of all classes are alike too, and are not worth a warning.
+        if (is_broad := labels.is_too_broad(rows)) and labels.is_one_class(rows):
             too_broad[min(members)] = list(members)
         return is_broad
 

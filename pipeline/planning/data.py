@@ -58,6 +58,7 @@ class Source:
         config, saved = request.config, saved_inventory(run)
         history = saved.history(partial(_recognise, saved.decoding)) if saved else History()
         digest, lines = run.corrections.digest(), run.corrections.lines()
+        columns = run.corrections.columns()
         with remembered_digests(Cache.default().digests(config.data.data)) as digest_of:
             rows, roles = (
                 (request.rows, None)
@@ -65,7 +66,9 @@ class Source:
                 else read_for_run(run, request, saved, digest_of)
             )
             task = task_of(any(row.is_multilabel for row in rows), config.data)
-            corrected = apply_corrections(rows, lines, history, config.data, task, digest_of)
+            corrected = apply_corrections(
+                rows, lines, columns, history, config.data, task, digest_of
+            )
         listing = Listing.of(rows, config)
         if digest:
             added = [[row.id, row.digest] for row in corrected.rows if row.is_added]

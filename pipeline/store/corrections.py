@@ -56,6 +56,15 @@ class CorrectionsFile:
             found.append(Line(name, cell))
         return found
 
+    def columns(self) -> dict[str, dict[str, str]]:
+        """By id, the cells of any further columns, such as the patient of an added image."""
+        if self.is_empty():
+            return {}
+        table = self._table()
+        own = columns_in(table.header) or (0, 1)
+        further = {name: at for at, name in enumerate(table.header) if at not in own}
+        return {unescaped(r[own[0]]): {n: r[further[n]] for n in further} for r in table.rows}
+
     def write(self, labels: Mapping[str, str]) -> None:
         write_csv(self.path, [HEADER, *labels.items()])
 

@@ -79,10 +79,12 @@ class Evidence:
             # A value that stands for whole classes would pass, and says nothing of subjects.
             if 3 * len(members) <= len(values) and not self.labels.is_whole_classes(members):
                 values[members] = number
+        # What a field costs a split depends on all of its values, also on the test set's.
+        n_values = int((np.bincount(values[values >= 0]) > 1).sum())
         rows = rows[values[rows] >= 0]
         values = np.unique(values[rows], return_inverse=True)[1]
         sizes = np.bincount(values)
-        if (n_values := int((sizes > 1).sum())) < FEWEST_VALUES:
+        if (sizes > 1).sum() < FEWEST_VALUES:
             return None
 
         labels = np.unique([self.labels.labels[row] for row in rows], return_inverse=True)[1]

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
-from helpers import picture
+from helpers import SHARED, needs_shared, picture
 from PIL import Image
 from scenes import animal, distinct_rows, folds, listed, parted, scene, split, tied, version
 
@@ -155,6 +155,12 @@ def test_3_test_labels_make_no_field_a_group():
     ]
     assert "eid" not in split(rows).grouping.fields
     assert "eid" in split([replace(row, split="") for row in rows]).grouping.fields
+
+
+@needs_shared
+def test_13_the_screws_positions_are_found_by_their_look(prepared):
+    said = prepared(SHARED / "data" / "screws" / "images.csv").said
+    assert "690 of 690 images into 15 groups (the largest has 46), by the column 'position'" in said
 
 
 def test_subjects_that_are_the_classes_are_no_groups():
