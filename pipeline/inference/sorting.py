@@ -15,7 +15,7 @@ from .tables import Answer
 REFER = "refer"
 
 # What some file system would refuse, take for a path or a device, or hide.
-_UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$|(?i:^(?=(con|prn|aux|nul|(com|lpt)\d)$))')
+_UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$|(?i:^(?=(con|prn|aux|nul|(com|lpt)\d)\b))')
 _LONGEST_NAME = 60
 
 

@@ -104,7 +104,7 @@ def fit_stack(
     selection = choose(oof, settings, own_learner, timings)
     chosen, candidate = selection.chosen, selection.chosen.candidate
     if settings.cascade and not selection.cascade:
-        logger.warning("No cascade of these members is quicker than the stack, so it has none.")
+        logger.warning("No cascade of the members that can be timed is quicker, so there is none.")
     rivals = fit_rivals(oof, goal, candidate.inputs)
     stages = selection.cascade.stages if selection.cascade else (candidate.inputs,)
     by_stage = [
