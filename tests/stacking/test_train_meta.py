@@ -29,10 +29,10 @@ def test_a_missed_rare_class_is_pointed_out_and_the_remedy_reaches_predict(stack
             picture(index, 0 if name == "rare" else None, tint=8),
             Path(f"photos/{name}/{index}.png"),
         )
-    assert "--positive CLASS" in stackfold("run", "--data", "photos", *HEAD, "--test-size", 0.4).out
+    assert "mostly missed" in stackfold("run", "--data", "photos", *HEAD, "--test-size", 0.4).out
     assert "Did you mean 'rare'" in refused("train-meta", "--positive", "rear", "--recall", 0.9)
     stackfold("train-meta", "--positive", "rare", "--recall", 0.9)
-    assert "--positive CLASS" not in stackfold("evaluate").out
+    assert "mostly missed" not in stackfold("evaluate").out
     assert metrics(RUN)["per_class"]["rare"]["recall"] > 0.7
 
     scored = read_table(RUN / "test_predictions.csv")

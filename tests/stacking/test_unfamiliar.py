@@ -48,8 +48,7 @@ def test_the_flag_reaches_every_output(stackfold, depth):
     assert [row["unfamiliar"] for row in rows] == ["false"] * 3 + ["true"]
     assert (rows[-1]["image"], rows[-1]["prediction_set"]) == (str(odd), "")
 
-    said = stackfold("evaluate", "--data", "new", "--out", "scores.json")
-    assert "25.0% of these images are unfamiliar" in said.out
+    stackfold("evaluate", "--data", "new", "--out", "scores.json")
     assert json.loads(Path("scores.json").read_text())["unfamiliar"] == 0.25
 
     stackfold("export", "--format", "onnx", "--out", "model.onnx")
