@@ -15,6 +15,7 @@ from ..data.corrections import History
 from ..data.dataset import TEST, TRAIN
 from ..data.identity import id_key
 from ..data.images.decode import Decoding
+from ..data.marks import Mark
 from ..errors import StackfoldError
 from ..evaluation.label_issues import find_label_issues
 from ..inference.predictor import Predictor
@@ -100,6 +101,8 @@ class Catalog:
         self.suspects: list[str] = []
         #: The member in whose features images are compared. A run of format 1 has none.
         self.member: str | None = None
+        #: The digest of the image on which each line of marks.csv was placed.
+        self.marked: dict[Mark, str] = {}
         self._refusals: dict[str, str] = {}
         self._predictor: Predictor | None = None
         self._lock = threading.Lock()
@@ -121,6 +124,7 @@ class Catalog:
             self.score = f"{score_name(name)} {score_text(name, value)}"
         self.items = {item.key: item for item in _items(inventory)}
         self.history = inventory.history()
+        self.marked = {mark.line: mark.digest for mark in inventory.marks}
         self._training_keys = [key for key, item in self.items.items() if item.row is not None]
         left_out = {change.id for change in inventory.corrections if not change.after}
         self._refusals = {id_key(n): why for n, why in inventory.excluded if n not in left_out}

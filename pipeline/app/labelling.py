@@ -102,7 +102,7 @@ class Labelling:
         """Place the folder's new files. Returns the places, and where files have moved to."""
         saved = self.read()
         folder = folder or Path(saved.folder)
-        present = [*image_files(folder), *filter(Path.is_file, map(Path, saved.places))]
+        present = [*images_in(folder, self.run), *filter(Path.is_file, map(Path, saved.places))]
         # A file that was refused may have been mended since.
         digests = {path: place.digest for path, place in saved.places.items() if place.split}
         digests = {str(path): digests.get(str(path)) or _digest(path) for path in present}
@@ -128,6 +128,12 @@ class Labelling:
     @property
     def _classes(self) -> Path:
         return self.run.path / "classes.txt"
+
+
+def images_in(folder: Path, run: Run) -> list[Path]:
+    """But for the run's figures, since a run may lie in the folder."""
+    own = run.path.resolve()
+    return [path for path in image_files(folder) if own not in path.parents]
 
 
 def place(

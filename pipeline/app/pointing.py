@@ -9,8 +9,9 @@ import numpy as np
 
 from ..data.identity import id_key
 from ..data.images.decode import UnreadableImage, decode
+from ..data.marks import Mark
 from ..errors import StackfoldError
-from ..store.marks import Mark, MarksFile
+from ..store.marks import MarksFile
 from .catalog import Item
 from .labels import Images
 from .sheet import Undo
@@ -19,8 +20,13 @@ from .sheet import Undo
 class Marks:
     def __init__(self, file: MarksFile, images: Images, item: Item) -> None:
         self._file, self._decoding, self._item = file, images.catalog.decoding, item
-        names = id_key(item.id), id_key(item.path)
-        self._marks = [mark for mark in file.read() if id_key(mark.image) in names]
+        names, placed = (id_key(item.id), id_key(item.path)), images.catalog.marked
+        # A mark that training has seen stays with its picture, whatever the file is called now.
+        self._marks = [
+            mark
+            for mark in file.read()
+            if (placed[mark] == item.digest if mark in placed else id_key(mark.image) in names)
+        ]
 
     def shown(self) -> list[dict[str, Any]]:
         try:

@@ -4,14 +4,13 @@ import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..data.sources.folders import image_files
 from ..errors import StackfoldError, some
 from ..members.text_tower import class_vectors
 from ..store.run import Run
 from ..utils.hashing import fingerprint
 from .catalog import Catalog, Item, model_stamps
 from .guessing import Guesses, LearntGuesses
-from .labelling import Labelling, Place
+from .labelling import Labelling, Place, images_in
 from .labels import Editor, Images, Labels
 from .pool import Pool
 from .reading import ModelReader, NamesReader
@@ -80,7 +79,7 @@ class Session:
             self.editor.follow(moved)
             class_vectors(self.labelling.classes())  # The first time, that downloads a network.
         else:
-            places = {str(path): Place("") for path in image_files(self._folder or Path())}
+            places = {str(path): Place("") for path in images_in(self._folder or Path(), self.run)}
         with self._loading:
             self._places = places
             self.images = images = self._images(self.images.catalog)
