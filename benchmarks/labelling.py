@@ -4,7 +4,7 @@
     python benchmarks/labelling.py RUN [--accuracy 0.9] [--seeds 5]
 
 The run's training labels are hidden, and a simulated user gives them back without a mistake. In a
-batch, each untick is a decision, and so is the confirmation. At random, each label is one. Both
+batch, each untick is a decision, and so is the confirmation. At random, each label is one. All
 ways use the page's guesser, which is scored on the run's test set. Each seed leaves out a tenth of
 the training images, since the page's order holds no chance.
 """
@@ -58,10 +58,13 @@ class Simulation:
     def pool(self, seed: int) -> np.ndarray:
         return np.random.default_rng(seed).permutation(self.train)[: len(self.train) * 9 // 10]
 
-    def at_random(self, seed: int) -> Iterator[Point]:
+    def at_random_without_names(self, seed: int) -> Iterator[Point]:
+        return self.at_random(seed, uses_names=False)
+
+    def at_random(self, seed: int, uses_names: bool = True) -> Iterator[Point]:
         pool = self.pool(seed)
         possible = self.y[pool, None] == np.arange(len(self.classes))
-        guesser = Guesser(self.vectors, self.x[pool[:SAMPLE]], self.x[pool], possible)
+        guesser = Guesser(self.vectors * uses_names, self.x[pool[:SAMPLE]], self.x[pool], possible)
         sizes = range(0, len(pool), RANDOM_STEP)
         for n, found in zip(sizes, guesser.by_size(self.x[self.test], sizes), strict=True):
             yield Point(n, n, n, self._accuracy(found))
@@ -110,7 +113,7 @@ def report(simulation: Simulation, accuracy: float, seeds: int) -> None:
     print(f"From the names alone: {100 * next(simulation.at_random(0)).accuracy:.1f}%\n")
     print("| way | seeds that reach it | median decisions | range | labels | images shown |")
     print("|---|---|---|---|---|---|")
-    for way in (simulation.at_random, simulation.in_batches):
+    for way in (simulation.at_random_without_names, simulation.at_random, simulation.in_batches):
         ends = np.array([until(way(seed), accuracy) for seed in range(seeds)])
         decisions, labels, shown, _ = np.median(ends, axis=0)
         print(

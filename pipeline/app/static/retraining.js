@@ -1,20 +1,19 @@
 // The button that starts training, and the dialog with its progress and its result.
 
 import { OFFLINE, write } from "./api.js";
-import { count, el } from "./dom.js";
-import { closeDialog, dialogBox, openDialog, region, state } from "./state.js";
+import { count, el, toast } from "./dom.js";
+import { closeDialog, dialogBox, openDialog, region, state, update } from "./state.js";
 
 export const isRetraining = () =>
   !state.isOffline && state.overview.retraining?.state === "running";
 
 async function retrain(overwrite = false) {
-  const from = state.dialog;
-  const started = write("POST", "retraining", { overwrite });
-  if (!from) openDialog(retrainingBox);
-  await started.catch((error) => {
+  update({ isStarting: true, dialog: retrainingBox });
+  await write("POST", "retraining", { overwrite }).catch((error) => {
     closeDialog();
-    throw error;
+    toast(error.message, true);
   });
+  update({ isStarting: false });
 }
 
 export function retrainButton() {
@@ -32,8 +31,9 @@ export function retrainButton() {
 export const showResult = () => openDialog(retrainingBox);
 
 function summary() {
-  const { seconds, log, outcome } = state.overview.retraining ?? { outcome: ["Starting…"] };
   if (state.isOffline) return [OFFLINE];
+  if (state.isStarting) return ["Starting…"];
+  const { seconds, log, outcome } = state.overview.retraining;
   if (!isRetraining()) return outcome;
   return [`Training, ${Math.round(seconds)} s so far`, log.findLast(Boolean)];
 }

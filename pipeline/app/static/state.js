@@ -9,6 +9,8 @@ export const state = {
   /** The server's latest word on the run. */
   overview: null,
   isOffline: false,
+  /** Whether training has been asked for, and the server is yet to answer. */
+  isStarting: false,
   /** What fills the page. `draw()` gives its elements, and `again()` returns to it afresh. */
   view: { draw: () => null },
   /** The inspector's image, once it has come. */
