@@ -2,30 +2,48 @@
 
     stackfold prepare --data TABLE --run RUN
     python benchmarks/labelling.py RUN [--accuracy 0.9] [--seeds 5]
+    python benchmarks/labelling.py RUN --browser
 
 The run's training labels are hidden, and a simulated user gives them back without a mistake. In a
 batch, each untick is a decision, and so is the confirmation. At random, each label is one. All
 ways use the page's guesser, which is scored on the run's test set. Each seed leaves out a tenth of
 the training images, since the page's order holds no chance.
+
+With --browser, Chromium labels a folder of 50,000 links to the run's images, of which 2,000 have a
+label. Their groups are taken as given and their features are repeated, so only the page is timed.
 """
 
 import argparse
+import shutil
+import tempfile
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
+from playwright.sync_api import sync_playwright
 
+from stackfold.app import server
 from stackfold.app.guesser import Guesser
+from stackfold.app.labelling import COLUMNS, Labelling, Place, Placed
+from stackfold.app.pool import Reading
 from stackfold.app.ranking import next_batch
+from stackfold.app.review import create_app
+from stackfold.app.session import Session
 from stackfold.inference.class_names import ImageEncoder
 from stackfold.members.text_tower import class_vectors
+from stackfold.store.files import write_csv
 from stackfold.store.run import Run
 from stackfold.tasks import SINGLE
 
 BATCH, SAMPLE, RANDOM_STEP = 24, 500, 10
+N_IMAGES, N_LABELLED = 50_000, 2000
+_AGE = "import('/static/state.js').then(({ state }) => performance.now() - state.shownAt)"
 
 
 class Point(NamedTuple):
@@ -125,13 +143,75 @@ def report(simulation: Simulation, accuracy: float, seeds: int) -> None:
     print(f"\nThe slowest round took {simulation.seconds:.1f} CPU seconds.")
 
 
+@contextmanager
+def large_folder(simulation: Simulation, paths: list[Path]) -> Iterator[Session]:
+    def read(files: dict[str, Path]) -> dict[str, Reading]:
+        return {name: Reading(features[int(name) % len(paths)]) for name in files}
+
+    features = simulation.x.astype(np.float16)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch("stackfold.app.session.NamesReader", lambda paths: read),
+        mock.patch("stackfold.app.pool.digest_of", lambda path: path.stem),
+    ):
+        (folder := Path(scratch, "photos")).mkdir()
+        places, rows = {}, [COLUMNS]
+        for n in range(N_IMAGES):
+            (link := folder / f"{n}.jpg").symlink_to(paths[n % len(paths)])
+            places[str(link)] = Place(str(n), split := "train" if n % 5 else "test")
+            if n < N_LABELLED:
+                rows.append((link, simulation.classes[simulation.y[n % len(paths)]], split, ""))
+        classes = {"classes": dict.fromkeys(simulation.classes, "")}
+        labelling = Labelling.start(Run(Path(scratch, "run")), folder, [classes])
+        labelling.write(Placed(folder=str(folder), places=places))
+        write_csv(labelling.table.path, rows)
+        yield Session(labelling.run)
+
+
+def in_browser(session: Session) -> None:
+    def timed(name: str, action: Callable[[], object], shown: str) -> None:
+        clock, busy = time.perf_counter(), time.process_time()
+        action()
+        page.locator(shown).first.wait_for()
+        while page.evaluate(_AGE) < 0:
+            time.sleep(0.02)
+        print(f"| {name} | {time.perf_counter() - clock:.2f} | {time.process_time() - busy:.2f} |")
+        time.sleep(0.5)
+
+    def finish_reading() -> None:
+        while session.pool.task:
+            time.sleep(0.1)
+
+    with server.listen("127.0.0.1", 0) as listener, sync_playwright() as playwright:
+        instance = server.server_for(create_app(session, max_bytes=1))
+        threading.Thread(target=instance.run, args=[[listener]], daemon=True).start()
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_default_timeout(600_000)
+        page.goto(f"{server.url_of(listener)}/#browse")
+        page.locator(".tile").first.wait_for()
+        finish_reading()
+        print("| until the pictures show | seconds | the server's CPU seconds |\n|---|---|---|")
+        timed("first batch", page.get_by_role("link", name="Label").click, ".pick")
+        for _ in range(3):
+            timed("next batch", lambda: page.keyboard.press("Enter"), ".pick")
+        timed("first test image", page.get_by_role("link", name="Test set").click, ".pairs")
+        for _ in range(3):
+            timed("next test image", lambda: page.keyboard.press("1"), ".pairs")
+        instance.should_exit = True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--accuracy", type=float, default=0.9)
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--browser", action="store_true")
     arguments = parser.parse_args()
-    report(Simulation.of(Run.find(arguments.run)), arguments.accuracy, arguments.seeds)
+    simulation = Simulation.of(run := Run.find(arguments.run))
+    if not arguments.browser:
+        return report(simulation, arguments.accuracy, arguments.seeds)
+    with large_folder(simulation, [row.path for row in run.data.read().rows()]) as session:
+        return in_browser(session)
 
 
 if __name__ == "__main__":

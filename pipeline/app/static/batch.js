@@ -43,7 +43,9 @@ function emptyView(progress) {
   function words() {
     const { n_read: read, n_files: total, n_open: open, task, error } = state.overview.pool;
     if (error) return notice("The folder cannot be read", el("p", {}, error));
-    if (task) return notice(task, el("progress", read ? { max: total, value: read } : {}));
+    const first = "It finds related images and reads the class names, which may need a download.";
+    const hint = !total && state.overview.labelling && el("p.muted", {}, first);
+    if (task) return notice(task, el("progress", read ? { max: total, value: read } : {}), hint);
     if (!open) return notice("No unlabelled images are left", retrainButton());
     const about = `${count(open, "image")} fit none of the guesses so far.`;
     return notice("No guesses are left", el("p.muted", {}, about), el("div.row", {}, oneAtATime()));
