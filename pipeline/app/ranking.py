@@ -13,6 +13,8 @@ from .catalog import as_labels
 _MOST_SPREAD = 500
 # An image that fits this many guesses no better is left for labelling on its own.
 _MOST_TRIES = 3
+# What an image is worth without any doubt. Training needs labels of the easy classes too.
+_SURE = 0.3
 
 
 def uncertainty(task: Task, probabilities: np.ndarray) -> np.ndarray:
@@ -89,6 +91,7 @@ def next_batch(
             by_guess[answers[row]].append(row)
     if not by_guess:
         return "", np.empty(0, int)
-    guess = max(by_guess, key=lambda g: doubt[by_guess[g][:size]].sum() / np.sqrt(sizes[g] + 4))
+    worth = {label: (doubt[rows[:size]] + _SURE).sum() for label, rows in by_guess.items()}
+    guess = max(worth, key=lambda label: worth[label] / np.sqrt(sizes[label] + 1))
     rows = np.array(by_guess[guess][:size])
     return guess, rows[np.argsort(-chance_of(guess)[rows])]

@@ -92,10 +92,10 @@ function classSection({ sizes }, next) {
       isOwn && el("button.edit", { ...edit, title: edit.ariaLabel }, "✎"),
     );
   });
-  const add = el("button", { onclick: () => editClass(undefined, next) }, "Add a class");
+  const add = el("button.link", { onclick: () => editClass(undefined, next) }, "Add a class");
   const table = el("a", { href: "/api/labels.csv", download: "labels.csv" }, "Save the labels");
-  const footer = el("div.spread", {}, isOwn && add, table);
-  return el("section", {}, el("h3", {}, "Training labels"), el("ul.classes", {}, rows), footer);
+  const tools = el("div.spread", {}, isOwn && add, table);
+  return el("section", {}, el("h3", {}, "Training labels"), tools, el("ul.classes", {}, rows));
 }
 
 function showRefused() {
@@ -119,5 +119,5 @@ function folderSection() {
 export function progressPanel(progress, next) {
   const folder = region(el("section"), () => [JSON.stringify(state.overview.pool)], folderSection);
   const score = state.overview.labelling && scoreSection(progress);
-  return el("aside", {}, score, classSection(progress, next), folder);
+  return el("aside", {}, score, folder, classSection(progress, next));
 }
