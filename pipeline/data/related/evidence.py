@@ -21,6 +21,8 @@ _WORTH_ITS_COST = 8
 _NEARLY_ALL = 0.8
 #: How well a part that recurs in other folders must agree in look, to be a group in each.
 _OWN_LOOK = 0.7
+#: The order in which fields join.
+_SURE, _BEFORE_PIXELS, _BY_SIZE = range(3)
 
 
 class _Agreement(NamedTuple):
@@ -43,7 +45,7 @@ class Evidence:
     def choose(self, fields: Iterable[Field], pixels: Field) -> list[Field]:
         """The fields that are groups, and the pixels, in the order in which they should join."""
         groups = np.arange(len(self.looks))
-        chosen = [(False, -len(pixels.shared), pixels)]
+        chosen = [(_BY_SIZE, -len(pixels.shared), pixels)]
         # A start of the path is tried last, for a part that means nothing without its folder.
         for field in sorted(
             fields, key=lambda f: (not f.is_named, bool(f.parents), -len(f.shared))
@@ -55,10 +57,11 @@ class Evidence:
                 is_sure = has_many and label.significance >= _CLEAR
             else:
                 continue
-            chosen.append((is_sure, -len(field.shared), field))
+            rank = _SURE if is_sure else _BEFORE_PIXELS if _holds_most(field, pixels) else _BY_SIZE
+            chosen.append((rank, -len(field.shared), field))
             groups = join_without_lumps(groups, self.labels.usable(field))
         # A shared label is what leaks most. Among equals, the finer field goes first.
-        return [field for *_, field in sorted(chosen, key=lambda c: (not c[0], c[1]))]
+        return [field for *_, field in sorted(chosen, key=lambda entry: entry[:2])]
 
     def _adds_groups(self, field: Field, groups: np.ndarray) -> _Agreement | None:
         n_left, n_groups = n_distinct(join(groups, field.shared)), n_distinct(groups)
@@ -105,6 +108,13 @@ class Evidence:
             # cat/exposure1 looks like dog/exposure1, and cat/take1 only like itself.
             is_worth = look.strength >= _OWN_LOOK
         return label if is_worth and max(label.significance, look.significance) >= clear else None
+
+
+def _holds_most(field: Field, pixels: Field) -> bool:
+    """The versions of a picture mostly share a position, but need not share an exposure."""
+    values = {row: value for value, rows in field.sets.items() for row in rows}
+    n_held = sum(len({values.get(row) for row in rows}) == 1 for rows in pixels.shared)
+    return 2 * n_held >= len(pixels.shared)
 
 
 def _partners(values: np.ndarray) -> np.ndarray:

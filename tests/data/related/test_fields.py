@@ -126,6 +126,15 @@ def test_look_alikes_that_cross_the_subjects_do_not_part_them():
     assert in_columns({"eid": lambda i: i // 4}, versions=crossing) == SUBJECTS
 
 
+def test_a_few_stray_look_alikes_do_not_displace_a_look():
+    position = np.arange(N) // 8
+    versions = [[i, i + 1] for i in (*range(0, N, 4), 7, 15)]
+    found = in_columns(
+        {"x": position.__getitem__}, labels=MIXED, alike=[position], versions=versions
+    )
+    assert found == np.arange(N).reshape(-1, 8).tolist()
+
+
 def test_another_name_for_the_classes_is_no_group():
     assert (
         in_columns({"code": lambda i: i // 10}, labels=[str(i // 10 * 7) for i in range(N)]) == []
