@@ -110,6 +110,7 @@ def url_of(listener: socket.socket) -> str:
 def server_for(app: FastAPI) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
+        log_config=None,  # Its own would close the streams of every other log in the process.
         log_level="warning",
         ws="none",
         server_header=False,

@@ -51,7 +51,7 @@ def png(seed=0, channel=0):
 def every_format():
     paths = [save(picture(n, n % 3), Path(f"a.{s}")) for n, s in enumerate(["png", "jpg", "webp"])]
     tifffile.imwrite(deep := Path("deep.tif"), np.asarray(picture(5, 1), np.uint16) * 200)
-    dicom = Path(get_testdata_file("CT_small.dcm", download=False))
+    dicom = Path(get_testdata_file("MR_small.dcm", download=False))
     (bare := Path("bare.dcm")).write_bytes(dicom.read_bytes()[132:])
     return [*paths, deep, dicom, bare]
 
