@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ..backbones.siglip2_base import SPEC
+from ..backbones import TEXT_TOWER, registry
 from ..data.class_names import Classes, say_something
 from ..data.images import fitting
 from ..data.images.decode import Decoding, UnreadableImage, decode, load_pixels
@@ -36,11 +36,12 @@ class ImageEncoder:
     """SigLIP 2's features of image files. Its cache is that of a run's `siglip2_base`."""
 
     def __init__(self, size: Size, decoding: Decoding, weights: str = PRETRAINED) -> None:
+        spec = registry()[TEXT_TOWER.name]
         record = MemberRecord(
-            name=SPEC.name,
-            backbone=SPEC.name,
-            declaration=SPEC.declaration(),
-            weights_id=checkpoints.identify(SPEC, weights, seed=0),
+            name=spec.name,
+            backbone=spec.name,
+            declaration=spec.declaration(),
+            weights_id=checkpoints.identify(spec, weights, seed=0),
             depth="head",
             image_size=size,
             network_size=size,
@@ -57,7 +58,7 @@ class ImageEncoder:
             kind=kinds.Frozen.name,
         )
         files, cache = MemberFiles(Path(), record), Cache.default()
-        files = compiling.compiled(files, kinds.starting_files(files), SPEC, weights, cache)
+        files = compiling.compiled(files, kinds.starting_files(files), spec, weights, cache)
         self.trunk = Trunk.compiled(files, (POOLED,))
         self._cached = self.trunk.cached_in(cache)
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError
 
-from ..backbones import BackboneError, siglip_text_tower
-from ..backbones.siglip_text_tower import TEXT_TOWER
+from ..backbones import TEXT_TOWER, BackboneError, siglip_text_tower
 from ..data.class_names import Classes, in_words
 from ..errors import StackfoldError, first_line
 from ..settings.members import PRETRAINED

@@ -1,6 +1,6 @@
 """`--class-names on` brings a member that can use the names into any preset."""
 
-from ..backbones.siglip_text_tower import TEXT_TOWER
+from ..backbones import TEXT_TOWER
 from ..errors import StackfoldError
 from ..members.kinds.names import Names
 from ..settings.config import Config, pick

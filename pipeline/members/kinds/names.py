@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ...backbones import BackboneSpec
-from ...backbones.siglip_text_tower import TEXT_TOWER
+from ...backbones import TEXT_TOWER, BackboneSpec
 from ...data.class_names import say_something
 from ...errors import StackfoldError, some
 from ...learners import class_names
