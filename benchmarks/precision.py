@@ -6,6 +6,8 @@ Other options go to `stackfold train-oof`. The scores are out of fold, on the sa
 """
 
 import argparse
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +32,9 @@ def main() -> None:
         for precision in PRECISIONS:
             run = Run(arguments.out / precision)
             command = ["train-oof", "--run", str(run.path), "--backbone", name, "--depth", "head"]
-            if status := cli.main([*command, "--precision", precision, *options]):
+            with redirect_stdout(sys.stderr):
+                status = cli.main([*command, "--precision", precision, *options])
+            if status:
                 raise SystemExit(status)
             dataset = run.data.read().dataset()
             oof = run.features(name).read(run.saved_record(name), dataset).oof
