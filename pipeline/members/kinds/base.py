@@ -59,7 +59,7 @@ class Context:
             "seed": self.config.split.seed,
             "task": task,
         }
-        return MemberRecord(**(common | resolved))
+        return MemberRecord.model_validate(common | resolved)
 
 
 class Kind(ABC):
