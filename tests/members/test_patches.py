@@ -63,10 +63,10 @@ def dots(kinds=(("plain",), ("dot", "yellow")), n_images=64):
 
 @pytest.fixture
 def train(stackfold):
-    def run(rows, marks=None, *options, command="run", run=RUN, backbone="patches", status=0):
+    def run(rows, marks=None, *options, command="run", run=RUN, backbone="patches"):
         given = ["--marks", write_table(Path("marks.csv"), marks)] if marks else []
         data = ["--data", write_table(Path("set.csv"), rows), "--run", run, "--backbone", backbone]
-        return stackfold(command, *data, *SETTINGS, *given, *options, status=status)
+        return stackfold(command, *data, *SETTINGS, *given, *options)
 
     return run
 
@@ -185,21 +185,19 @@ def test_a_new_mark_in_the_run_retrains_only_patches(train, stackfold):
     assert stackfold("run", "--run", RUN).err.count("already trained") == 2
 
 
-@pytest.mark.parametrize(
-    ("table", "cause"),
-    [
-        ("image,label,x,y\n1.png,dots,3,4", "Did you mean 'dot'"),
-        ("image,label,x,y\n1.png,dot,30,90", "96 pixels wide and 48 high"),
-        ("image,label,x,y\n1.png,dot,0.3,0.4", "in pixels"),
-        ("image,label,x,y\n1.png,dot,3,", "line 2"),
-        ("image,label,x,y\nother.png,dot,3,4", "other.png"),
-        ("image,x,y,width,height\n1.png,3,4,5,6", "width and a height"),
-        ("image,left,top,right,bottom\n1.png,30,40,6,6", "not its size"),
-    ],
-)
-def test_a_mistake_in_the_marks_is_named(train, table, cause):
-    Path("table.csv").write_text(table)
-    assert cause in train(dots()[0], None, "--marks", "table.csv", command="prepare", status=2).err
+def test_a_mistake_in_the_marks_is_named(train, refused):
+    train(dots()[0], command="prepare")
+    for table, cause in {
+        "image,label,x,y\n1.png,dots,3,4": "Did you mean 'dot'",
+        "image,label,x,y\n1.png,dot,30,90": "96 pixels wide and 48 high",
+        "image,label,x,y\n1.png,dot,0.3,0.4": "in pixels",
+        "image,label,x,y\n1.png,dot,3,": "line 2",
+        "image,label,x,y\nother.png,dot,3,4": "other.png",
+        "image,x,y,width,height\n1.png,3,4,5,6": "width and a height",
+        "image,left,top,right,bottom\n1.png,30,40,6,6": "not its size",
+    }.items():
+        Path("table.csv").write_text(table)
+        assert cause in refused("prepare", "--run", RUN, "--marks", "table.csv")
 
 
 def test_a_change_to_a_table_of_marks_keeps_the_rest():
