@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ..tasks import MULTILABEL, UNKNOWN, Task
+from ..tasks import UNKNOWN, Task
 from .base import ExportableModel, Grid, Learner, Model, Parameters, Problem
 from .logistic import LinearModel
 from .ops import NUMPY, Ops, Tensor
@@ -49,7 +49,7 @@ class PerLabelModel(ExportableModel):
 
 
 def for_task(learner: Learner, task: Task) -> Learner:
-    if task != MULTILABEL:
+    if not task.has_several:
         return learner
     return replace(
         learner,
@@ -74,7 +74,7 @@ def as_layer(head: Model) -> LinearModel:
 
 def as_head(layer: LinearModel, task: Task) -> Model:
     """The inverse of `as_layer`. A sigmoid is the softmax of its logit and zero."""
-    if task != MULTILABEL:
+    if not task.has_several:
         return layer
     by_label = zip(layer.kernel.T, layer.bias, strict=True)
     return PerLabelModel([LinearModel(np.c_[0 * w, w], np.r_[0, b]) for w, b in by_label])

@@ -43,7 +43,7 @@ class Context:
         """A record of what a kind has `resolved`, and of what is alike for every kind."""
         backbone, task = Path(member.backbone), self.dataset.task
         # A kernel head for each label would store the training features as many times.
-        is_linear = member.head == AUTO and task.link == "sigmoid"
+        is_linear = member.head == AUTO and task.has_several
         common = {
             "name": member.name,
             "backbone": backbone.name if backbone.is_absolute() else member.backbone,
