@@ -23,6 +23,7 @@ from .archives import unpack_zip
 from .folders import is_image, walk
 from .formats import TABLE_SUFFIXES, ZIP, refuse_other_format
 from .guessing import Stored, guess_roles
+from .guessing.unused import point_out_unused_split
 from .labels import merge_listings
 from .listing import list_files, open_given_table
 from .masks import refuse_masks
@@ -48,6 +49,7 @@ def read_data(
     roles: Roles | None = None,
     stored: Stored | None = None,
     digest_of: DigestOf = file_digest,
+    needs_split: bool = True,
 ) -> tuple[list[Row], Roles]:
     """Every row of the source, with the hash of its file, and the roles by which it was read.
 
@@ -71,16 +73,19 @@ def read_data(
     rows = list(in_threads(partial(with_digest, digest_of=digest_of), rows))
     task, may_leave_out = roles.labels.task, settings.asked_task != "auto"
     # With several labels, a picture may lie in the folder of each.
-    by_content = task.has_several and not (roles.tables or roles.image_column)
+    by_content = task.has_several and not table.columns.keys() & roles.labels.names
     rows = merge_listings(rows, task, lambda r: (by_content and r.digest) or r.path, may_leave_out)
     logger.info(summary(rows, roles))
     _point_out_a_lone_class(rows)
+    has_test_set = any(row.label and row.split == TEST for row in rows)
+    if needs_split and not (has_test_set or settings.split_from):
+        point_out_unused_split(files, table, roles)
     return rows, roles
 
 
 def list_labelled(settings: DataSettings, unpack_to: Path) -> list[Row]:
     """The rows of data that belongs to no run."""
-    return read_data(settings, unpack_to)[0]
+    return read_data(settings, unpack_to, needs_split=False)[0]
 
 
 def list_unlabelled(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mode
@@ -45,6 +46,15 @@ class Table:
 
     def has(self, name: str) -> bool:
         return squeezed(name) in map(squeezed, self.header)
+
+    def header_like(self, other: Self) -> list[str]:
+        """Its header in the words of a table on which it is stacked: 'Class' may be 'label'."""
+
+        def sense(name: str) -> str:
+            return squeezed(name) if usual_rank("label", name) is None else "label"
+
+        theirs = {sense(name): name for name in reversed(other.header) if name not in self.header}
+        return [n if n in other.header else theirs.pop(sense(n), n) for n in self.header]
 
     def named(self, name: str) -> int:
         for same in (lambda cell: cell == name, lambda cell: squeezed(cell) == squeezed(name)):
@@ -150,6 +160,18 @@ def as_table(path: Path, grid: Grid, position: int, is_image: IsImage) -> Table:
             )
     rows = [(cells + [""] * len(header))[: len(header)] for _, cells in body]
     return Table(path, header, [line for line, _ in body], rows, has_header)
+
+
+def with_split_by_number(table: Table, settings: DataSettings) -> Table:
+    """CUB numbers its images in one list, and gives each number's split in another."""
+    for path in sorted(table.path.parent.glob(f"*split*{table.path.suffix}")):
+        with suppress(StackfoldError):
+            other = open_table(path, settings, str.isdecimal)
+            splits = dict(row[:2] for row in other.rows) if len(other.header) == 2 else {}
+            if path != table.path and splits.keys() == set(table.values(0)):
+                rows = [[*row, splits[row[0]]] for row in table.rows]
+                return replace(table, header=[*table.header, path.stem], rows=rows)
+    return table
 
 
 def with_leading_labels(table: Table, ends_a_path: IsImage) -> Table:

@@ -101,9 +101,8 @@ class FieldTable:
         first, listed = tables[0], Cells()
         columns: dict[tuple[str, int], Cells] = defaultdict(dict)
         for name, table, image, rows in tables:
-            keys = [
-                (header, table.header[:c].count(header)) for c, header in enumerate(table.header)
-            ]
+            headers = table.header_like(first.table)
+            keys = [(header, headers[:c].count(header)) for c, header in enumerate(headers)]
             # In a list without a header, the label is likeliest to follow the image.
             order = [c for c in (*range(image + 1, len(keys)), *range(image)) if table.header[c]]
             for row, cells in zip(rows, table.rows, strict=True):
@@ -116,7 +115,7 @@ class FieldTable:
                     columns[keys[column]][n] = cells[column]
         self.tables[first.name] = Field(first.name, listed)
         for (name, _), found in columns.items():
-            header = name if first.table.has_header else ""
+            header = name if first.table.has_header or not re.fullmatch(r"column \d+", name) else ""
             while name in (*self.columns, FOLDERS, NAMES) or not is_column(name):
                 name += f" ({first.name})"
             self.columns[name] = Field(name, found, first.name, header)

@@ -12,7 +12,7 @@ from ..dataset import Row
 from ..images.decode import IMAGE_SUFFIXES
 from . import parquet
 from .archives import unpack_zip
-from .columns import Table, as_table, read_cells, with_leading_labels
+from .columns import Table, as_table, read_cells, with_leading_labels, with_split_by_number
 from .demo import read_demo
 from .field_table import FieldTable, ImageTable
 from .folders import is_image, is_own_folder, walk
@@ -20,6 +20,9 @@ from .formats import PARQUET, ZIP
 from .locate import ImageFinder
 from .names import filtered_out, split_named, split_of_table
 from .tfds import read_tfds
+
+# Beside Parquet files that hold the images, this many may only be a README's figures.
+_MOST_FIGURES = 10
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,8 @@ def open_image_table(
     if image is None or not any(finder.knows(cell, path.parent) for cell in sample):
         return None
     table.refuse_swallowed_lines(image)
+    if image == 1 and not table.has_header:
+        table = with_split_by_number(table, settings)
     rows = []
     for line, cells in zip(table.lines, table.rows, strict=True):
         # The row's likely split tells train/1.jpg from test/1.jpg.
@@ -145,7 +150,7 @@ def _of_folder(root: Path, settings: DataSettings, unpack_to: Path) -> Files:
             files.images[path] = Row(name, path, skipped=filtered_out(settings, name)), name
         else:
             files.others[name] = path
-    if not files.images:
+    if len(files.images) <= _MOST_FIGURES:
         tables = {n: p for n, p in files.others.items() if p.suffix.lower() in PARQUET}
         if shards := {name: path for name, path in tables.items() if parquet.file_column(path)}:
             return _of_shards(shards, root, settings, unpack_to)

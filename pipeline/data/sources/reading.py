@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import filterfalse
 
 from ...errors import count, some
 from ...settings.data import DataSettings
@@ -77,6 +78,8 @@ def _read_labels(
     new = [] if is_column else sorted(spelled.keys() - set(roles.classes))
     if split_like := list(filter(split_mentioned, new)):
         raise Misfit(f"'{split_like[0]}' is new in the data, and may be a class or a split.")
+    if stray := _stray_folder(table, roles, set(filterfalse(means_unlabelled, new))):
+        raise Misfit(f"The folder '{stray}' is new in the data, and is not laid out as a class.")
     # Roboflow has a column 'Unlabeled', and a folder such as to_label/ may be added to the data.
     no_classes = set(filter(means_unlabelled, roles.ticks or new))
     # In one-hot data, the class that an image has settles all the others.
@@ -94,6 +97,18 @@ def _read_labels(
         elif present or unknown:
             reasons[n] = "has several labels" if present[1:] else "has an uncertain label"
     return labels, reasons
+
+
+def _stray_folder(table: FieldTable, roles: LabelRoles, new: set[str]) -> str:
+    """A `new` name that lies where no class does, or holds classes, as 2025/ beside 2024/cat/."""
+    folders = sorted(set(table.image_folders)) if new else []
+    classes = set(roles.classes)
+    depths = {depth for folder in folders for depth, name in enumerate(folder) if name in classes}
+    for folder in folders if depths else ():
+        depth = next((d for d, name in enumerate(folder) if name in new), None)
+        if depth is not None and (depth not in depths or classes.intersection(folder[depth:])):
+            return folder[depth]
+    return ""
 
 
 def _explain_unlabelled(

@@ -16,6 +16,9 @@ from layout_samples import (
     write,
 )
 
+from stackfold.data.sources import list_labelled
+from stackfold.settings.data import DataSettings
+
 
 @pytest.mark.parametrize(
     ("images", "tables", "splits"),
@@ -57,6 +60,23 @@ from layout_samples import (
             TWO_WAY,
         ),
         ("{label}/{i}.jpg", [("{two}.txt", "", "{label}/{i}.jpg {number}")], TWO_WAY),
+        # CUB
+        (
+            "images/{label}/b{i}.jpg",
+            [
+                ("images.txt", "", "{i} {label}/b{i}.jpg"),
+                ("train_test_split.txt", "", "{i} {is_test:d}"),
+            ],
+            TWO_WAY,
+        ),
+        (
+            "{i}.jpg",
+            [
+                ("train.csv", "image,label", "{i},{label}", range(16)),
+                ("test.csv", "file,Class", "{i},{label}", range(16, 24)),
+            ],
+            TWO_WAY,
+        ),
     ],
 )
 def test_tables_in_the_folder(images, tables, splits):
@@ -65,6 +85,23 @@ def test_tables_in_the_folder(images, tables, splits):
         table(*arguments)
     table("sample_submission.csv", "id,label", "{i},{place}")
     check(read(), splits)
+
+
+def test_one_hot_columns_label_a_flat_test_folder():
+    put("train/{label}/{i}.jpg", range(16))
+    put("test/{i}.jpg", range(16, 24))
+    table("answers.csv", "image,cat,dog", "{i},{other},{number}", range(16, 24))
+    check(read(), TWO_WAY)
+
+
+def test_a_picture_in_two_class_folders_has_both_labels_beside_a_table():
+    put("{label}/{i}.jpg")
+    put("wet/{i}.jpg", range(6))
+    table("l.csv", "image,light", "{label}/{i}.jpg,{place}")
+    rows = list_labelled(DataSettings(data=str(ROOT), task="multilabel"), ROOT)
+    assert sorted(row.label for row in rows if "wet" in row.label) == sorted(
+        ["cat|wet", "dog|wet"] * 3
+    )
 
 
 def test_a_table_of_images_beside_unlabelled_ones():

@@ -155,7 +155,7 @@ def test_predict_labels_what_it_can_and_names_the_rest(stackfold, photos):
         (["."], "no class folders"),
         (["train", "test"], "no class folders"),
         (["train/a", "train/b", "test/c"], "only in the test set, .*'c'"),
-        (["train/steam", "train/diesel", "car"], "can be read in 2 ways"),
+        (["train/steam", "train/diesel", "car"], "can be read in several ways"),
         ([], "holds no images"),
     ],
 )

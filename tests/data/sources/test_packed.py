@@ -120,6 +120,7 @@ def test_parquet_files_that_hold_the_images():
         table = pyarrow.Table.from_pylist(records, metadata=metadata)
         pyarrow.parquet.write_table(table, f"set/data/{split}-00000-of-00001.parquet")
 
+    picture(9).save("set/figure.png")
     rows = [row for row in read("set") if row.label]
     sides = [
         ("train", "cat"),

@@ -95,6 +95,7 @@ def test_an_old_run_keeps_what_a_new_one_is_asked_about(is_used):
             "no longer has 'split'",
         ),
         (lambda: put("test/cat/{i}.jpg", [0]), "a class or a split"),
+        (lambda: put("backup/{label}/{i}.jpg", [0]), "not laid out as a class"),
     ],
 )
 def test_data_that_does_not_fit_its_roles(change, message):
@@ -105,6 +106,57 @@ def test_data_that_does_not_fit_its_roles(change, message):
     change()
     with pytest.raises(Misfit, match=message):
         read_with(roles=roles)
+
+
+@pytest.mark.parametrize(
+    ("before", "new_class", "stray"),
+    [
+        ("2024/{label}/{i}.jpg", "2024/owl/{i}.jpg", "2025/{label}/{i}.jpg"),
+        ("{two}/{label}/{i}.jpg", "train/owl/{i}.jpg", "extra/{i}.jpg"),
+    ],
+)
+def test_a_new_folder_is_a_class_only_where_the_others_are(before, new_class, stray):
+    put(before)
+    roles = read_with()[1]
+    put(new_class, [0])
+    assert {row.label for row in read_with(roles=roles)[0]} == {"cat", "dog", "owl"}
+    put(stray, [0])
+    with pytest.raises(Misfit, match="not laid out as a class"):
+        read_with(roles=roles)
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "header", "row", "images", "source"),
+    [
+        (TABLE, "l.csv", "image,label,set", "{i}.jpg,{label},{two}", IMAGES, "set"),
+        (ROOT, "my_holdout.csv", "image", "{i}.jpg", range(16, 24), "my_holdout.csv"),
+    ],
+)
+def test_a_split_that_comes_later_is_pointed_out(data, name, header, row, images, source, caplog):
+    lay_out("label", lambda i: [("cat", "dog")[i % 2]])
+    roles = read_with(data)[1]
+    assert "no split" not in caplog.text
+    (ROOT / name).unlink(missing_ok=True)
+    table(name, header, row, images)
+    assert not any(row.split for row in read_with(data, roles=roles)[0])
+    assert f'pass --split-from "{source}"' in caplog.text
+    check(read(data, split_from=source), TWO_WAY)
+
+
+@pytest.mark.parametrize(("header", "values"), [("condition", ("dry", "wet")), ("defect", "01")])
+def test_a_column_that_only_suggests_the_label_does_not_displace_several_labels(header, values):
+    lay_out(f"crack,dirt,{header}", lambda i: (i % 2, i % 3 // 2, values[i % 5 // 3]))
+    message = refusal()
+    assert '\n  --label-column "crack" --label-column "dirt"' in message
+    assert f'\n  --label-column "{header}":' in message
+
+
+def test_a_table_that_may_hold_the_labels_is_pointed_out(caplog):
+    put("{place}/{i}.jpg")
+    table("l.csv", "image,Befund", "{i}.jpg,{label}")
+    with caplog.at_level(logging.INFO):
+        assert {row.label for row in read().values()} == {"indoor", "outdoor"}
+    assert '--label-column "Befund"' in caplog.text
 
 
 def test_new_rows_do_not_change_the_task():
@@ -184,7 +236,7 @@ def test_a_table_beside_the_users_own_adds_its_columns_and_nothing_else():
     table("l.csv", "image,label", "p{group}-{i},{label}")
     table("meta.csv", "lesion,label,split,file", "L{group},{place},{two},p{group}-{i}.jpg")
     table("shopping.csv", "id,price", "{i},3")
-    rows = read(TABLE, group="lesion")
+    rows = read(TABLE, group="lesion", label_column="label")
     check(rows)
     assert rows[5].group == "L1"
     assert rows[5].fields == {

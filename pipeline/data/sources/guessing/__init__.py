@@ -49,7 +49,7 @@ def guess_roles(files: Files, stored: Stored) -> tuple[FieldTable, Roles]:
     table, strict = _with_folders(table, settings, {} if given else old_labels)
     proposals = propose_labels(table, settings, given)
     _report_faults(faults, proposals, settings, is_new=not old_labels)
-    if not (chosen := choose_labels(table, proposals, settings, old_labels)):
+    if not (chosen := choose_labels(table, proposals, settings, old_labels, given)):
         raise _no_labels(files, table, proposals)
     if strict and chosen.field in table.levels:
         _refuse_doubtful_folder(chosen, strict, settings)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from ....errors import StackfoldError, some
 from ....settings.data import DataSettings
+from ....utils.log import logger
 from ...roles import LabelRoles
-from ..field_table import FOLDERS, Cells, FieldTable
+from ..field_table import FOLDERS, ON, Cells, FieldTable, mark
 from .proposals import Labels, are_variants, of_columns, of_levels, of_named_columns, of_names
 from .scoring import Score, best, offer
 
@@ -23,11 +24,11 @@ def propose_labels(table: FieldTable, settings: DataSettings, given: str) -> lis
 
 
 def choose_labels(
-    table: FieldTable, proposals: list[Labels], settings: DataSettings, stored: Cells
+    table: FieldTable, proposals: list[Labels], settings: DataSettings, stored: Cells, given: str
 ) -> Labels | None:
     """None if no proposal will do. `stored` has the labels of a run that saved no roles."""
     if settings.label_column:
-        candidates = _of_label_columns(table, settings)
+        candidates = _of_label_columns(table, settings, given)
     elif settings.labels_from:
         candidates = _asked_for(table, proposals, settings.labels_from)
     elif stored and (same := _as_stored(proposals, stored)):
@@ -39,10 +40,13 @@ def choose_labels(
     found = best(candidates, _agree, f"The labels of {settings.data} can be read in several ways.")
     if found and not (settings.labels_from or stored):
         _refuse_variants(table, found[0])
+        rivals = [p for p in proposals if p.field.table and p.score >= Score.POSSIBLE]
+        if not found[0].field.table and (rivals := [p for p in rivals if not _agree(p, found[0])]):
+            logger.info(f"If the labels are in a table instead, choose it:{offer(rivals)}")
     return _completed(table, found[0], proposals) if found else None
 
 
-def _of_label_columns(table: FieldTable, settings: DataSettings) -> list[Labels]:
+def _of_label_columns(table: FieldTable, settings: DataSettings, given: str) -> list[Labels]:
     by_set = defaultdict(list)
     for column in dict.fromkeys(c for n in settings.label_column for c in table.columns_called(n)):
         by_set[column.table].append(column)
@@ -53,7 +57,9 @@ def _of_label_columns(table: FieldTable, settings: DataSettings) -> list[Labels]
                 f"With several --label-column, each must hold 0 and 1, but '{bad[0].name}' has "
                 f"{some(sorted(bad[0].sizes))}."
             )
-    wanted = [name for name in by_set if settings.labels_from in table.tables[name].sizes]
+    wanted = [
+        name for name in by_set if (settings.labels_from or given) in table.tables[name].sizes
+    ]
     return [of_named_columns(table, by_set[name], Score.LIKELY) for name in wanted or by_set]
 
 
@@ -103,17 +109,19 @@ def _agree(one: Labels, other: Labels) -> bool:
 def _completed(table: FieldTable, chosen: Labels, proposals: list[Labels]) -> Labels:
     """With the labels that another table gives to further images, such as those of a flat test/."""
     for other in proposals:
-        is_column = other.field.table and not (other.roles.ticks or chosen.roles.ticks)
+        is_column = other.field.table and not chosen.roles.ticks
         pairs, added = other.pairs(chosen), other.values.keys() - chosen.field.cells.keys()
         # Where both label an image, they show what the table's numbers stand for.
         names = dict(pairs) or {name: name for name in chosen.values.values()}
         fits = added and all(other.values[n] in names for n in added) and _agree(chosen, other)
         if is_column and fits and other.score >= Score.POSSIBLE:
             source = f"{chosen.roles.source} and {other.roles.source}"
-            roles = LabelRoles(
-                source=source,
-                fields=chosen.roles.fields | {other.field.name: dict(sorted(names.items()))},
-            )
+            one_hot = {
+                c.name: {v: names.get(c.header, "") if mark(v) == ON else "" for v in c.sizes}
+                for c in (table[name] for name in other.roles.ticks)
+            }
+            fields = one_hot or {other.field.name: dict(sorted(names.items()))}
+            roles = LabelRoles(source=source, fields=chosen.roles.fields | fields)
             return Labels.of(table, roles, chosen.score, chosen.flags)
     return chosen
 

@@ -34,6 +34,8 @@ _ANY_NAME = re.compile(
     f"{VIEW_WORDS}|[a-z]?|img|im|images?|photo|pic|picture|dsc[a-z]?|pxl|mvimg|gopr|dji|pict|sam|"
     "screenshot|whatsappimage|download|frame|scan|file|copy|untitled|patient|case|subject"
 )
+# From this `usual_rank` on, a column's name only suggests the label.
+_WEAK_RANK = 3
 _NO_LABEL = re.compile(
     "group|patient|subject|person|sender|user|author|case|study|lesion|slide|serial|^lot|batch|"
     "video|site|id$|date|time|note|comment|width|height|size|index|^unnamed|fold"
@@ -180,6 +182,10 @@ def of_columns(table: FieldTable, columns: list[Field], task: str) -> Iterator[L
         # Remarks, such as 'blurred' or 'smoker', mark few rows or stand beside the label.
         are_classes = is_nearly_all(counts.total() - counts[0], counts.total()) and not usual
         is_likely = are_classes and (not others or max(counts) == 1)
+        is_likely |= task == "multilabel" and not usual
+        # A column such as 'condition' or 'defect' may as well be the remark, or one of the labels.
+        is_weak = usual and min(ranks.values()) >= _WEAK_RANK and task == "auto"
+        is_likely |= bool(is_weak) and (max(counts) > 1 or set(usual) <= set(ticks))
         yield of_named_columns(table, ticks, Score.LIKELY if is_likely else lesser)
     for column in (*usual, *others):
         yield of_named_columns(table, [column], Score.LIKELY if column in usual else lesser)

@@ -13,7 +13,7 @@ from ...dataset import TEST, TRAIN, VALIDATION
 from ...roles import Meanings
 from ..field_table import BLANK, FOLDERS, NAMES, OFF, ON, Cells, Field, FieldTable, mark
 from ..labels import hidden_splits
-from ..names import split_mentioned, split_named, split_of_table, squeezed, words
+from ..names import split_mentioned, split_named, split_of_table, squeezed, usual_rank, words
 from .scoring import Proposal, Score, best, is_most, is_nearly_all
 
 _USUAL = re.compile(".*(split|partition|traintest|trainval).*|set|subset")
@@ -81,10 +81,9 @@ class SplitFinder:
             # Unlike testing_list.txt, test_results.csv alone is no test set.
             stem = re.sub("list|files|names|ids|split", "", squeezed(PurePosixPath(name).stem))
             is_list = split_named(stem) and not self.is_table
-            if _HELD_OUT.intersection(meanings.values()) and (
-                is_list or TRAIN in meanings.values()
-            ):
-                yield self._proposal(tables, meanings)
+            if _HELD_OUT.intersection(meanings.values()):
+                is_sure = is_list or TRAIN in meanings.values()
+                yield self._proposal(tables, meanings, Score.LIKELY if is_sure else Score.UNLIKELY)
         as_they_are = {split: split for split in _SPLITS}
         if len(set(self.table[FOLDERS].cells.values())) > 1:
             score = Score(Score.LIKELY - self.is_table)
@@ -153,6 +152,7 @@ class SplitFinder:
                 logger.info(f"If names such as {example} mark your split, pass --split-from names.")
         # One of several 0/1 columns is more likely a label or a remark.
         ticks = [column for column in self.table.columns.values() if column.is_ticks]
+        ticks = [column for column in ticks if usual_rank("label", column.header) is None]
         for column in (c for c in self.columns if len(c.sizes) in (2, 3) and not chosen):
             is_telling = any(map(split_mentioned, (column.header, *column.sizes)))
             if is_telling or _USUAL.fullmatch(squeezed(column.header)) or ticks == [column]:
@@ -210,18 +210,24 @@ def _decoded(sizes: Counter[str]) -> dict[str, str]:
 
 
 def _is_meant(proposal: _Split) -> bool:
-    """Where nearly every image 'is valid', the word has its everyday meaning."""
-    column = proposal.field
-    if "valid" not in words(column.header) or not _flagged_split(column):
-        return True
-    share = column.marks[ON] / len(column.cells)
-    if 1 - _LEAST_TRAINED < share < 0.8:
+    share = _share_valid(column := proposal.field)
+    if share > 1 - _LEAST_TRAINED and not is_everyday_valid(column):
         raise StackfoldError(
             f"In {column.table}, {column} marks {share:.0%} of the images. That is a lot for a "
             f"validation set, so it may be about their quality. Choose one:\n  {proposal.flags}: "
             "hold those images out\n  --split-from none: have a split drawn"
         )
-    return share < 0.8
+    return not is_everyday_valid(column)
+
+
+def is_everyday_valid(column: Field) -> bool:
+    """Where nearly every image 'is valid', the word has its everyday meaning."""
+    return _share_valid(column) >= 0.8
+
+
+def _share_valid(column: Field) -> float:
+    is_flag = "valid" in words(column.header) and _flagged_split(column)
+    return column.marks[ON] / len(column.cells) if is_flag else 0
 
 
 def _unlabelled(proposal: _Split, labels: Cells) -> dict[str, str]:
