@@ -302,7 +302,7 @@ def test_pictures_are_only_those_that_it_was_given(trained, reviewing):
 
 def test_deep_images_are_shown_on_the_models_scale():
     tifffile.imwrite(deep := Path("deep.tif"), np.arange(1200, dtype=np.uint16).reshape(30, 40))
-    dicom = Path(get_testdata_file("MR_small.dcm", download=False))
+    dicom = Path(get_testdata_file("CT_small.dcm", download=False))
     decoding = Decoding(integer_scale=[(0, 4095)])
     for path, size in [(deep, (30, 40)), (dicom, (128, 128))]:
         shown = Image.open(io.BytesIO(pictures.full_size(path, decoding).content))
