@@ -244,7 +244,8 @@ def _given_up(
         where = f" in {field.shown}" if field.is_column else ""
         too_large += [f"'{name}'{where}" for name in lost]
         if field.name in unsplittable and parted:
-            too_few, lost = [*too_few, field.shown], parted
+            too_few.append(field.shown)
+            lost = parted
         elif len(lost) < len(parted):
             chained.append(field.shown)
         # A model that learns such a clip by heart gets its test images right.

@@ -116,8 +116,8 @@ def follow(
         recognise: finds pictures that were re-encoded.
     """
     unchanged: dict[Line, deque[Picture]] = defaultdict(deque)
-    for line, picture in earlier:
-        unchanged[line].append(picture)
+    for mention in earlier:
+        unchanged[mention.line].append(mention.picture)
     by_name = {id_key(line.name): pictures[0] for line, pictures in unchanged.items()}
     by_name |= {id_key(picture.id): picture for picture in reversed(known)}
     if names := {id_key(line.name) for line in lines} - by_name.keys():
