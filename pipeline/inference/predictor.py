@@ -168,8 +168,10 @@ class Predictor:
         """What the members say of decoded images. Those whose output is `known` make no pass."""
 
         def output(name: str) -> MemberOutput:
+            if name in known:
+                return known[name]
             pixels = np.stack([image.pixels[self.inputs[name]] for image in images])
-            return known.get(name) or self.members[name].predict(pixels)
+            return self.members[name].predict(pixels)
 
         # A graph opens at its first use, on one core, and that takes longer than a few images do.
         names = only or list(self.members)
