@@ -41,9 +41,9 @@ class Session:
         self._loading, self._guessing = threading.RLock(), threading.Lock()
         self._guesses: Guesses | None = None
         self._is_closed = False
-        #: The folder's files, by their paths.
-        self._places: Mapping[str, Place] = {}
-        self.images = Images(self._catalog())
+        saved = self.labelling.read().places if self.labelling else {}
+        self._places = {path: place for path, place in saved.items() if Path(path).exists()}
+        self.images = self._images(self._catalog())
         self.pool = self._new_pool()
         self.look_again()
 
