@@ -159,6 +159,19 @@ def test_a_table_that_may_hold_the_labels_is_pointed_out(caplog):
     assert '--label-column "Befund"' in caplog.text
 
 
+def test_a_fold_called_test_is_pointed_out(caplog):
+    lay_out("label,fold", lambda i: (("cat", "dog")[i % 2], i // 4 if i < 16 else "test"))
+    read_with(TABLE)
+    assert 'pass --split-from "fold=test"' in caplog.text
+    check(read(TABLE, split_from="fold=test"), TWO_WAY)
+
+
+def test_a_large_flat_folder_does_not_make_patients_the_classes():
+    put("P{group}/{label}/{i}.jpg", range(16))
+    put("extra/{i}.jpg", range(16, 24))
+    check(read(), [""] * 16)
+
+
 def test_new_rows_do_not_change_the_task():
     lay_out("cat,dog", lambda i: (1 - i % 2, i % 2))
     roles = read_with(TABLE)[1]

@@ -24,7 +24,11 @@ def propose_labels(table: FieldTable, settings: DataSettings, given: str) -> lis
 
 
 def choose_labels(
-    table: FieldTable, proposals: list[Labels], settings: DataSettings, stored: Cells, given: str
+    table: FieldTable,
+    proposals: list[Labels],
+    settings: DataSettings,
+    stored: Cells,
+    given: str = "",
 ) -> Labels | None:
     """None if no proposal will do. `stored` has the labels of a run that saved no roles."""
     if settings.label_column:

@@ -85,7 +85,10 @@ def _score_of_level(table: FieldTable, depth: int) -> Score:
             way[-1] for way in {table.places[n].levels[: depth + 1] for n in level.cells}
         )
         recurs = len(names) > 1 and is_most(uses[name] > 1 for name in level.cells.values())
-        if not (recurs and is_nearly_all(len(level.cells), len(above[0].cells))):
+        # Beside patient7/cat/, a flat extra/ of any size is no patient.
+        flat = {name for n, name in above[0].cells.items() if n not in level.cells}
+        is_aside = len(flat) == 1 and _are_numbered(above[0]) and not re.search(r"\d", min(flat))
+        if not (recurs and (is_aside or is_nearly_all(len(level.cells), len(above[0].cells)))):
             return Score.UNLIKELY
     # train_1/ and train_2/ are more often pieces of one set than classes.
     is_joint = not level.sizes.keys().isdisjoint(table.folders.classes.values())

@@ -23,6 +23,9 @@ def _unused_splits(files: Files, table: FieldTable, roles: Roles) -> Iterator[tu
         is_free = name not in (*roles.split, *roles.labels.names) and not is_everyday_valid(column)
         if is_free and {TEST, VALIDATION} & {*(split_values(column) or {}).values()}:
             yield f"{column} of {column.table}", f'pass --split-from "{name}"'
+    for value in table[roles.fold].sizes if roles.fold else ():
+        if split_named(value) == TEST:
+            yield f"the fold '{value}'", f'pass --split-from "{roles.fold}={value}"'
     used = {table.columns[name].table if name in table.columns else name for name in roles.split}
     used = {name for first in used & table.tables.keys() for name in table.tables[first].sizes}
     used |= {given.name for given in files.given}
