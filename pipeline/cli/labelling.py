@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import StackfoldError
+from ..errors import StackfoldError, count
 from ..inference import tables
 from ..inference.labelling import Labeller, label_files
 from ..inference.predictor import OnUnreadable
@@ -20,7 +20,7 @@ from ..inference.tables import Answer
 from ..inference.tally import Tally
 from ..stacking.pooling import Groups
 from ..stacking.stack import Stack
-from ..store.files import DRAFT_SUFFIX, PRIVATE, as_text, write_csv, write_rows
+from ..store.files import DRAFT_SUFFIX, PRIVATE, as_text, change, write_csv, write_rows
 from ..utils.hashing import fingerprint
 from ..utils.log import logger
 
@@ -61,10 +61,10 @@ class Job:
         with ExitStack() as opened:
             if self.sort_into:
                 make_output_folder(self.sort_into)
-                work = opened.enter_context(self._unfinished(self.sort_into))
+                work = opened.enter_context(_unfinished(self.sort_into, ""))
                 sorter = Sorter(self.sort_into, work / "copy", labeller.classes, labeller.task)
             if target:
-                work = opened.enter_context(self._unfinished(target.parent))
+                work = opened.enter_context(_unfinished(target.parent, target.name))
             journal = (work / "answers" if work else Path(os.devnull)).open("a+b")
             files = [image.file for image in self.images]
             found = label_files(
@@ -74,11 +74,16 @@ class Job:
             rows = tables.with_header(self._rows(cases, tally, sorter))
             if target and work:
                 write_csv(work / "table", rows)
-                (work / "table").replace(target)
+                change(target, lambda: (work / "table").replace(target))
             elif self.out:
                 write_rows(opened.enter_context(as_text(self.out.open("wb"))), rows)
             else:
                 write_rows(sys.stdout, rows)
+            if sorter and (others := sorter.count_others()):
+                logger.warning(
+                    f"{self.sort_into} also holds {count(others, 'other file')} from before. If "
+                    "another model sorted the same images, some now lie under two labels."
+                )
 
     def _rows(
         self, cases: Iterable[Case], tally: Tally, sorter: Sorter | None
@@ -97,17 +102,24 @@ class Job:
         if not tally.size:
             raise StackfoldError("No image could be read, as listed above.")
 
-    @contextmanager
-    def _unfinished(self, parent: Path) -> Iterator[Path]:
-        """A hidden folder, which stays if the job is stopped or the disk fails."""
-        key = fingerprint(str(self.table_file or Path(self.images[0].file).absolute().parent))
-        (work := parent / f".stackfold-{key[:12]}{DRAFT_SUFFIX}").mkdir(parents=True, exist_ok=True)
-        try:
+
+@contextmanager
+def _unfinished(parent: Path, name: str) -> Iterator[Path]:
+    """A hidden folder, for one job at a time. It stays if the job fails with answers in it."""
+    from filelock import FileLock, Timeout
+
+    work = parent / f".stackfold-{fingerprint(name)[:12]}{DRAFT_SUFFIX}"
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(work / "lock", timeout=0):
             yield work
-        except StackfoldError:
+    except Timeout as error:
+        raise StackfoldError(f"Another command is writing {parent / name}. Let it end.") from error
+    except StackfoldError:
+        if not ((journal := work / "answers").exists() and journal.stat().st_size):
             shutil.rmtree(work, ignore_errors=True)
-            raise
-        shutil.rmtree(work, ignore_errors=True)
+        raise
+    shutil.rmtree(work, ignore_errors=True)
 
 
 def make_output_folder(folder: Path) -> None:

@@ -87,6 +87,7 @@ def _index(journal: BinaryIO) -> dict[str, int]:
         with suppress(ValueError):
             offsets[json.loads(line)[0]] = offset
         offset += len(line)
+    offsets.pop("", None)  # Of files that were gone by the time of their answer.
     return offsets
 
 

@@ -1,14 +1,16 @@
 """Copies labelled files into a folder for each class."""
 
-import filecmp
 import os
 import re
 import shutil
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 
+from ..store.files import LITTER
 from ..tasks import Task
 from ..tasks.multilabel import NONE
+from ..utils.hashing import file_digest
 from .tables import Answer
 
 #: The folder of the images that a person should look at.
@@ -37,33 +39,58 @@ class Sorter:
                 safe += "_"
             taken.add(safe.casefold())
             self._folders[name] = folder / safe
-        #: Each name that this job has given out or passed over, with the next number to try for it.
-        self._numbers: dict[int, int] = {}
+        # Paths are kept as hashes, which are small.
+        self._used: set[int] = set()
+        self._next_number: dict[int, int] = {}
+        #: The files from before that were passed over, by the name that was wanted and by content.
+        self._earlier: dict[tuple[Path, str], list[Path]] = {}
 
     def add(self, source: Path, answer: Answer) -> None:
         """With several labels, it goes into the folder of each."""
         for name in [None] if answer.refer else self._task.parts(answer.label) or [NONE]:
-            target = self._place(source, self._folders[name] / source.name)
-            if not target.exists():
+            wanted = self._folders[name] / source.name
+            free = self._first_free(wanted)
+            target = self._earlier_copy(source, wanted) or free
+            self._used.add(_key(target))
+            if target == free:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, self._draft)
                 state = source.stat()
                 os.utime(self._draft, ns=(state.st_atime_ns, state.st_mtime_ns))
                 self._draft.rename(target)
 
-    def _place(self, source: Path, wanted: Path) -> Path:
-        """The first of a.jpg, a-2.jpg, ... that is free, or holds this file from an earlier job."""
-        target, number = wanted, self._numbers.get(_key(wanted), 2)
-        while _key(target) in self._numbers or not _may_hold(target, source):
-            target, number = wanted.with_stem(f"{wanted.stem[:200]}-{number}"), number + 1
-        self._numbers[_key(target)], self._numbers[_key(wanted)] = 2, number
-        return target
+    def count_others(self) -> int:
+        """The files in the classes' folders that are not this job's copies."""
+        files = (path for folder in self._folders.values() for path in folder.glob("*"))
+        return sum(_key(path) not in self._used and path.name not in LITTER for path in files)
+
+    def _first_free(self, wanted: Path) -> Path:
+        """Of a.jpg, a-2.jpg, ... Each is passed over once, however many files share the name."""
+        for number in count(self._next_number.get(hash(wanted), 1)):
+            path = wanted.with_stem(f"{wanted.stem[:200]}-{number}") if number > 1 else wanted
+            if _key(path) not in self._used:
+                if not os.path.lexists(path):
+                    break
+                if path.is_file():
+                    self._earlier.setdefault((wanted, file_digest(path)), []).append(path)
+        if number > 1:
+            self._next_number[hash(wanted)] = number
+        return path
+
+    def _earlier_copy(self, source: Path, wanted: Path) -> Path | None:
+        """One that stands for no other file of this job."""
+        if not self._earlier:
+            return None
+        same = self._earlier.get(key := (wanted, file_digest(source)), [])
+        while same:
+            path = same.pop()
+            if not same:
+                del self._earlier[key]
+            if _key(path) not in self._used:
+                return path
+        return None
 
 
 def _key(path: Path) -> int:
     """Some file systems ignore case. Two names with one hash only cost the second a number."""
     return hash(str(path).casefold())
-
-
-def _may_hold(target: Path, source: Path) -> bool:
-    return not os.path.lexists(target) or (target.is_file() and filecmp.cmp(source, target, False))

@@ -50,16 +50,12 @@ class CascadeModel(ExportableModel):
     task: Task
 
     def forward(self, ops: Ops, features: Tensor) -> Tensor:
-        answer = tempered(ops, self.stages[-1].forward(ops, features), self.temperature, self.task)
-        for index in reversed(range(len(self.thresholds))):
-            own = self.stages[index].forward(ops, features)
-            choice = self._choice(ops, index, own)
-            parts = (
-                ops.apply("multiply", part, ops.columns(choice, column, column + 1))
-                for column, part in enumerate((answer, own))
-            )
-            answer = weighted_sum(ops, parts, (1, 1))
-        return answer
+        *early, last = (stage.forward(ops, features) for stage in self.stages)
+        return self._pick(ops, early, [*early, tempered(ops, last, self.temperature, self.task)])
+
+    def of_answering_stage(self, ops: Ops, features: Tensor, values: Sequence[Tensor]) -> Tensor:
+        """Of each stage's (images, columns) values, the rows for which that stage answers."""
+        return self._pick(ops, [stage.forward(ops, features) for stage in self.stages[:-1]], values)
 
     def passes_on(self, index: int, features: np.ndarray) -> np.ndarray:
         """Whether an early stage leaves each image to the next. It reads only its own members."""
@@ -80,6 +76,17 @@ class CascadeModel(ExportableModel):
             own = {n.removeprefix(start): a for n, a in arrays.items() if n.startswith(start)}
             stages.append(Stage(learner.restore(own), arrays[f"spans{index}"]))
         return cls(stages, arrays["thresholds"], float(arrays["temperature"][0]), task)
+
+    def _pick(self, ops: Ops, opinions: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
+        picked = values[-1]
+        for index in reversed(range(len(opinions))):
+            choice = self._choice(ops, index, opinions[index])
+            parts = (
+                ops.apply("multiply", part, ops.columns(choice, column, column + 1))
+                for column, part in enumerate((picked, values[index]))
+            )
+            picked = weighted_sum(ops, parts, (1, 1))
+        return picked
 
     def _choice(self, ops: Ops, index: int, probabilities: Tensor) -> Tensor:
         """(1, 0) to pass an image on, and (0, 1) to answer."""

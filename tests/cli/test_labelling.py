@@ -156,6 +156,45 @@ def test_no_class_name_leads_out_of_the_folder_or_into_another():
     assert len({path.parent.name.lower().lstrip(".") for path in copies}) == len(classes) + 1
 
 
+def test_an_earlier_copy_is_recognised_in_any_order():
+    files = [save(picture(n), Path(f"camera{n}/a.png")) for n in range(3)]
+    for job in (files[1:], files, files[::-1]):
+        sorter = Sorter(Path("to"), Path("draft"), ["x"], SINGLE)
+        for file in job:
+            sorter.add(file, answer("x"))
+    assert sorted(files_of("to").values()) == sorted(file.read_bytes() for file in files)
+
+
+def test_copies_that_another_model_made_are_pointed_out(predict, new):
+    assert "other file" not in predict(new / "red", "--sort-into", "sorted").err
+    Path("sorted/red").rename("sorted/blue")
+    stale = len(files_of("sorted/blue"))
+    assert f"holds {stale} other files" in predict(new / "red", "--sort-into", "sorted").err
+
+
+def test_two_jobs_do_not_sort_into_one_folder_at_once(predict, new, monkeypatch):
+    add, said = Sorter.add, []
+
+    def beside_another(*arguments):
+        monkeypatch.setattr(Sorter, "add", add)
+        said.append(predict(new / "blue", "--sort-into", "sorted", status=2).err)
+        add(*arguments)
+
+    monkeypatch.setattr(Sorter, "add", beside_another)
+    predict(new / "red", "--sort-into", "sorted")
+    assert "Another command" in said[0]
+    assert len(files_of("sorted")) == 50
+
+
+def test_a_try_while_the_images_are_away_loses_no_answers(predict, new, decoded):
+    files, decoded["stop"] = sorted(new.rglob("*.png")), 70
+    predict(*files, "--out", "labels.csv", status=130)
+    new.rename("away")
+    predict(*files, "--out", "labels.csv", status=2)
+    Path("away").rename(new)
+    assert "Carrying on after 64" in predict(*files, "--out", "labels.csv").err
+
+
 def test_an_image_with_several_labels_goes_into_each_folder():
     sorter = Sorter(Path("to"), Path("draft"), ["a", "b"], MULTILABEL)
     sorter.add(save(picture(0), Path("1.png")), answer("a|b"))

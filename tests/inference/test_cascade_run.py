@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import as_typed, make_rows, metrics, probabilities, read_table, write_table
+from helpers import as_typed, make_rows, metrics, picture, probabilities, read_table, write_table
 
 from stackfold import StackClassifier, cli
+from stackfold.graphs.runtime import open_session
+from stackfold.inference.export.formulas import inputs_of
 from stackfold.inference.predictor import Predictor
 from stackfold.members.trained import TrainedMember
 from stackfold.store.run import Run
@@ -73,6 +75,20 @@ def test_16_an_answer_does_not_depend_on_its_batch(run, trained):
     np.testing.assert_array_equal(model.refer(paths), together.refer)
     sets = model.prediction_sets(paths, 0.9)
     np.testing.assert_array_equal(sets, predictor.predict(paths, 0.9).sets)
+
+
+def test_the_onnx_file_flags_the_images_that_predict_does(stackfold, run, trained):
+    stackfold("export", "--format", "onnx", "--out", "model.onnx")
+    # Only the costly member can see a fine pattern.
+    pattern = 40 * (np.indices((24, 24)).sum(axis=0) % 2 - 0.5)[..., None]
+    plain = [np.asarray(picture(n, n % 3, (24, 24), tint=25)) for n in range(1000, 1100)]
+    images = [(x + k * pattern).clip(0, 255).astype(np.uint8) for x in plain for k in (0, 5)]
+    predictor = Predictor(run.model)
+    decoded, found = [*map(predictor.decode, images)], predictor.predict(images)
+    feed = {n: np.stack([d.pixels[f] for d in decoded]) for n, f in inputs_of(predictor).items()}
+    flags = open_session(Path("model.onnx").read_bytes()).run(["unfamiliar", "refer"], feed)
+    assert found.unfamiliar.any()
+    np.testing.assert_array_equal(flags, [found.unfamiliar, found.refer])
 
 
 def test_3_the_test_labels_choose_nothing(stackfold, run, trained):

@@ -62,6 +62,8 @@ def description(predictor: Predictor) -> dict[str, Any]:
 
 class Outputs(NamedTuple):
     probabilities: Tensor
+    #: The members' probabilities, side by side.
+    features: Tensor
     #: Of each member that can give it, the distance to the nearest training image, when asked.
     distances: Mapping[str, Callable[[], Tensor]]
 
@@ -82,4 +84,4 @@ def whole_stack(
     assert isinstance(stack.model, ExportableModel)
     features = ops.concatenate([members[name] for name in stack.record.inputs])
     result = tempered(ops, stack.model.forward(ops, features), stack.record.temperature, stack.task)
-    return Outputs(result, distances)
+    return Outputs(result, features, distances)

@@ -4,7 +4,7 @@ Its networks are the very graphs that the run was scored with, unless it is port
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,8 @@ from ...graphs.builder import MAX_WEIGHT_BYTES, tensor
 from ...graphs.runtime import open_session
 from ...members.trained import FoldModel
 from ...members.trunks import FLOAT16_MAX
+from ...stacking.cascade import CascadeModel
+from ...stacking.stack import Stack
 from ...store.model import MemberFiles
 from ...tasks.rule import DecisionRule
 from ..predictor import Predictor
@@ -69,6 +71,18 @@ class _PortableGraph(_StackGraph):
         return [self.inline(graph, view) for view in views]
 
 
+def _excess_distance(
+    graph: OnnxOps, stack: Stack, features: str, distances: Mapping[str, Callable[[], str]]
+) -> str:
+    """Above 0 for an unfamiliar image. In a cascade, the stage that answers is the judge."""
+    judges = [*filter(None, [*stack.record.early_familiarity, stack.record.familiarity])]
+    found = {name: distances[name]() for name in sorted({n for j in judges for n in j.weights})}
+    excess = [graph.op("Sub", judge.score(graph, found), judge.threshold) for judge in judges]
+    if isinstance(stack.model, CascadeModel) and stack.record.early_familiarity:
+        return str(stack.model.of_answering_stage(graph, features, excess))
+    return excess[-1]
+
+
 def write(predictor: Predictor, path: Path, is_portable: bool) -> formulas.Runner:
     graph, inputs = (
         _PortableGraph() if is_portable else _StackGraph(),
@@ -76,7 +90,7 @@ def write(predictor: Predictor, path: Path, is_portable: bool) -> formulas.Runne
     )
     record, n_classes = predictor.stack.record, len(predictor.classes)
     floats = {name: graph.cast(name, np.float32) for name in inputs}
-    result, distances = formulas.whole_stack(graph, graph, predictor, floats)
+    result, features, distances = formulas.whole_stack(graph, graph, predictor, floats)
     probabilities = graph.op("Identity", result, name="probabilities")
     graph.label(probabilities, record.rule, n_classes)
     outputs = [
@@ -84,10 +98,8 @@ def write(predictor: Predictor, path: Path, is_portable: bool) -> formulas.Runne
         tensor("label", np.int64, ["N", n_classes] if record.rule.thresholds else ["N"]),
     ]
     if familiarity := record.familiarity:
-        score = familiarity.score(graph, {name: distances[name]() for name in familiarity.weights})
-        graph.op(
-            "Greater", graph.op("Squeeze", score, (1,)), familiarity.threshold, name="unfamiliar"
-        )
+        excess = _excess_distance(graph, predictor.stack, features, distances)
+        graph.op("Greater", graph.op("Squeeze", excess, (1,)), 0.0, name="unfamiliar")
         outputs.append(tensor("unfamiliar", np.bool_, ["N"]))
     if acceptance := record.acceptance:
         confidence = graph.confidence(probabilities, record.rule, n_classes)
