@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..backbones import BackboneSpec, converted
-from ..settings.members import USUAL_SIDE
+from ..backbones import BackboneSpec, converted, from_declaration
+from ..settings.members import PRETRAINED, USUAL_SIDE
 from ..store.cache import Cache
 from ..store.model import MemberFiles
 from ..store.records import MemberRecord
@@ -37,7 +37,7 @@ def compiled(
         return cached
     cache.make_room(0)
     usual = record.model_copy(update=dict.fromkeys(("image_size", "network_size"), _USUAL_SIZE))
-    if record.is_fetchable and record != usual:
+    if record.is_fetchable and record != usual and cached.trunk in absent:
         # Keras builds it at one size only, whichever is asked for first, so results never differ.
         other = MemberFiles(files.folder, usual)
         graph = compiled(other, [other.trunk], spec, weights, cache).trunk.read_bytes("graph")
@@ -56,6 +56,14 @@ def compiled(
         del network
         release_memory()
     return cached
+
+
+def fetched_network(files: MemberFiles) -> TensorFile:
+    """A fetchable member's starting weights: its own copy, or one made in the cache."""
+    if files.network.is_whole():
+        return files.network
+    files, spec = replace(files, shared={}), from_declaration(files.record.declaration)
+    return compiled(files, [files.network], spec, PRETRAINED, Cache.default()).network
 
 
 def _resized(graph: bytes, record: MemberRecord, spec: BackboneSpec, weights: str) -> bytes:

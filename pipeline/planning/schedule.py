@@ -15,12 +15,12 @@ from ..utils.log import logger
 from .choice import Option, choose, forms_of, quickest
 from .members import MemberPlanner
 
-# The shares of a limit that are planned for, and that timing the members may take.
+# The shares of the time left that are planned for, and that timing the members may take.
 _PLANNED_SHARE, _TIMING_SHARE = 0.9, 1 / 3
 # For the meta-learner and the report.
 _SECONDS_TO_FINISH = 4
-# With fewer images, a forecast would be a large part of the run. The progress bars still give one.
-_FEWEST_TO_FORECAST = 500
+# With fewer images, timing would be much of the run. The progress bars still give a forecast.
+_FEWEST_TO_FORECAST = 100
 _HOUR = 3600
 
 
@@ -103,22 +103,22 @@ class Schedule:
     def _time(self, forms: Sequence[Sequence[tuple[Member, float]]]) -> None:
         """Time each member's cheapest kind and then, if all those fit, the kind that is wanted.
 
-        Building a network takes time too, so this goes only as far as its share of the limit:
+        Building a network takes time too, so this goes only as far as its share of the time:
         from the first member, which presets make a quick one, on to those that gain the most.
         """
         ordered = [*forms[:1], *sorted(forms[1:], key=lambda candidates: -candidates[0][1])]
         jobs = [[self._planner.job(member) for member, _ in candidates] for candidates in ordered]
         plain = [next(j for j in own if j.record.kind == own[-1].record.kind) for own in jobs]
+        deadline = time.monotonic() + _TIMING_SHARE * self._seconds_left()
         for job in plain:
-            self._time_one(job)
+            self._time_one(job, deadline)
         if sum(self._seconds_for(job.member) for job in plain) < self._seconds_left():
             for wanted, *_ in jobs:
-                self._time_one(wanted)
+                self._time_one(wanted, deadline)
 
-    def _time_one(self, job: MemberJob) -> None:
+    def _time_one(self, job: MemberJob, deadline: float) -> None:
         started, key = time.monotonic(), (job.name, job.record.kind)
-        done_by = started - self._request.started + 2 * self._longest_timing
-        is_late = self._timed and done_by > _TIMING_SHARE * (self._limit or 0)
+        is_late = self._timed and started + 2 * self._longest_timing > deadline
         if job.folds and key not in self._timed and not is_late:
             self._timed[key] = job, self._forecast(job)
             self._longest_timing = max(self._longest_timing, time.monotonic() - started)

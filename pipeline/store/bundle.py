@@ -41,8 +41,12 @@ def write_bundle(
     provenance: Provenance,
     folder: Path,
     starting_files: Callable[[MemberFiles], list[TensorFile]],
+    fetched_network: Callable[[MemberFiles], TensorFile],
 ) -> None:
-    """Copy the meta-learner and the members that it uses. Equal networks are stored once."""
+    """Copy the meta-learner and the members that it uses. Equal networks are stored once.
+
+    Unlike a run, a bundle also holds the weights that could be downloaded again.
+    """
     target, record = ModelFiles(folder), source.record()
     target.write_stack(record, source.stack())
     pairs = [(source.training_index, target.training_index)]
@@ -51,6 +55,8 @@ def write_bundle(
         copy = target.files_for(member.record)
         copy.write_record()
         pairs += zip(starting_files(member), starting_files(copy), strict=True)
+        if member.record.is_fetchable:
+            pairs.append((fetched_network(member), copy.network))
         pairs += [(member.fold(k), copy.fold(k)) for k in range(member.record.n_folds)]
 
     first_copies: dict[str, Path] = {}

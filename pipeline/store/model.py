@@ -34,7 +34,7 @@ class MemberFiles:
 
     @property
     def network(self) -> TensorFile:
-        """The Keras weights that every fold starts from. Only kept if they cannot be fetched."""
+        """The Keras weights that every fold starts from. A run omits those that can be fetched."""
         return self._file("network", self.record.network_fingerprint)
 
     @property

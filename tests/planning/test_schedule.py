@@ -1,5 +1,6 @@
 """Time limits, on a clock and a forecast that the tests control."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -136,6 +137,15 @@ def test_a_member_is_left_out_if_there_is_no_time_to_time_it(stackfold, command,
     monkeypatch.setattr(schedule, "_TIMING_SHARE", 0)
     stackfold(*command, "--time-limit", 2000)
     assert depths() == ["head"]
+
+
+def test_a_slow_check_of_the_data_leaves_the_rest_of_the_limit_to_use(
+    stackfold, command, monkeypatch
+):
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 1000)
+    monkeypatch.setattr(schedule, "time", later)
+    stackfold(*command, "--depth", "head", "--time-limit", 2000)
+    assert depths() == ["head"] * 3
 
 
 def test_the_forecast_scales_up_what_it_timed_and_counts_nothing_cached(stackfold, monkeypatch):

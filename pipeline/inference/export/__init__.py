@@ -14,6 +14,7 @@ from ...backbones import BackboneSpec
 from ...data.images.decode import ImageSource
 from ...errors import StackfoldError, unknown_name
 from ...members import kinds
+from ...members.compiling import fetched_network
 from ...members.device import start_keras
 from ...store import bundle
 from ...utils.threads import in_threads
@@ -83,7 +84,9 @@ def export(
         draft = Path(scratch) / target.out.absolute().name
         if target.kind == "bundle":
             del predictor
-            bundle.write_bundle(model.files, model.provenance, draft, kinds.starting_files)
+            bundle.write_bundle(
+                model.files, model.provenance, draft, kinds.starting_files, fetched_network
+            )
             copy = Predictor(bundle.read_bundle(draft)[0], device="cpu", own_backbones=own)
             found = checks.compare(lambda some: copy.predict(some).probabilities, reference, stack)
         else:
