@@ -197,6 +197,11 @@ def test_facts_beside_the_label_are_not_the_labels(header):
         assert choices(refusal()) == [["(none)", "diabetic", "smoker"], ["a", "b"]]
 
 
+def test_a_fact_in_two_columns_does_not_displace_a_label_of_unknown_name():
+    lay_out("Krankheit,male,female", lambda i: ("ab"[i % 2], int(i % 3 == 0), int(i % 3 != 0)))
+    assert choices(refusal()) == [["female", "male"], ["a", "b"]]
+
+
 def test_a_flag_that_may_be_about_quality_is_asked_about():
     lay_out("label,is_valid", lambda i: (("cat", "dog")[i % 2], i >= 7))
     assert "71%" in refusal(TABLE)

@@ -184,7 +184,8 @@ def of_columns(table: FieldTable, columns: list[Field], task: str) -> Iterator[L
     if ticks:
         # Remarks, such as 'blurred' or 'smoker', mark few rows or stand beside the label.
         are_classes = is_nearly_all(counts.total() - counts[0], counts.total()) and not usual
-        is_likely = are_classes and (not others or max(counts) == 1)
+        # Two columns that exclude each other may be any fact with two values, such as the sex.
+        is_likely = are_classes and (not others or (max(counts) == 1 and len(ticks) > 2))
         is_likely |= task == "multilabel" and not usual
         # A column such as 'condition' or 'defect' may as well be the remark, or one of the labels.
         is_weak = usual and min(ranks.values()) >= _WEAK_RANK and task == "auto"
