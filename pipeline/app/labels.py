@@ -121,7 +121,7 @@ class Editor:
 
     def __init__(self, run: Run, labelling: Labelling | None) -> None:
         self._labelling, self._corrections = labelling, Sheet(run.corrections)
-        self._table = labelling and Sheet(labelling.table, COLUMNS)
+        self._table = Sheet(labelling.table, COLUMNS) if labelling else None
         self._labels: Labels | None = None
         self._steps: dict[str, Sequence[Undo]] = {}
         self.lock = threading.RLock()

@@ -83,7 +83,7 @@ def next_batch(
         return guess, rows[np.argsort(-chance_of(guess)[rows])[:size]]
 
     left, doubt = probabilities.copy(), uncertainty(task, probabilities)
-    for row in np.flatnonzero(list(map(len, unticked))):
+    for row in np.flatnonzero(list(map(len, unticked))).tolist():
         left[row, np.isin(classes, task.classes_in(unticked[row]))], doubt[row] = 0, 1
     by_guess, answers = defaultdict(list), as_labels(task, rule.decide(left), classes)
     for row in np.argsort(-doubt, kind="stable"):

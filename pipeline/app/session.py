@@ -104,8 +104,9 @@ class Session:
         catalog = self.images.catalog
         # An image that has left the test set would return to it, so it gets no answer either.
         tested = (place for place in catalog.inventory.placements.images if place.fold is None)
-        known = [*tested, *catalog.items.values()]
-        refused = {image.digest: f"the run has it already, as {image.id}" for image in known}
+        known = {place.digest: place.id for place in tested}
+        known |= {item.digest: item.id for item in catalog.items.values()}
+        refused = {digest: f"the run has it already, as {name}" for digest, name in known.items()}
         return Pool(ModelReader(catalog), refused)
 
     # Training

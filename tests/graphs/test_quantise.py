@@ -35,8 +35,8 @@ def tokens(x):
 
 def transformer(x):
     x = tokens(x)
-    x = x + L.MultiHeadAttention(2, 32)(x, x)
-    x = x + L.Dense(64)(L.Dense(128, "gelu")(L.LayerNormalization()(x)))
+    x = L.Add()([x, L.MultiHeadAttention(2, 32)(x, x)])
+    x = L.Add()([x, L.Dense(64)(L.Dense(128, "gelu")(L.LayerNormalization()(x)))])
     return [x, L.GlobalAveragePooling1D()(x)]
 
 
@@ -51,7 +51,7 @@ def convolutional(x):
     y = L.ReLU()(norm(L.Conv2D(32, 1, use_bias=False)(L.ReLU()(norm(x)))))
     x = L.Concatenate()([x, L.Conv2D(16, 3, padding="same", dilation_rate=2)(y)])
     x = L.Conv2D(32, 3, strides=2, activation="relu")(x)
-    return [y, norm(L.GlobalAveragePooling2D()(x))]
+    return [y, L.GlobalAveragePooling2D()(norm(x))]
 
 
 @pytest.fixture(autouse=True)
@@ -103,7 +103,7 @@ def test_the_earliest_convolutions_stay_in_float32(monkeypatch):
 
 def test_a_huge_token_does_not_spoil_the_others():
     def network(x):
-        x = tokens(x) * np.float32([[1e4]] + [[1]] * 11)
+        x = L.Rescaling([[1e4]] + [[1.0]] * 11)(tokens(x))
         return L.GlobalAveragePooling1D()(L.LayerNormalization()(L.Dense(256)(x)))
 
     graph = trunk(network)
@@ -115,7 +115,7 @@ def test_a_huge_token_does_not_spoil_the_others():
 def delicate(x, width):
     """A huge channel that the next layer ignores, and beside which all others round to zero."""
     layer = L.Dense(width)
-    y = layer(x + np.float32([1e4] + [0] * (x.shape[-1] - 1)))
+    y = layer(L.Rescaling(1.0, [1e4] + [0.0] * (x.shape[-1] - 1))(x))
     layer.kernel.assign(layer.kernel.numpy() * (np.arange(x.shape[-1]) > 0)[:, None])
     return y
 

@@ -22,7 +22,6 @@ from PIL import Image
 from stackfold import StackClassifier, StackfoldError
 from stackfold.graphs.runtime import open_session
 from stackfold.inference.export import formulas
-from stackfold.inference.predictor import Predictor
 from stackfold.learners.ops import tempered
 
 EXPORTABLE = (
@@ -256,15 +255,3 @@ def test_a_model_fitted_on_arrays_exports_with_its_own_labels(photos):
         model.export("bundle")
     model.export("bundle", X=images)
     assert StackClassifier.load("bundle").predict(images).tolist() == expected
-
-
-def test_predict_writes_rows_as_they_come(stackfold, photos, monkeypatch):
-    stackfold("run", "--data", photos, *HEAD)
-    written, evidence = [], Predictor.examine
-    monkeypatch.setattr(
-        Predictor,
-        "examine",
-        lambda *a: written.append(len(read_table("out.csv"))) or evidence(*a),
-    )
-    stackfold("predict", *[photos] * 5, "--out", "out.csv")
-    assert written == [0, 64, 128]

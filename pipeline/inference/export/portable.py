@@ -42,7 +42,7 @@ class _FloatWriter(Graph):
         elif node.op_type == "QLinearConv" and before:
             self._convolution(node)
         elif node.op_type == "QuantizeLinear" and self._is_calibrated(node):
-            self._clipped(first, *node.input[1:], name=node.output[0])
+            self._clipped(first, node.input[1], node.input[2], name=node.output[0])
         else:
             self.nodes.append(node)
 

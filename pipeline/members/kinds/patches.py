@@ -197,4 +197,5 @@ def _cells_in(box: Sequence[float], grid: Sequence[int], scale: float, margin: i
         reach = max(scale * (stop - start) * n_cells / 2, 0.5) + margin
         return np.abs(np.arange(n_cells) + 0.5 - (start + stop) * n_cells / 2) <= reach + 1e-6
 
-    return np.flatnonzero(np.outer(along(*box[1::2], grid[0]), along(*box[::2], grid[1])))
+    left, top, right, bottom = box
+    return np.flatnonzero(np.outer(along(top, bottom, grid[0]), along(left, right, grid[1])))
