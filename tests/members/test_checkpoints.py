@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -182,6 +183,15 @@ def test_a_download_carries_on_where_it_stopped(hub, name, size, fails_after):
     hub.fails_after = None
     holds_the_weights(checkpoints.locate(spec, "pretrained"), name)
     assert hub.bytes_sent < size + 600  # Only a part's header is read twice.
+
+
+def test_two_downloads_at_once_fetch_a_file_once(hub):
+    spec = checkpoints.find("hf:me/vit")
+    hub.bytes_sent, hub.drops_after = 0, len(WEIGHTS) // 5
+    with ThreadPoolExecutor() as pool:  # A file lock keeps threads apart as it does processes.
+        for path in pool.map(checkpoints.locate, [spec] * 2, ["pretrained"] * 2):
+            assert path.read_bytes() == WEIGHTS
+    assert hub.bytes_sent == len(WEIGHTS)
 
 
 @pytest.mark.parametrize("name", ["vit", "siglip"])

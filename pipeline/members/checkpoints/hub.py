@@ -63,7 +63,7 @@ def download(
     pins = PINS.get(f"{source.repository}@{source.revision}", {})
     unused = unused if (file, *unused) in pins else ()
     pin = pins.get((file, *unused), "")
-    remedy = "Check the connection, or pass --weights with a folder that holds them."
+    remedy = "Check the connection. To train without one, pass --weights with a folder of them."
     with _downloading(_WEIGHTS if file == WEIGHTS_FILE else file, source.repository, remedy):
         found = _own_copy(source, pin) or _clients_copy(source, file, pins.get((file,), ""))
         if found:
