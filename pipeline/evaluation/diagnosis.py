@@ -135,7 +135,10 @@ def _latencies(stack: Stack, scorer: SubsetScorer, timed: Mapping[str, float]) -
     ]
     inputs, chosen = stack.record.inputs, None
     if timed.keys() >= set(inputs):
-        chosen = TimedStack(inputs, latency_of(inputs, timed), stack.record.training.stack.value)
+        # In a cascade, an image takes the time of the stages up to the one that answers.
+        shares = stack.record.cascade.shares if stack.record.cascade else (1.0,)
+        mean = np.cumsum([latency_of(names, timed) for names in stack.stages]) @ shares
+        chosen = TimedStack(inputs, float(mean), stack.record.training.stack.value)
         # The simple stack of the same members would be a second score for one thing.
         subsets = [chosen, *(other for other in subsets if set(other.members) != set(inputs))]
     return Latencies(sorted(subsets, key=lambda subset: subset.latency), chosen)

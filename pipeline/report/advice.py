@@ -109,6 +109,8 @@ def _one_member(scores: Scores) -> Iterator[str]:
     test, used = scores.verdict.against_best_member, scores.verdict.members_used
     if len(used) < 2 or test.name not in used or test.most_gain is None:
         return
+    if scores.cascade and (test.name,) != scores.cascade.stages[0]:
+        return  # A later member alone can be slower than the cascade.
     finds_as_many = (scores.members[test.name].recall or 0) >= (scores.stack.recall or 0)
     is_better = test.gain < 0 and test.p_value < SIGNIFICANCE
     if finds_as_many and (is_better or test.most_gain < _NEGLIGIBLE):

@@ -12,6 +12,7 @@ from ..evaluation.results import Scores
 from ..learners.per_label import BY_LABEL
 from ..stacking.decision import Goal
 from ..stacking.records import Cascade, MetaRecord
+from ..tasks.names import gain_text
 from . import tables
 from .layout import printable, table
 from .phrases import guess_name, target
@@ -80,7 +81,7 @@ def meta_summary(record: MetaRecord) -> str:
             f"this machine, of the {record.latency.limit:g} ms allowed."
         )
     if record.cascade:
-        lines.append(cascade_summary(record.cascade))
+        lines.append(cascade_summary(record.cascade, goal))
     if acceptance := record.acceptance:
         lines.append(
             f"For {target(acceptance.target)} right, answers are accepted from a "
@@ -96,11 +97,12 @@ def meta_summary(record: MetaRecord) -> str:
     return "\n".join(lines)
 
 
-def cascade_summary(cascade: Cascade) -> str:
+def cascade_summary(cascade: Cascade, goal: Goal) -> str:
     heads, rows, _ = tables.cascade(cascade)
     return (
         f"{table([heads, *rows])}\n"
-        f"It needs {cascade.speedup:.1f} times less of the networks' time than the whole stack."
+        f"It needs {cascade.speedup:.1f} times less of the networks' time than the whole stack, "
+        f"for {gain_text(goal.headline, cascade.gain)} on the training images."
     )
 
 

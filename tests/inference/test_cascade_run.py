@@ -13,6 +13,7 @@ from stackfold.graphs.runtime import open_session
 from stackfold.inference.export.formulas import inputs_of
 from stackfold.inference.predictor import Predictor
 from stackfold.members.trained import TrainedMember
+from stackfold.report import page
 from stackfold.store.run import Run
 
 CONFIG = """
@@ -62,6 +63,14 @@ def test_6_predict_skips_members_and_gives_what_evaluate_scored(
         for ours, theirs in zip(read_table("again.csv"), read_table(scored), strict=True):
             assert all(ours[c] == theirs[c] for c in ("label", "refer", "unfamiliar"))
         assert options or 0 < seen["costly"] < seen["cheap"] == 60
+
+
+def test_the_report_reckons_with_the_cascades_own_time(stackfold, run, monkeypatch):
+    shown = []
+    monkeypatch.setattr(page, "_figures", lambda inputs: shown.append(inputs.diagnostics) or {})
+    assert "costly alone" not in stackfold("evaluate").out
+    speedup = run.model.stack().record.cascade.speedup
+    assert shown[0].latencies.chosen.latency == pytest.approx(31 / speedup)
 
 
 def test_16_an_answer_does_not_depend_on_its_batch(run, trained):
