@@ -109,6 +109,14 @@ class OutOfFold:
     def strata(self) -> np.ndarray:
         return self.task.strata(self.labels)
 
+    @property
+    def share_unseen(self) -> float:
+        """Of the rows, those whose class lies in one fold, so that their members never saw it."""
+        if self.task.has_several:
+            return 0.0
+        in_folds = np.unique(np.column_stack([self.labels, self.folds]), axis=0)[:, 0]
+        return float(np.mean(np.bincount(in_folds)[self.labels] == 1))
+
     def problem(self, names: Sequence[str], with_image_features: bool = False) -> Problem:
         features = self.features.matrix(names, with_image_features)
         return Problem(features, self.labels, self.units, len(self.classes), self.seed, len(names))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +27,8 @@ _SHORT_LIST = {"mean": np.inf, "weighted": np.inf, "tied": np.inf, "logreg": 100
 # Image features give trees something that no blend can see, so they are then worth more time.
 _SHORT_LIST_WITH_IMAGE_FEATURES = _SHORT_LIST | {"xgboost": 20}
 _JACKKNIFE_BLOCKS = 20
+# Past this `share_unseen`, a learner would conclude that the members are best ignored.
+_MOST_UNSEEN = 0.25
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,12 @@ def select(
 ) -> Selection:
     goal = Goal.of(settings, oof.task)
     is_open = own_learner is None and settings.learner in (learners.AUTO, learners.ALL)
+    if is_open and oof.share_unseen > _MOST_UNSEEN:
+        plain = settings.model_copy(update={"learner": "mean"})
+        return select(oof, _useful_members(oof, members) or members, plain, None)
     if is_open:
-        trials = _compare(oof, _useful_members(oof, members), settings)
+        useful = _useful_members(oof, members) or [min(members, key=partial(_loss, oof))]
+        trials = _compare(oof, useful, settings)
         trial = _simplest_unbeaten(trials, oof, goal)
     else:
         learner = own_learner or learners.get(settings.learner, oof.task)
@@ -136,6 +143,10 @@ def _merits(
     return np.array([goal.merit(labels[r], held_out[r], predicted[r]) for r in subsets])
 
 
+def _loss(oof: OutOfFold, member: str) -> float:
+    return oof.task.log_loss(oof.labels, oof.features.members[member])
+
+
 def _useful_members(oof: OutOfFold, names: Sequence[str]) -> list[str]:
     """The members that beat guessing, repeat no other, and earn a weight beside the rest."""
     if len(names) == 1:
@@ -143,18 +154,17 @@ def _useful_members(oof: OutOfFold, names: Sequence[str]) -> list[str]:
     labels, members, sample = oof.labels, oof.features.members, enough_rows(oof)
     task, shape = oof.task, (len(labels), len(oof.classes))
     guessing = task.log_loss(labels, np.broadcast_to(task.shares(labels, len(oof.classes)), shape))
-    losses = {name: task.log_loss(labels, members[name]) for name in names}
 
     def is_informative(name: str) -> bool:
         # A badly calibrated member can have a poor loss, and still rank the images well.
-        return losses[name] < 0.99 * guessing or (task.auc(labels, members[name]) or 0) > 0.6
+        return _loss(oof, name) < 0.99 * guessing or (task.auc(labels, members[name]) or 0) > 0.6
 
     kept: list[str] = []
     for name in filter(is_informative, names):
         if not any(np.allclose(members[name][sample], members[k][sample], atol=1e-3) for k in kept):
             kept.append(name)
     if not kept:
-        return [min(names, key=losses.__getitem__)]
+        return []
     tied = Candidate(learners.get("tied", task), tuple(kept))
     model = tied.learner.fit(tied.problem(oof), {"penalty": 1.0})
     weights = np.max([part.arrays()["weights"] for part in parts_of(model)], axis=0)

@@ -1,6 +1,7 @@
 """Tables of marks: that of --marks, and a run's marks.csv."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,8 @@ class MarksFile:
         """A file that does not exist has no marks."""
         grid, position = self._grid()
         header = grid[position][1]
-        body = (line for line in grid[position + 1 :] if line[1] != header)
+        body = [line for line in grid[position + 1 :] if line[1] != header]
+        self._refuse_thousands(header, body)
         return [self._mark(header, *line) for line in body]
 
     def add_point(self, image: str, label: str, x: float, y: float) -> None:
@@ -65,6 +67,21 @@ class MarksFile:
         else:
             return Mark(unescaped(row["image"]), unescaped(row.get("label", "")), *numbers)
         raise StackfoldError(f"{self.path}, line {line}, {fault}.")
+
+    def _refuse_thousands(self, header: list[str], body: Grid) -> None:
+        """1,154 is a decimal only beside one that cannot be a pixel in thousands, as 48,125."""
+        found = [
+            (line, cell)
+            for line, cells in body
+            for name, cell in zip(header, cells, strict=False)
+            if squeezed(name) in _POINT + _BOX and re.fullmatch(r"\d+[.,]\d{3}", cell)
+        ]
+        if found and all(1 <= _number(cell) < 10 for _, cell in found):
+            line, cell = found[0]
+            raise StackfoldError(
+                f"{self.path}, line {line}, has {cell}, which may be in thousands. Write whole "
+                "pixels, with no separator."
+            )
 
     def _write(self, grid: Grid) -> None:
         width = max(len(cells) for _, cells in grid)

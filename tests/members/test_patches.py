@@ -5,19 +5,25 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import tiny
-from helpers import features, in_new_process, metrics, picture, save, write_table
-from PIL import Image
+from helpers import features, in_new_process, metrics, picture, probabilities, save, write_table
+from PIL import ExifTags, Image
 
 from stackfold import backbones
+from stackfold.backbones.patches import SPEC as REAL_SPEC
+from stackfold.data.images.decode import Decoding, load_pixels
 from stackfold.inference.explain import BLEND, explain
 from stackfold.inference.loading import SavedModel
 from stackfold.inference.predictor import Predictor
 from stackfold.learners import patches
+from stackfold.members import checkpoints
+from stackfold.planning.data import saved_inventory
 from stackfold.store.marks import MarksFile
 from stackfold.store.run import Run
+from stackfold.tasks import Task
 
 HEIGHT, WIDTH, DOT = 48, 96, 6
 COLOURS = {"yellow": (255, 255, 0), "blue": (0, 0, 255)}
@@ -96,6 +102,13 @@ def test_a_dot_is_learnt_from_labels_alone_shown_and_exported(train, stackfold):
 
     for form in ("onnx", "keras"):  # An export is held to the model's own answers as it is written.
         stackfold("export", "--run", RUN, "--format", form, "--out", f"model.{form}")
+    stackfold("export", "--run", RUN, "--portable", "--out", "portable.onnx")
+    network = cv2.dnn.readNetFromONNX("portable.onnx")
+    network.setInput(
+        np.stack([load_pixels(Path(f"{n}.png"), (24, 48), Decoding()) for n in (48, 49)])
+    )
+    stacked = probabilities(RUN / "test_predictions.csv")[:2]
+    np.testing.assert_allclose(network.forward("probabilities"), stacked, atol=0.01)
     code = "import sys; from stackfold import cli; sys.exit(cli.main() or 'keras' in sys.modules)"
     result = in_new_process("predict", "49.png", "--run", RUN, command=[sys.executable, "-c", code])
     assert result.returncode == 0, result.stderr
@@ -134,12 +147,16 @@ def test_wrong_marks_do_not_hurt_and_raise_a_doubt(train):
     assert "another reason" in " ".join(printed.out.split())
 
 
-def test_1_a_folds_marks_do_not_reach_its_own_predictions(train, monkeypatch):
-    monkeypatch.setattr("stackfold.members.kinds.patches._NO_HARM", np.inf)
+def test_1_a_folds_marks_and_labels_do_not_reach_its_own_predictions(train, monkeypatch):
+    losses, log_loss = [], Task.log_loss
+    monkeypatch.setattr(Task, "log_loss", lambda *given: losses.append(log_loss(*given)) or 0.0)
     rows, marks = dots()
     train(rows, marks, command="train-oof")
-    train(rows, marks[6:], command="train-oof", run="other")
     assert used_marks() == [True, True]
+    first, losses = set(losses), []
+    swapped = [{**row, "label": rows[index ^ 1]["label"]} for index, row in enumerate(rows[:24])]
+    train(swapped + rows[24:], marks, command="train-oof", run="other")  # Its marks go too.
+    assert len(first & set(losses)) == 2  # The first fold's trials, with and without marks.
     ours, theirs = (features(run, "patches") for run in (RUN, "other"))
     assert np.array_equal(ours[:24], theirs[:24])
     assert not np.array_equal(ours[24:], theirs[24:])
@@ -192,12 +209,32 @@ def test_a_mistake_in_the_marks_is_named(train, refused):
         "image,label,x,y\n1.png,dot,30,90": "96 pixels wide and 48 high",
         "image,label,x,y\n1.png,dot,0.3,0.4": "in pixels",
         "image,label,x,y\n1.png,dot,3,": "line 2",
+        "image;label;x;y\n1.png;dot;1,154;4": "may be in thousands",
         "image,label,x,y\nother.png,dot,3,4": "other.png",
         "image,x,y,width,height\n1.png,3,4,5,6": "width and a height",
         "image,left,top,right,bottom\n1.png,30,40,6,6": "not its size",
     }.items():
         Path("table.csv").write_text(table)
         assert cause in refused("prepare", "--run", RUN, "--marks", "table.csv")
+
+
+def test_a_mark_is_in_the_upright_image_and_is_cut_at_its_edge(train):
+    rows, exif = dots()[0], Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open("1.png").transpose(Image.Transpose.ROTATE_90).save("1.png", exif=exif)
+    box = {"left": 72, "top": 12, "right": WIDTH + 5, "bottom": 24}
+    train(rows, [{"image": "1.png", **box}], command="prepare")
+    assert [mark.box for mark in saved_inventory(Run(RUN)).marks] == [(0.75, 0.25, 1, 0.5)]
+
+
+def test_three_decimals_are_read_where_they_cannot_be_thousands():
+    Path("marks.csv").write_text("image,x,y\na.png,1.154,48.125")
+    assert MarksFile(Path("marks.csv")).read()[0][2:4] == (1.154, 48.125)
+
+
+def test_it_takes_the_weights_that_were_saved_for_convnext():
+    Path("convnext_tiny.safetensors").touch()
+    assert checkpoints.locate(REAL_SPEC, ".") == Path("convnext_tiny.safetensors")
 
 
 def test_a_change_to_a_table_of_marks_keeps_the_rest():

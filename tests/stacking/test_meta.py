@@ -36,6 +36,22 @@ def test_auto_calibrates_an_overconfident_member():
     assert log_loss(new.labels, stack.predict(new.features).probabilities) < 1.03 * best
 
 
+@pytest.mark.parametrize("n_lone", [20, 14])
+def test_rows_whose_class_the_members_never_saw_do_not_mislead_auto(n_lone):
+    labels, shares = np.repeat(np.arange(20), [1] * n_lone + [4] * (20 - n_lone)), (0.05,) * 20
+    oof, new = (simulate(0, {"a": 2.0, "b": 2.0}, shares, n) for n in (len(labels), 800))
+    for found in oof.features.members.values():
+        found[oof.units, labels], found[oof.units, oof.labels] = (
+            found[oof.units, oof.labels],
+            found[oof.units, labels],
+        )
+        found[range(n_lone), range(n_lone)] = 0
+        found /= found.sum(axis=1, keepdims=True)
+    answers = fitted(replace(oof, labels=labels)).predict(new.features)
+    assert np.mean(answers.labels == new.labels) > 0.65
+    assert answers.confidence.mean() > 0.4
+
+
 def test_useless_and_repeated_members_change_nothing():
     oof = simulate(0, {"a": 1.5, "b": 1.0})
     alone = fitted(oof).record

@@ -67,9 +67,12 @@ def _in_own_folder(spec: BackboneSpec) -> Path:
 
 def _in_weights_folder(spec: BackboneSpec, folder: Path) -> Path:
     repository = spec.checkpoint.repository
-    subfolders = (spec.name, repository, repository.split("/")[-1], ".")
+    # Backbones may share a checkpoint, as `patches` and `convnext_tiny` do.
+    known = backbones.registry().values()
+    names = [spec.name, *(other.name for other in known if other.checkpoint == spec.checkpoint)]
+    subfolders = (*names, repository, repository.split("/")[-1], ".")
     nested = (folder / subfolder / WEIGHTS_FILE for subfolder in subfolders)
-    for path in (folder / f"{spec.name}.safetensors", *nested):
+    for path in (*(folder / f"{name}.safetensors" for name in names), *nested):
         if path.is_file():
             return path
     raise StackfoldError(
