@@ -1,7 +1,7 @@
 """A run that starts from a folder and class names, and whose labels are all made on the page."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -98,15 +98,20 @@ class Labelling:
     def write(self, placed: Placed) -> None:
         write_json(self._record, placed.model_dump())
 
-    def take_in(self, folder: Path | None) -> tuple[dict[str, Place], dict[str, str]]:
-        """Place the folder's new files. Returns the places, and where files have moved to."""
+    def take_in(
+        self, folder: Path | None, follow: Callable[[Mapping[str, str]], None]
+    ) -> dict[str, Place]:
+        """Place the folder's new files, and return the places of all that are there.
+
+        Files may swap names. `follow` gets the new path of each picture that has left its old one,
+        or the empty text if it is gone and another has its name.
+        """
         saved = self.read()
         folder = folder or Path(saved.folder)
         present = [*images_in(folder, self.run), *filter(Path.is_file, map(Path, saved.places))]
-        # A file that was refused may have been mended since.
-        digests = {path: place.digest for path, place in saved.places.items() if place.split}
-        digests = {str(path): digests.get(str(path)) or _digest(path) for path in present}
-        known = {place.digest: place for place in saved.places.values()}
+        digests = {str(path): _digest(path) for path in present}
+        before = _after_edits(saved.places, digests)
+        known = {place.digest: place for place in before.values()}
         if set(digests.values()) <= known.keys():
             places = {path: known[digest] for path, digest in digests.items()}
         else:
@@ -114,12 +119,13 @@ class Labelling:
             groups, unreadable = _groups(folder, digests, config.pixels)
             places = place(digests, groups, known, config.split.seed)
             places |= {path: Place(digests[path], refusal=why) for path, why in unreadable}
+        paths = {digest: path for path, digest in digests.items()}
+        left = {path: old.digest for path, old in before.items() if digests.get(path) != old.digest}
+        follow({p: paths.get(d, "") for p, d in left.items() if d in paths or p in digests})
         # The place of a file that is gone is kept, in case it comes back.
-        if (placed := Placed(folder=str(folder), places=saved.places | places)) != saved:
+        if (placed := Placed(folder=str(folder), places=before | places)) != saved:
             self.write(placed)
-        paths = {each.digest: path for path, each in places.items()}
-        gone = {path: each.digest for path, each in saved.places.items() if path not in places}
-        return places, {path: paths[digest] for path, digest in gone.items() if digest in paths}
+        return places
 
     @property
     def _record(self) -> Path:
@@ -166,6 +172,17 @@ def place(
         places |= {path: Place(digests[path], split, group, refusal) for path in new}
         n_tested += len(new) * (split == TEST)
     return places
+
+
+def _after_edits(places: Mapping[str, Place], digests: Mapping[str, str]) -> dict[str, Place]:
+    """A file with new content keeps its place, unless its old content has another name now."""
+    known, present = {each.digest for each in places.values()}, set(digests.values())
+    edited = {
+        path: each._replace(digest=digests[path])
+        for path, each in places.items()
+        if each.split and digests.get(path, each.digest) not in known and each.digest not in present
+    }
+    return {**places, **edited}
 
 
 def _groups(

@@ -67,9 +67,11 @@ class Labels:
         self.lines, self.chosen = dict[str, Line](), dict[str, str]()
         for key, (line, label) in images.corrected(corrections).items():
             self.lines[key], self.chosen[key] = line, spelled(label)
+        #: By the images' keys: each one's line in labels.csv.
+        self.rows = {key_of(line.name): line for line in table or ()}
         self._given = None
         if table is not None:
-            given = {key_of(name): spelled(label) for name, label in table if label}
+            given = {key: spelled(line.text) for key, line in self.rows.items() if line.text}
             self._given = {key: label for key, label in given.items() if key in images.items}
         #: The labels that were made on the page, in the order in which their images got one.
         self.made = (self._given or {}) | self.chosen
@@ -115,8 +117,8 @@ class Labels:
 class Editor:
     """Saves choices. It is safe to share between threads.
 
-    An image's first label in a run that started without labels goes into that run's data,
-    labels.csv. Every other choice goes into corrections.csv.
+    In a run that started without labels, an image's label goes into that run's data, labels.csv,
+    until training has read it. Every other choice goes into corrections.csv.
     """
 
     def __init__(self, run: Run, labelling: Labelling | None) -> None:
@@ -160,9 +162,11 @@ class Editor:
                     raise StackfoldError(f"{item.id} was changed elsewhere, and now {state}.")
                 line = labels.lines.get(key) or Line(tidy(item.id), label or "")
                 cells = {"image": item.id, "label": label or ""}
-                if self._table and label and not labels.in_data(key):
+                is_new = not (labels.in_data(key) and key in images.catalog.items)
+                if self._table and label and is_new:
                     split = TEST if item.split == TEST else TRAIN
-                    rows[Line(item.id, "")] = cells | {"split": split, "group": item.group}
+                    row = labels.rows.get(key) or Line(item.id, "")
+                    rows[row] = cells | {"split": split, "group": item.group}
                 elif label is not None:
                     lines[line] = cells
                     images.meant[Line(tidy(item.id), label)] = key, label
@@ -194,18 +198,19 @@ class Editor:
             (labelling := self._labelling).write_classes(after)
             return self.step(*undos, lambda: labelling.write_classes(before))
 
-    def follow(self, moved: Mapping[str, str]) -> None:
+    def follow(self, images: Images, moved: Mapping[str, str]) -> None:
         """Give the lines of files that have moved their new paths."""
+        known = images.catalog.items
+        # Training reads a name that it knows as the picture that had it, and follows that itself.
+        unfollowed = {
+            old: new
+            for old, new in moved.items()
+            if key_of(old) not in known or (new and key_of(new) not in known)
+        }
         with self.lock:
-            for sheet in filter(None, (self._table, self._corrections)):
-                lines = {id_key(line.name): line for line in sheet.lines()}
-                # Of several copies that are gone, one hands its line to the one that is left.
-                heirs = {
-                    new: lines[id_key(old)] for old, new in moved.items() if id_key(old) in lines
-                }
-                sheet.edit(
-                    {n: {"image": new} for new, n in heirs.items() if id_key(new) not in lines}
-                )
+            if self._table:
+                _move(self._table, moved)
+            _move(self._corrections, unfollowed)
 
     def step(self, *undos: Undo) -> str:
         self._steps[name := uuid.uuid4().hex] = undos
@@ -227,6 +232,14 @@ class Editor:
             for undo in undos:
                 undo()
             raise
+
+
+def _move(sheet: Sheet, moved: Mapping[str, str]) -> None:
+    """Of the lines for several copies, the one copy that is left gets one."""
+    lines = {id_key(line.name): line for line in sheet.lines()}
+    leaving = {lines.pop(id_key(old)): new for old, new in moved.items() if id_key(old) in lines}
+    heirs = {new: line for line, new in leaving.items() if new and id_key(new) not in lines}
+    sheet.edit(dict.fromkeys(leaving) | {line: {"image": new} for new, line in heirs.items()})
 
 
 def _check_classes(labels: Labels, keys: Iterable[str], label: str, added: Sequence[str]) -> None:

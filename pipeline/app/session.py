@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from ..errors import StackfoldError, some
@@ -75,8 +76,7 @@ class Session:
 
     def _list(self) -> list[Item]:
         if self.labelling:
-            places, moved = self.labelling.take_in(self._folder)
-            self.editor.follow(moved)
+            places = self.labelling.take_in(self._folder, partial(self.editor.follow, self.images))
             class_vectors(self.labelling.classes())  # The first time, that downloads a network.
         else:
             places = {str(path): Place("") for path in images_in(self._folder or Path(), self.run)}
@@ -154,7 +154,7 @@ class Session:
                 self.pool.start(self._list)
 
     def _catalog(self) -> Catalog:
-        return Catalog(self.run, not self.labelling or self.run.results.are_whole())
+        return Catalog(self.run, not self.labelling or self.run.model.has_stack())
 
 
 def _check_trainable(labels: Labels) -> None:

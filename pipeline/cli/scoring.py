@@ -69,7 +69,7 @@ def _on_new_data(arguments: Namespace, model: SavedModel) -> dict[str, Any]:
         logger.info(f"  - {name}: {reason}")
     if len(left_out) > _MOST_NAMED:
         logger.info(f"  With --out, left_out in that file names all {len(left_out):,}.")
-    print(text.results(scores))
+    print(text.results(scores, model.run.path if model.run else None))
     return {**scores.model_dump(mode="json"), "left_out": dict(left_out)}
 
 

@@ -63,7 +63,7 @@ def remove_member(arguments: Namespace) -> None:
 
 
 def show_results(run: Run, scores: Scores) -> None:
-    print(text.results(scores))
+    print(text.results(scores, run.path))
     logger.info(
         f"\nThe report is {run.results.report}, beside metrics.json and test_predictions.csv."
     )

@@ -6,7 +6,7 @@ from ..errors import count, some
 from ..evaluation.results import Scores
 from ..evaluation.significance import SIGNIFICANCE
 from .layout import printable
-from .phrases import target, usual_error
+from .phrases import command, target, usual_error
 
 #: A rival is as good as the stack once the stack is shown to be ahead by less than this.
 _NEGLIGIBLE = 0.01
@@ -49,7 +49,8 @@ def _lost_detail(scores: Scores) -> Iterator[str]:
     if (verdict.shrunk_by or 1) >= 2 and verdict.interval.value < (1 + guess) / 2:
         yield (
             f"The images were shrunk {verdict.shrunk_by:g} times. If small details decide, add the "
-            "member that sees them: train-oof --backbone patches, then train-meta and evaluate"
+            f"member that sees them: {command('train-oof --backbone patches')}, and then "
+            f"{command('run')}"
         )
 
 
@@ -91,7 +92,8 @@ def _missed_classes(scores: Scores) -> Iterator[str]:
     ]
     if missed and not (goal.recall or goal.is_balanced):
         can_weigh = goal.model_copy(update={"metric": "balanced_accuracy"}).is_balanced
-        other_way = " Or accept more false alarms: train-meta --metric balanced_accuracy"
+        weigh = command("train-meta --metric balanced_accuracy")
+        other_way = f" Or accept more false alarms: {weigh}"
         yield (
             f"Add images of the rare {goal.task.plural} that are mostly missed: {some(missed)}."
             + (other_way if can_weigh else "")
@@ -101,7 +103,7 @@ def _missed_classes(scores: Scores) -> Iterator[str]:
 def _suspects(scores: Scores) -> Iterator[str]:
     if scores.verdict.n_suspects and not is_guessing(scores):
         labels = count(scores.verdict.n_suspects, "training label")
-        yield f"Look at {labels} that the model doubts: stackfold review"
+        yield f"Look at {labels} that the model doubts: {command('review')}"
 
 
 def _one_member(scores: Scores) -> Iterator[str]:
@@ -114,4 +116,5 @@ def _one_member(scores: Scores) -> Iterator[str]:
     finds_as_many = (scores.members[test.name].recall or 0) >= (scores.stack.recall or 0)
     is_better = test.gain < 0 and test.p_value < SIGNIFICANCE
     if finds_as_many and (is_better or test.most_gain < _NEGLIGIBLE):
-        yield f"{test.name} alone is quicker, and as good: train-meta --combine {test.name}"
+        alone = command(f"train-meta --combine {test.name}")
+        yield f"{test.name} alone is quicker, and as good: {alone}"

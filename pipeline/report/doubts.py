@@ -9,7 +9,7 @@ from ..errors import count
 from ..evaluation.results import Scores
 from ..tasks.names import score_text
 from .layout import printable
-from .phrases import changes_to, images_in_groups, recall_is, score_is, with_interval
+from .phrases import changes_to, command, images_in_groups, recall_is, score_is, with_interval
 
 _GAP_WORTH_TELLING = 0.03
 _UNFAMILIAR_WORTH_TELLING = 0.05
@@ -40,7 +40,7 @@ def _leak(scores: Scores) -> Iterator[Doubt]:
         return
     remedy = (
         "Keep related images on one side of your split, or leave the split to stackfold: "
-        "run --split-from none --resplit"
+        + command("run --split-from none --resplit")
     )
     if rest.interval is None:
         yield Doubt(Level.UNSOUND, "Every image scored has a relative in training.", remedy)
@@ -120,7 +120,7 @@ def _elsewhere(scores: Scores) -> Iterator[Doubt]:
             Level.FLATTERED,
             "It may be right for another reason: it looks inside your boxes for only "
             f"{peaks.share:.0%} of its right answers.",
-            "See what else gives the label away: stackfold explain",
+            f"See what else gives the label away: {command('explain IMAGES --out FOLDER')}",
         )
 
 

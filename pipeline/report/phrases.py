@@ -6,6 +6,14 @@ from ..stacking.intervals import Interval
 from ..tasks.names import score_name, score_text
 from .layout import printable
 
+#: Ends each command of the verdict, and gives way to the run's folder where that is known.
+ANY_RUN = "--run RUN"
+
+
+def command(words: str) -> str:
+    """Without `--run`, it could change another run, or train the demo."""
+    return f"stackfold {words} {ANY_RUN}"
+
 
 def complement(interval: Interval) -> Interval:
     """The false alarms, from the specificity."""

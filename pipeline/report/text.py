@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -106,10 +107,10 @@ def cascade_summary(cascade: Cascade, goal: Goal) -> str:
     )
 
 
-def results(scores: Scores) -> str:
+def results(scores: Scores, run: Path | None = None) -> str:
     """The tables and the verdict."""
     if not scores.are_true:
-        return wording(scores).text()
+        return wording(scores).text(run)
     images = count(scores.n_images, "image")
     heading = (
         f"Scores on the held-out test set of {images}"
@@ -127,7 +128,7 @@ def results(scores: Scores) -> str:
         f"{heading}\n{rule_note(scores.goal)}".strip(),
         table([heads, *rows]),
         _class_table(scores),
-        wording(scores).text(),
+        wording(scores).text(run),
     ]
     return "\n\n".join(filter(None, parts))
 

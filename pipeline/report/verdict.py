@@ -1,6 +1,8 @@
 """The answer in plain words: the score, whether to trust it, and what to do next."""
 
+import shlex
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..data.dataset import Grouping
 from ..errors import some
@@ -10,7 +12,16 @@ from .advice import advice, is_guessing
 from .details import details
 from .doubts import Doubt, Level, doubts
 from .layout import printable
-from .phrases import guess_name, images_in_groups, recall_is, score_is, target, with_interval
+from .phrases import (
+    ANY_RUN,
+    command,
+    guess_name,
+    images_in_groups,
+    recall_is,
+    score_is,
+    target,
+    with_interval,
+)
 
 _MOST_STEPS = 3
 _GUESSING = " It has not been shown to do better than guessing."
@@ -33,8 +44,9 @@ class Wording:
     steps: list[str]
     details: list[str]
 
-    def text(self) -> str:
-        steps = [f"  {number}. {step}" for number, step in enumerate(self.steps, 1)]
+    def text(self, run: Path | None = None) -> str:
+        flag = f"--run {shlex.quote(run.as_posix())}" if run else ANY_RUN
+        steps = [f"  {n}. {step.replace(ANY_RUN, flag)}" for n, step in enumerate(self.steps, 1)]
         lines = [self.score, self.accepted, self.trust, "What to do next:" * bool(steps), *steps]
         return "\n".join(filter(None, lines))
 
@@ -73,8 +85,8 @@ def _without_a_score(groups: Grouping) -> Wording:
         ),
         steps=[
             "Add images so that each class has at least three clips, patients or parts.",
-            "Or score this model on others: evaluate --data FOLDER",
-            "If these images are in fact independent: run --group none --resplit",
+            f"Or score this model on others: {command('evaluate --data FOLDER')}",
+            f"If these images are in fact independent: {command('run --group none --resplit')}",
         ],
         details=[printable(groups.summary)],
     )

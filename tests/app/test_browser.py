@@ -421,6 +421,7 @@ def test_from_class_names_to_a_scored_model(page, started, gated):
     for left in range(6, 0, -1):
         expect(page.locator(".note")).to_contain_text(f"needs {left} more")
         expect(page.locator(".opinion")).to_have_count(0)
+        expect(page.get_by_role("button", name="Skip")).to_be_disabled()
         click(page, colour_of(shown_id(page)))
     page.get_by_role("link", name="Label").click()
     expect(page.locator("aside")).to_contain_text("on 6 test images")

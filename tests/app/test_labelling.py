@@ -1,6 +1,7 @@
 """A run that starts from a folder and class names."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from stackfold.app.catalog import Catalog
 from stackfold.app.guesser import Guesser
 from stackfold.app.labelling import place
+from stackfold.app.labels import Editor, Images
 
 
 def batch(client, **asked):
@@ -124,6 +127,37 @@ def test_15_labels_and_the_split_follow_a_folder_that_moves_and_grows(started, r
     ]
     (row,) = read_table(labelling.table.path)
     assert (row["image"], row["label"]) == (str(moved / Path(card["id"]).name), "red")
+
+
+def test_15_labels_and_the_split_follow_files_that_are_renumbered_or_edited(started):
+    labelling = started(10)
+    editor, catalog = Editor(labelling.run, labelling), Catalog(labelling.run, is_trained=False)
+
+    def look():
+        places = labelling.take_in(None, partial(editor.follow, Images(catalog)))
+        return Images(catalog, [catalog.further(path, *places[path][1:]) for path in places])
+
+    def give(item, label):
+        editor.choose(images, {item.key: (editor.labels(images).of(item.key), None)}, label, [])
+
+    def saved():
+        rows = read_table(labelling.table.path)
+        return {int(Path(row["image"]).stem): (row["label"], row["split"]) for row in rows}
+
+    images = look()
+    for item in images.items.values():
+        give(item, "red"), give(item, colour_of(item.id))
+    # A slip that is mended before training is no correction, and casts no doubt on the score.
+    assert labelling.run.corrections.is_empty()
+    before = saved()
+
+    for n in range(1, 10):
+        Path(f"photos/{n}.png").replace(f"photos/{n - 1}.png")
+    look()
+    Image.open("photos/0.png").rotate(180).save("photos/0.png")
+    look()
+    assert saved() == {n - 1: before[n] for n in range(1, 10)}
+    assert all(splits(labelling)[f"{n}.png"] == split for n, (_, split) in saved().items())
 
 
 def test_one_batch_does_not_spread_its_class_and_labels_overrule_a_wrong_name():

@@ -1,6 +1,7 @@
 """What the terminal says of a stack's scores."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,6 +59,12 @@ def test_images_with_a_relative_in_training_are_also_left_out():
     assert "accuracy is 66.7%" in words
     assert "On the other 200 images, accuracy is 0.0%" in words
     assert "Every image scored has a relative" in said(oof, as_test_set(new, None, new.units >= 0))
+
+
+def test_an_advised_command_names_its_run_since_it_would_otherwise_train_the_demo():
+    oof, new = training_and_test({"x": 1.5})
+    words = text.results(scored(oof, as_test_set(new, None, new.units >= 0)), Path("my runs/a"))
+    assert "stackfold run --split-from none --resplit --run 'my runs/a'" in words
 
 
 def test_a_test_set_unlike_the_training_set_is_pointed_out():

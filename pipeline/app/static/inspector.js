@@ -1,7 +1,8 @@
 // Goes through a list of images one at a time.
 //
 // A list has `keys`, and `ending()` for what follows the last. It may have a `note()` to stand
-// above it, `back(place)` for a way out, and `more()`, which resolves to further keys.
+// above it, `back(place)` for a way out, and `more()`, which resolves to further keys. With
+// `isSample`, no image can be passed without a choice.
 
 import { pictureUrl, read } from "./api.js";
 import { label, undoButton } from "./deciding.js";
@@ -144,7 +145,9 @@ function actions({ list, place }, buttons) {
   const previous = keyButton("ArrowLeft", "Back", () => go(list, place - 1));
   const next = keyButton("ArrowRight", "Skip", () => go(list, place + 1));
   previous.disabled = place === 0;
-  next.disabled = place >= list.keys.length;
+  const { image } = state;
+  const isOpen = !image || (!image.error && !image.label && image.chosen === null);
+  next.disabled = place >= list.keys.length || (list.isSample && isOpen);
   const position = place < total && el("span.place.muted", {}, `${place + 1} of ${figure(total)}`);
   const back = list.back && keyButton("Escape", "Grid", () => list.back(place));
   const moves = el("div.moves", {}, undoButton(), previous, position, next, back);

@@ -60,7 +60,8 @@ export async function testView() {
     return `${count(done, "test label")} are enough for a score. More make it more exact.`;
   }
   const note = () => region(el("p.note"), () => [words()], words);
-  const about = "Images that you skipped, and new ones, come if you look again.";
+  const about = "New ones come if you look again.";
   const end = () => ending("That was the last test image", about, button("Look again", testView));
-  return inspector({ keys: await listKeys({ among: "untested" }), ending: end, note });
+  const keys = await listKeys({ among: "untested" });
+  return inspector({ keys, ending: end, note, isSample: true });
 }
