@@ -36,11 +36,8 @@ class CorrectionsFile:
     def is_empty(self) -> bool:
         return not (self.path.exists() and self.path.stat().st_size)
 
-    def read(self) -> dict[str, str]:
-        """Each id's label, as it was typed. An empty one leaves the image out."""
-        return dict(self.lines())
-
     def lines(self) -> list[Line]:
+        """Each id with its label, as it was typed. An empty one leaves the image out."""
         if self.is_empty():
             return []
         table = self._table()

@@ -71,7 +71,7 @@ def click(page, name):
 def saved(page, run):
     """corrections.csv, once the server has answered all that the page has sent."""
     page.evaluate("import('/static/api.js').then((api) => api.written())")
-    return run.corrections.read()
+    return dict(run.corrections.lines())
 
 
 def shown_id(page):
@@ -243,7 +243,7 @@ def test_keys_work_while_the_server_is_busy(page, trained, reviewing):
     )
     for place, key in enumerate(["k", "x", "ArrowRight", "k"], 2):
         press(page, key, then_at=place)
-    assert not run.corrections.read()
+    assert not run.corrections.lines()
     page.evaluate("release()")
     assert saved(page, run) == {"000.png": "red", "001.png": "", "003.png": "red"}
 
@@ -471,7 +471,7 @@ def test_another_site_can_neither_see_an_image_nor_change_a_label(
         for site, is_allowed in [(start(other), False), (client, True)]:
             page.goto(str(site.base_url))
             assert page.evaluate(script, [str(client.base_url), key]) == [is_allowed] * 2
-            assert run.corrections.read() == ({"000.png": "blue"} if is_allowed else {})
+            assert dict(run.corrections.lines()) == ({"000.png": "blue"} if is_allowed else {})
 
 
 def test_the_openapi_page_can_try_an_image(page, start, trained):

@@ -69,7 +69,7 @@ def test_only_what_is_confirmed_is_saved_and_the_unticked_get_another_guess(star
     assert not labelling.table.path.exists()
     seen = {card["key"]: ["", None] for card in right}
     client.post("/api/choices", json={"seen": seen, "label": found["guess"]})
-    assert labelling.table.read() == {card["id"]: found["guess"] for card in right}
+    assert dict(labelling.table.lines()) == {card["id"]: found["guess"] for card in right}
 
     again = batch(client, wrong={wrong["key"]: found["guess"]}, guess=found["guess"])
     assert wrong not in again["images"]

@@ -57,7 +57,7 @@ def test_planted_errors_come_first_and_a_choice_is_not_asked_again(trained, revi
     steps = [choose(client, card["key"], label) for card, label in choices]
     assert overview(client)["n_pending"] == 2
     lines = {first["id"]: PLANTED[first["id"]], second["id"]: second["label"], third["id"]: ""}
-    assert run.corrections.read() == lines
+    assert dict(run.corrections.lines()) == lines
     assert cards(reviewing(run), among="suspects") == suspects[3:]
 
     assert [undo(client, step).status_code for step in [*steps, steps[0]]] == [200, 200, 200, 409]
@@ -88,7 +88,7 @@ def test_lines_and_notes_that_are_typed_meanwhile_stay(trained, reviewing):
     for step in steps:
         undo(client, step)
     choose(client, keys["000.png"], None)
-    assert made.run.corrections.read() == {"001.png": "Red", str(by_path): "red"}
+    assert dict(made.run.corrections.lines()) == {"001.png": "Red", str(by_path): "red"}
 
     path.write_text(broken := "id,label\n001.png,red\n001.png,blue\n")
     choice = {"seen": {keys["005.png"]: ["blue", None]}, "label": "red"}
@@ -142,7 +142,7 @@ def test_several_labels(trained, reviewing):
     assert "(none)" in {opinion["suggestion"] for opinion in suggestions if opinion}
     choose(client, keys["000.png"], "red|Blue")
     choose(client, keys["001.png"], "(none)")
-    assert run.corrections.read() == {"000.png": "blue|red", "001.png": "(none)"}
+    assert dict(run.corrections.lines()) == {"000.png": "blue|red", "001.png": "(none)"}
 
 
 def test_grades_without_a_test_set(stackfold, photos, reviewing):
@@ -218,7 +218,7 @@ def test_identical_files_keep_their_own_choices(stackfold, photos, reviewing):
         choose(client, keys[first], "red")
         assert [card["id"] for card in cards(client, among="chosen")] == [first]
         choose(client, keys[second], "")
-        assert run.corrections.read() == {first: "red", second: ""}
+        assert dict(run.corrections.lines()) == {first: "red", second: ""}
 
 
 def test_a_file_that_cannot_be_offered_is_named_with_the_reason(trained, reviewing):
@@ -265,7 +265,7 @@ def test_a_line_is_found_under_the_name_that_its_image_had(stackfold, photos, re
     (card,) = cards(client, among="chosen")
     assert (card["id"], card["label"]) == ("red/renamed.png", "blue")
     choose(client, card["key"], None)
-    assert run.corrections.read() == {}
+    assert dict(run.corrections.lines()) == {}
 
 
 @pytest.mark.parametrize(

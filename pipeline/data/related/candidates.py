@@ -22,6 +22,7 @@ _ID = "id|uid|no|nr|number"
 _HEADER = re.compile(rf"(?:^| )(?:({_PERSONS})|{_THINGS})s?(?: instance)?(?: ?(?:{_ID}))?$")
 _NUMBER = rf"[ _#.-]?(?:(?:{_ID})[ _#.-]?)?((?<![a-z])[a-z])?0*(\d+)"
 _PERSON, _THING, _INITIAL = "the persons named in paths", "the subjects named in paths", "p-numbers"
+_THING_IN_FOLDER = f"{_THING}, folder by folder"
 _IN_PATHS = {
     _PERSON: re.compile(rf"(?<![a-z])({_PERSONS}){_NUMBER}"),
     _THING: re.compile(rf"(?<![a-z])({_THINGS}){_NUMBER}"),
@@ -57,7 +58,7 @@ def path_values(row: Row) -> dict[str, str]:
             values[name] = "".join(found.groups(""))
             if name == _THING:
                 folder = path[: path.rfind("/", 0, found.start()) + 1]
-                values[f"{name}, folder by folder"] = folder + values[name]
+                values[_THING_IN_FOLDER] = folder + values[name]
     return values
 
 
@@ -80,7 +81,7 @@ def candidates(rows: Sequence[Row], classes: Collection[str] = ()) -> dict[str, 
         is_named = _is_named(name, sets, name in columns, len(set(cells.get(_THING, {}).values())))
         # In the recognition of faces, the subjects are the classes.
         is_named = is_named and not all(squeezed(v.rpartition("/")[2]) in class_names for v in sets)
-        is_start = name.startswith(_START) and name not in columns
+        is_start = (name.startswith(_START) or name == _THING_IN_FOLDER) and name not in columns
         paths = (cells[name].get(at, "") for at in range(len(rows) * is_start))
         parents = [path.rpartition("/")[0] for path in paths]
         found[name] = Field(name, dict(sets), name in columns, is_named, parents)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from .candidates import FEWEST_VALUES, MANY_VALUES
-from .sets import Field, Labels, join, join_without_lumps, n_distinct
+from .sets import Field, Labels, in_lumps, join, join_without_lumps, n_distinct
 
 _N_SHUFFLES = 100
 _N_PARTNERS = 3
@@ -21,6 +22,8 @@ _WORTH_ITS_COST = 8
 _NEARLY_ALL = 0.8
 #: How well a part that recurs in other folders must agree in look, to be a group in each.
 _OWN_LOOK = 0.7
+#: Between two fields that cross, a word or the pixels count as this much agreement in the labels.
+_HEAD_START = 0.75
 #: The order in which fields join.
 _SURE, _BEFORE_PIXELS, _BY_SIZE = range(3)
 
@@ -44,36 +47,70 @@ class Evidence:
 
     def choose(self, fields: Iterable[Field], pixels: Field) -> list[Field]:
         """The fields that are groups, and the pixels, in the order in which they should join."""
-        groups = np.arange(len(self.looks))
-        chosen = [(_BY_SIZE, -len(pixels.shared), pixels)]
+        chosen: list[tuple[int, Field]] = []
+        groups = self._joined([])
         # A start of the path is tried last, for a part that means nothing without its folder.
         for field in sorted(
             fields, key=lambda f: (not f.is_named, bool(f.parents), -len(f.shared))
         ):
-            has_many, is_first = len(field.shared) >= MANY_VALUES, n_distinct(groups) == len(groups)
+            has_many = len(field.shared) >= MANY_VALUES
             if field.is_named:
-                is_sure = has_many or is_first
-            elif (has_many or is_first) and (label := self._adds_groups(field, groups)):
+                is_sure = has_many or n_distinct(groups) == len(groups)
+            elif label := self._adds_groups(field, groups):
+                kept = [(r, f) for r, f in chosen if not self._displaces(field, label, f, pixels)]
+                if not self._says_more(field, without := self._joined(f for _, f in kept)):
+                    continue
+                chosen, groups = kept, without
                 is_sure = has_many and label.significance >= _CLEAR
             else:
                 continue
             rank = _SURE if is_sure else _BEFORE_PIXELS if _holds_most(field, pixels) else _BY_SIZE
-            chosen.append((rank, -len(field.shared), field))
+            chosen.append((rank, field))
             groups = join_without_lumps(groups, self.labels.usable(field))
         # A shared label is what leaks most. Among equals, the finer field goes first.
-        return [field for *_, field in sorted(chosen, key=lambda entry: entry[:2])]
+        ranked = sorted([(_BY_SIZE, pixels), *chosen], key=lambda e: (e[0], -len(e[1].shared)))
+        return [field for _, field in ranked]
+
+    def _joined(self, fields: Iterable[Field]) -> np.ndarray:
+        alone = np.arange(len(self.looks))
+        return reduce(join_without_lumps, map(self.labels.usable, fields), alone)
 
     def _adds_groups(self, field: Field, groups: np.ndarray) -> _Agreement | None:
-        n_left, n_groups = n_distinct(join(groups, field.shared)), n_distinct(groups)
         # With no labels to go by, a value for each class is taken for the class.
         is_class = not self.labels.class_sizes and len(field.sets) <= len(self.labels.classes)
-        if n_left == n_groups or is_class or not (label := self._test(field, self.rows, _CLEAR)):
+        if is_class or n_distinct(join(groups, field.shared)) == n_distinct(groups):
             return None
-        if n_groups == len(groups) or n_left >= _NEARLY_ALL * n_groups:
-            return label
+        return self._test(field, self.rows, _CLEAR)
+
+    def _says_more(self, field: Field, groups: np.ndarray) -> bool:
+        """Whether a field that has passed on its own is a group beside the finer ones too."""
+        n_left, n_groups = n_distinct(join(groups, field.shared)), n_distinct(groups)
+        if n_groups == len(groups) or len(field.shared) < MANY_VALUES:
+            return n_groups == len(groups)
+        if n_left >= _NEARLY_ALL * n_groups:
+            return True
         # A patient's age shares the patient's label too. One image of each group undoes that.
         first = np.sort(np.unique(groups[self.rows], return_index=True)[1])
-        return label if self._test(field, self.rows[first], _CLEAR_AGAIN) else None
+        return bool(self._test(field, self.rows[first], _CLEAR_AGAIN))
+
+    def _displaces(self, field: Field, label: _Agreement, rival: Field, pixels: Field) -> bool:
+        """A clip and a frame's number cannot both stay whole, so the evidence is weighed."""
+        if rival.is_named and len(rival.shared) >= MANY_VALUES:
+            return False
+        sets = self.labels.usable(field)
+        if not sets or np.mean(in_lumps(self._joined([rival]), sets)) <= 0.5:
+            return False
+        has_pixels = _holds_most(field, pixels) and not _holds_most(rival, pixels)
+        is_clear = label.significance >= _CLEAR and len(field.shared) >= MANY_VALUES
+        values = join(self._joined([]), rival.shared)[self.rows]
+        theirs = _agreement(_partners(values), *self._labels_and_parents(rival, self.rows))
+        ours = label.strength * is_clear + _HEAD_START * has_pixels
+        return ours > theirs.strength + _HEAD_START * rival.is_named
+
+    def _labels_and_parents(self, field: Field, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        labels = [self.labels.labels[row] for row in rows]
+        paths = [field.parents[row] if field.parents else "" for row in rows]
+        return np.unique(labels, return_inverse=True)[1], np.unique(paths, return_inverse=True)[1]
 
     def _test(self, field: Field, rows: np.ndarray, clear: float) -> _Agreement | None:
         """If the field is a group, how well its images agree in their labels."""
@@ -90,9 +127,7 @@ class Evidence:
         if (sizes > 1).sum() < FEWEST_VALUES:
             return None
 
-        labels = np.unique([self.labels.labels[row] for row in rows], return_inverse=True)[1]
-        paths = [field.parents[row] if field.parents else "" for row in rows]
-        parents = np.unique(paths, return_inverse=True)[1]
+        labels, parents = self._labels_and_parents(field, rows)
         label = _agreement(_partners(values), labels, parents)
 
         means = np.zeros((parents.max() + 1, self.looks.shape[1]), self.looks.dtype)

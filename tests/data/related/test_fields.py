@@ -121,6 +121,43 @@ def test_a_subjects_property_does_not_merge_subjects_but_a_coarser_subject_does(
     assert in_columns({"eye": lambda i: i // 2, "b": lambda i: i // 4}) == SUBJECTS
 
 
+@pytest.mark.parametrize("pattern", ["{c}/K{n}_lesion{k}", "{c}/cow{n}_video{k}"])
+def test_13_a_counter_with_a_subjects_word_does_not_part_the_subjects(pattern):
+    assert in_paths(pattern) == SUBJECTS
+    assert in_columns({"eid": lambda i: i // 4, "study": lambda i: i % 4}) == SUBJECTS
+
+
+def test_13_the_slices_numbers_do_not_part_their_scans():
+    scans, slices = np.divmod(np.arange(N), 12)
+    slices += 8 * (scans % 2)  # Scans of one class reach further, so these share a label too.
+    cells = {"a": slices.__getitem__, "b": scans.__getitem__}
+    found = in_columns(cells, labels=list(map(animal, scans)), alike=[slices, scans])
+    assert found == np.arange(N).reshape(-1, 12).tolist()
+
+
+def test_13_the_pixels_choose_between_the_clips_and_their_frames_numbers():
+    clips, frames = np.divmod(np.arange(N), 12)
+    changing = [animal(int(is_late)) for is_late in frames >= 4 + clips % 2 * 4]
+    cells = {"a": frames.__getitem__, "b": clips.__getitem__}
+    found = in_columns(cells, labels=changing, alike=[clips], versions=SUBJECTS)
+    assert found == np.arange(N).reshape(-1, 12).tolist()
+
+    few, frames = np.divmod(np.arange(N), 15)
+    cells = {"a": frames.__getitem__, "b": few.__getitem__}
+    near = np.arange(N).reshape(-1, 3).tolist()
+    found = in_columns(cells, labels=list(map(animal, few)), alike=[few, frames], versions=near)
+    assert found == np.arange(N).reshape(-1, 15).tolist()
+
+
+def test_a_frames_number_does_not_part_a_few_named_clips():
+    clips = [(animal(c), c // 2, frame) for c in range(6) for frame in range((28, 12)[c % 2])]
+    labels = [label for label, *_ in clips]
+    found = groups(
+        lambda i: path_fields([labels[i], f"clip{clips[i][1]}"], str(clips[i][2])), labels
+    )
+    assert list(map(len, found)) == [28, 12] * 3
+
+
 def test_look_alikes_that_cross_the_subjects_do_not_part_them():
     crossing = [[i, i + 1] for i in range(1, N - 1, 2)]
     assert in_columns({"eid": lambda i: i // 4}, versions=crossing) == SUBJECTS
