@@ -77,7 +77,7 @@ def test_corrections_retrain_without_a_trunk_pass_and_compare_says_better(
 def test_corrected_test_labels_are_counted_and_hold_for_both_sides(stackfold, rows):
     correct({"118.png": "red", "119.png": "", "000.png": ""})
     said = stackfold("run", "--run", RUN).out
-    assert "relabelled 1 test image and left out 1 test image" in said
+    assert "relabelled 1 test image and removed 1 test image" in said
     assert metrics(RUN)["verdict"]["corrections"] == {"n_relabelled": 1, "n_left_out": 1}
     assert {row["id"] for row in read_table(RUN / "excluded.csv")} == {"000.png", "119.png"}
     old = {r["image"]: r["label"] for r in read_table(RUN / "versions/1/test_predictions.csv")}

@@ -87,7 +87,7 @@ def test_a_recall_target_leads_and_is_stated_with_its_threshold():
     assert "recall  false alarms" in text.meta_summary(record)
 
 
-@pytest.mark.parametrize("goal", [{}, RECALL, {"metric": "balanced_accuracy"}])
+@pytest.mark.parametrize("goal", [{}, RECALL | {"recall": 0.9}, {"metric": "balanced_accuracy"}])
 @pytest.mark.parametrize("n_groups", [3, 600])
 def test_only_a_stack_that_cannot_rank_is_likened_to_guessing(goal, n_groups):
     for skill, is_guessing in ((2.5, False), (0.01, True)):

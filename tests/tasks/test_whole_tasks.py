@@ -141,7 +141,8 @@ def test_grades(stackfold, grades, options):
     scores = metrics(RUN)
     assert scores["classes"] == list(grades)
     assert scores["stack"]["kappa"] > 0.7
-    assert "within one grade" in said.out
+    assert "within one" in said.out
+    assert "within one grade" in (RUN / "report.html").read_text(encoding="utf-8")
 
     tested = read_table(RUN / "test_predictions.csv")
     steps = [[list(grades).index(row[key]) for row in tested] for key in ("label", "true_label")]

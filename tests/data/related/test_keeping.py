@@ -86,7 +86,8 @@ def test_a_corrected_label_changes_no_group():
 def test_places_are_taken_from_a_table_of_samples_without_digests(rows):
     old = split(rows, seed=3, folds=3)
     samples = [replace(sample, digest="") for sample in old.dataset.samples]
-    earlier = SimpleNamespace(placements=Placements.of(samples, SplitSettings(seed=3)))
+    placements = Placements.of(samples, SplitSettings(seed=3))
+    earlier = SimpleNamespace(placements=placements, grouping=old.grouping)
     assert split(rows[::-1], earlier).dataset.fingerprint == old.dataset.fingerprint
 
 
