@@ -79,6 +79,7 @@ class Job:
                 write_rows(opened.enter_context(as_text(self.out.open("wb"))), rows)
             else:
                 write_rows(sys.stdout, rows)
+                sys.stdout.flush()  # Before the summary, on standard error.
             if sorter and (others := sorter.count_others()):
                 logger.warning(
                     f"{self.sort_into} also holds {count(others, 'other file')} from before. If "
