@@ -84,7 +84,7 @@ def test_a_run_that_is_stopped_again_and_again_ends_like_an_undisturbed_one(stac
         now = stamps(RUN, "features/*/folds/*.json") | stamps("cold", "*/*/*.safetensors")
         assert finished.items() <= now.items()
         finished = now
-    assert len(finished) == 2 + 2  # Both folds, and both chunks.
+    assert len(finished) == 2 + 2 + 1  # Both folds, both chunks, and the thumbnails.
     assert "already trained" in stackfold(*command).err
     assert contents(RUN) == contents("calm")
 

@@ -54,17 +54,11 @@ def _rule(scores: Scores) -> Iterator[str]:
 
 
 def _by_group(scores: Scores) -> Iterator[str]:
-    if not (found := scores.by_group):
-        return
-    line = (
-        f"With one answer for each group, {score_is(scores, found.interval)}, on "
-        f"{count(found.n_groups, 'group')}."
-    )
-    if found.sensitivity and found.specificity:
-        line += f" There {_sides(found.sensitivity, found.specificity)}."
-    if found.n_mixed:
-        line += f" That leaves out {count(found.n_mixed, 'group')} whose images differ in label."
-    yield line
+    if (found := scores.by_group) and found.sensitivity and found.specificity:
+        yield f"With one answer for each group, {_sides(found.sensitivity, found.specificity)}."
+    if found and found.n_mixed:
+        mixed = count(found.n_mixed, "group")
+        yield f"The score for groups leaves out {mixed} whose images differ in label."
 
 
 def _against_rivals(scores: Scores) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..data.dataset import Grouping
-from ..errors import some
+from ..errors import count, some
 from ..evaluation.results import AcceptedScores, Scores
 from ..tasks.names import score_text
 from .advice import advice, is_guessing
@@ -61,7 +61,7 @@ def wording(scores: Scores) -> Wording:
     steps += [*advice(scores), *(doubt.remedy for doubt in found)]
     steps = list(dict.fromkeys(filter(None, steps)))
     return Wording(
-        score=_score(scores) + _GUESSING * is_guessing(scores),
+        score=_score(scores) + _by_group(scores) + _GUESSING * is_guessing(scores),
         accepted=_accepted(scores.accepted, scores.goal.positive) if scores.accepted else "",
         trust=_trust(scores, gravest),
         steps=steps[:_MOST_STEPS],
@@ -108,6 +108,13 @@ def _score(scores: Scores) -> str:
         f"{images_in_groups(n_positives, verdict.n_positive_groups)}. "
         f"The target is a recall of {target(goal.recall)}."
     )
+
+
+def _by_group(scores: Scores) -> str:
+    if not (found := scores.by_group):
+        return ""
+    groups = count(found.n_groups, "group")
+    return f" With one answer for each group, {score_is(scores, found.interval)}, on {groups}."
 
 
 def _accepted(found: AcceptedScores, positive: str | None) -> str:

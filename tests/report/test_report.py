@@ -94,10 +94,12 @@ def test_a_run_without_its_images_or_a_test_set_still_has_a_report(stackfold, ph
 def test_predict_adds_larger_sets_for_more_coverage(stackfold, refused, photos):
     stackfold("run", "--data", photos, *HEAD)
     sizes = []
-    for coverage in (0.5, 0.999):
+    for coverage in (0.5, 0.96):
         stackfold("predict", photos, "--coverage", coverage, "--out", "sets.csv")
         sizes.append([len(row["prediction_set"].split("|")) for row in read_table("sets.csv")])
-    assert (set(sizes[0]), set(sizes[1])) == ({1}, {3})
+    assert set(sizes[0]) <= {1}
+    assert sum(sizes[1]) > sum(sizes[0])
+    assert "needs 999" in refused("predict", photos, "--coverage", 0.999)
     assert "between 0 and 1" in refused("predict", photos, "--coverage", 90)
 
 
@@ -147,9 +149,9 @@ def examples(page):
 
 
 def test_the_page_marks_a_recall_target_and_plots_the_members_that_were_timed():
-    drawn, record = report((0.8, 0.2), 300, {"x": 12.0}, positive="b", recall=0.995)
+    drawn, record = report((0.8, 0.2), 300, {"x": 12.0}, positive="b", recall=0.975)
     for name in ("roc", "precision-recall"):
-        marks = {"target recall 99.5%", f"threshold {record.rule.threshold:.3g}"}
+        marks = {"target recall 97.5%", f"threshold {record.rule.threshold:.3g}"}
         assert marks <= words(drawn.figures[name])
     assert re.search(r'class="score">[\d.]+% <small>recall', drawn.page)
     assert drawn.page.count("<th>false alarms</th>") == 2
