@@ -47,7 +47,7 @@ from stackfold.settings.data import DataSettings
             UNSPLIT,
         ),
         ("{two}/{group}/{i}.jpg", [("l.csv", "image,label", "{i},{label}")], TWO_WAY),
-        ("{i}.jpg", [("l.csv", "image,cat,dog,light", "{i},{other},{number},{place}")], UNSPLIT),
+        ("{i}.jpg", [("l.csv", "image,cat,dog,site", "{i},{other},{number},{place}")], UNSPLIT),
         ("{i}_{place}.jpg", [("l.csv", "image,label", "{i}_{place},{label}")], UNSPLIT),
         # Food-101, Oxford Pets and Caffe: the folders or the names have the classes in words.
         ("images/{label}/{i}.jpg", [("meta/{two}.txt", "", "{label}/{i}")], TWO_WAY),

@@ -62,7 +62,8 @@ def read(content, name="table.csv", **settings):
     ],
 )
 def test_a_table_as_people_save_it(content):
-    assert read(content) == EXPECTED
+    # Where file names ignore case, a name exists as it was typed, and so stays the id.
+    assert [(name.lower(), *rest) for name, *rest in read(content)] == EXPECTED
 
 
 @given(

@@ -36,6 +36,7 @@ _ANY_NAME = re.compile(
 )
 # From this `usual_rank` on, a column's name only suggests the label.
 _WEAK_RANK = 3
+_FEW_VALUES = 10
 _NO_LABEL = re.compile(
     "group|patient|subject|person|sender|user|author|case|study|lesion|slide|serial|^lot|batch|"
     "video|site|id$|date|time|note|comment|width|height|size|index|^unnamed|fold"
@@ -185,7 +186,8 @@ def of_columns(table: FieldTable, columns: list[Field], task: str) -> Iterator[L
         # Remarks, such as 'blurred' or 'smoker', mark few rows or stand beside the label.
         are_classes = is_nearly_all(counts.total() - counts[0], counts.total()) and not usual
         # Two columns that exclude each other may be any fact with two values, such as the sex.
-        is_likely = are_classes and (not others or (max(counts) == 1 and len(ticks) > 2))
+        has_rival = len(ticks) == 2 and any(len(c.sizes) <= _FEW_VALUES for c in others)
+        is_likely = are_classes and (not others or (max(counts) == 1 and not has_rival))
         is_likely |= task == "multilabel" and not usual
         # A column such as 'condition' or 'defect' may as well be the remark, or one of the labels.
         is_weak = usual and min(ranks.values()) >= _WEAK_RANK and task == "auto"
