@@ -44,7 +44,8 @@ def run(saved: Run, request: Request, evaluated: bool = True) -> Stack:
         inventory = train_oof(trained, request)
         # The earlier results go only once the new stack has its own.
         with trained.transaction() as draft:
-            if MetaFiles(draft, inventory).stack_is_current(request.config.meta):
+            if (files := MetaFiles(draft, inventory)).stack_is_current(request.config.meta):
+                files.measure_appearance()  # Only if its file is damaged or missing.
                 stack = draft.model.stack()
             else:
                 stack = train_meta(draft, request.config.meta, request.own_learner)

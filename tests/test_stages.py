@@ -59,11 +59,15 @@ def zero_half(path):
 
 @pytest.fixture
 def trunk_passes(monkeypatch):
-    """How many images each chunk has added to the cache."""
+    """How many images each chunk of a trunk's outputs has added to the cache."""
     passed, add = [], ActivationCache.add
-    monkeypatch.setattr(
-        ActivationCache, "add", lambda c, d, a: passed.append(len(d)) or add(c, d, a)
-    )
+
+    def counted(cache, digests, arrays):
+        if "record" not in arrays:  # The thumbnails that groups are found by.
+            passed.append(len(digests))
+        add(cache, digests, arrays)
+
+    monkeypatch.setattr(ActivationCache, "add", counted)
     return passed
 
 
@@ -273,11 +277,14 @@ def test_the_cache_is_shown_and_cleared(stackfold, photos):
     stackfold("predict", photos)
 
 
-def test_too_little_disk_space_is_noticed_before_the_trunk_pass(refused, photos, monkeypatch):
+def test_too_little_disk_space_is_noticed_before_the_trunk_pass(
+    refused, photos, monkeypatch, trunk_passes
+):
     usage = shutil.disk_usage(".")._replace(free=1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     assert "STACKFOLD_CACHE" in refused("run", "--data", photos, *HEAD)
-    assert not list(Path("cache").rglob("*.safetensors"))
+    assert trunk_passes == []
+    assert not list(Path("cache/stackfold-models").rglob("*.safetensors"))
 
 
 def test_running_out_of_gpu_memory_names_the_batch_size(refused, photos, cpu, monkeypatch):

@@ -80,7 +80,8 @@ def test_ray_gives_the_local_results_although_a_worker_is_killed(local_ray, stac
         assert "2 CPU workers" in stackfold(*command, "--run", "ray", *ON_RAY).err
     assert finished_at_the_kill.result() < 4
     for part in ("oof", "test"):
-        np.testing.assert_array_equal(features("ray", part=part), features("local", part=part))
+        on_ray, local = features("ray", part=part), features("local", part=part)
+        np.testing.assert_allclose(on_ray, local, rtol=1e-5)  # To the rounding of float32.
 
 
 def test_a_cluster_is_joined_by_address_and_a_workers_error_is_shown(local_ray, photos):
