@@ -1,6 +1,7 @@
 """What the review server tells its page, and what it writes."""
 
 import io
+import os
 import shutil
 import subprocess
 import sys
@@ -221,6 +222,7 @@ def test_identical_files_keep_their_own_choices(stackfold, photos, reviewing):
         assert dict(run.corrections.lines()) == {first: "red", second: ""}
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no such file names")
 def test_a_file_that_cannot_be_offered_is_named_with_the_reason(trained, reviewing):
     (image,) = new_images(1)
     for seed, name in enumerate(["two\nlines.png", "latin\udce9.png"]):
